@@ -1,0 +1,78 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS include/abreast/status.h version_line REGEX "define AB_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(abreast VERSION ${version} LANGUAGES C)
+
+option(ABREAST_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(ABREAST_PYTHON "Build the Python package, in <build>/python" OFF)
+option(ABREAST_TESTS "Build the tests, which need cmocka" OFF)
+option(ABREAST_WERROR "Make warnings errors" OFF)
+set(ABREAST_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
+
+# No program may replace the library's own functions, so calls within a file can be inlined.
+add_compile_options(-fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
+                    $<$<BOOL:${ABREAST_WERROR}>:-Werror>)
+if(ABREAST_SANITIZE)
+  add_compile_options(-fsanitize=${ABREAST_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ABREAST_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+set(system_libraries Threads::Threads ${CMAKE_DL_LIBS} m)
+
+# A layer is compiled once. Its objects go into both libraries; its own archive lets a test link just the layers
+# that it needs.
+function(abreast_layer name)
+  cmake_parse_arguments(layer "" "" "SOURCES;USES" ${ARGN})
+  add_library(ab_${name}_objects OBJECT ${layer_SOURCES})
+  target_include_directories(ab_${name}_objects PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  add_library(ab_${name} STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:ab_${name}_objects>)
+  target_include_directories(ab_${name} INTERFACE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  list(TRANSFORM layer_USES PREPEND ab_)
+  target_link_libraries(ab_${name} INTERFACE ${layer_USES} ${system_libraries})
+  set_property(GLOBAL APPEND PROPERTY abreast_objects $<TARGET_OBJECTS:ab_${name}_objects>)
+endfunction()
+
+foreach(layer os base primitives graph onnx device backends/cpu backends/cuda engine)
+  add_subdirectory(src/${layer})
+endforeach()
+
+get_property(objects GLOBAL PROPERTY abreast_objects)
+add_library(abreast SHARED ${objects})
+add_library(abreast_static STATIC ${objects})
+foreach(library abreast abreast_static)
+  target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PRIVATE ${system_libraries})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME abreast LINKER_LANGUAGE C)
+endforeach()
+set_target_properties(abreast PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# The library's threads may outlive a dlclose, so its code must stay mapped.
+target_link_options(abreast PRIVATE -Wl,-z,nodelete)
+
+add_subdirectory(cli)
+add_subdirectory(examples)
+add_subdirectory(bench)
+if(ABREAST_PYTHON)
+  add_subdirectory(python)
+endif()
+if(ABREAST_PYTHON AND NOT SKBUILD)
+  add_subdirectory(tests/python)
+endif()
+if(ABREAST_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,47 @@
+// Devices: where models run. The rules shared by all declarations are in abreast.h.
+#ifndef ABREAST_DEVICE_H
+#define ABREAST_DEVICE_H
+
+#include <abreast/status.h>
+
+typedef struct ab_device ab_device;
+
+typedef struct ab_device_options {
+    size_t size;
+    size_t memory_limit; // bytes of weights, activations and caches, but not of pinned memory; 0 for no limit
+    int threads;         // CPU cores to use; 0 for as many as the affinity mask and the cgroup quota allow
+    int lanes;           // batches in flight at once; 0 for the back end's choice
+    int streams;         // the default stream and those that can be leased at once, up to 1024; 0 for 32
+    int reserved;
+} ab_device_options;
+#define AB_DEVICE_OPTIONS_INIT                                                                               \
+    { sizeof(ab_device_options), 0, 0, 0, 0, 0 }
+
+// Opens "cpu", "cuda", "cuda:N", or "auto" (also NULL): the first GPU that works, else the CPU. A named
+// device that is missing is AB_UNAVAILABLE, with the cause and the remedy. With default options, every caller
+// gets the process's one shared instance of that device, so models share its cores and lanes. Any other
+// options make a private instance. The caller owns one reference to `*device`.
+AB_API ab_status ab_device_open(const char *name, const ab_device_options *options, ab_device **device);
+
+// Any thread; the caller must hold a reference. Tensors and models hold their own.
+AB_API void ab_device_retain(ab_device *device);
+AB_API void ab_device_release(ab_device *device);
+
+// Waits for the work and callbacks on the device's streams, then drops the caller's reference. The last
+// reference to go waits for that work however long it takes; this is the way to bound the wait. On failure
+// the reference is still the caller's, and after AB_TIMED_OUT the message says what is left. Any thread.
+AB_API ab_status ab_device_close(ab_device *device, ab_timeout timeout);
+
+// AB_OK, or for good the error that ruined the device. After such an error every wait ends with it, pending
+// callbacks receive it, and everything can still be released. Any thread.
+AB_API ab_status ab_device_health(ab_device *device);
+
+// "cpu" or "cuda:N", and the hardware's own name. Any thread; the strings live as long as the device.
+AB_API const char *ab_device_name(const ab_device *device);
+AB_API const char *ab_device_description(const ab_device *device);
+
+// The name of back end `index` ("cuda", "cpu"), whether or not it can run here; NULL past the last. Opening
+// it tells whether it can. Any thread; a static string.
+AB_API const char *ab_backend_name(size_t index);
+
+#endif

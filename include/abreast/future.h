@@ -1,0 +1,65 @@
+// Futures: requests that run while the caller goes on. The rules shared by all declarations are in abreast.h.
+//
+// An accepted request completes exactly once, whether or not anyone waits; a refused one never does.
+#ifndef ABREAST_FUTURE_H
+#define ABREAST_FUTURE_H
+
+#include <abreast/model.h>
+#include <abreast/stream.h>
+
+typedef struct ab_future ab_future;
+
+// Runs once, on a thread of the library's, after the request has completed and with no lock held. `future` is
+// borrowed. It may call the library, but delays the device's other callbacks for as long as it runs, and must
+// return: no C++ exception and no longjmp may leave it.
+typedef void ab_future_callback(ab_future *future, void *context);
+
+typedef struct ab_submit_options {
+    size_t size;
+    // If it is still queued after this long it fails with AB_TIMED_OUT, and is never launched. 0 sets no
+    // limit; a negative time has already run out.
+    ab_timeout start_within;
+    ab_timeout wait_for_room; // how long to block on a full queue before refusing with AB_EXHAUSTED
+    ab_future_callback *callback;
+    void *context;
+    int64_t priority; // from -100 to 100, or clamped to that; each level is a head start of 50 ms
+} ab_submit_options;
+#define AB_SUBMIT_OPTIONS_INIT                                                                               \
+    { sizeof(ab_submit_options), 0, 0, NULL, NULL, 0 }
+
+// Checks and queues a request. The arguments are those of `ab_model_run`, except that `outputs` is only read,
+// and may be NULL to have them all made. The request retains the tensors; the caller must leave their
+// elements alone until it completes. Any thread; the caller owns `*future`, and may release it at once.
+AB_API ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t input_count,
+                                 ab_tensor *const *outputs, size_t output_count,
+                                 const ab_submit_options *options, ab_future **future);
+
+// Enqueues a request on one of the model's device's streams, after the stream's earlier work and before its
+// later work, and never merged or padded. Every input and output is a pinned or device tensor of that device,
+// and the request retains them. Of `options` only the callback applies. The future tells how it went: later
+// work runs even after an index out of range. It completes in turn with the stream's callbacks, so one of
+// those must not wait for it. Any thread; the caller owns `*future`, and may release it at once.
+AB_API ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *inputs,
+                                  size_t input_count, ab_tensor *const *outputs, size_t output_count,
+                                  const ab_submit_options *options, ab_future **future);
+
+// Any thread; the caller must hold a reference. Releasing does not cancel.
+AB_API void ab_future_retain(ab_future *future);
+AB_API void ab_future_release(ab_future *future);
+
+// Whether the request has completed, after waiting up to `timeout`; AB_NO_WAIT polls. Any number of threads.
+AB_API bool ab_future_wait(ab_future *future, ab_timeout timeout);
+
+// Waits for the request and returns its status, with its message in `ab_error_message`. Any number of
+// threads.
+AB_API ab_status ab_future_status(ab_future *future);
+
+// Output `index` of a request that has succeeded, else NULL. Any thread; the future owns the tensor, so
+// retain it to keep it longer.
+AB_API ab_tensor *ab_future_output(const ab_future *future, size_t index);
+
+// Completes the request with AB_CANCELLED if it has not been launched, and returns whether it did. Any
+// thread.
+AB_API bool ab_future_cancel(ab_future *future);
+
+#endif

@@ -1,0 +1,126 @@
+// Models: load once, run from any thread. The rules shared by all declarations are in abreast.h.
+#ifndef ABREAST_MODEL_H
+#define ABREAST_MODEL_H
+
+#include <abreast/tensor.h>
+
+typedef struct ab_model ab_model;
+
+// What to fill an input with when it is made longer.
+typedef struct ab_pad {
+    const char *name;
+    double value;
+} ab_pad;
+
+typedef struct ab_model_options {
+    size_t size;
+    // The floating-point type to compute in: AB_FLOAT32, AB_FLOAT16 or AB_BFLOAT16, always with float32 sums.
+    // AB_DTYPE_NONE keeps the file's. Inputs and outputs keep the file's types either way.
+    ab_dtype dtype;
+    int max_batch;     // most rows that merging puts in one batch; 0 for the default
+    bool no_batching;  // never merge requests
+    bool reproducible; // a request's bits do not depend on what it was merged with; always so on the CPU
+    bool tf32;         // a GPU may round the factors of float32 products to 10 bits of mantissa
+    uint8_t reserved[5];
+    // Lets requests of different lengths merge: the dynamic axes of these inputs, but for the batch, are
+    // filled out to a few sizes, and each output is cut back. Loading fails if trial runs show that this
+    // changes the results. Borrowed for the call.
+    const ab_pad *pad;
+    size_t pad_count;
+} ab_model_options;
+// clang-format off
+#define AB_MODEL_OPTIONS_INIT {sizeof(ab_model_options), AB_DTYPE_NONE, 0, false, false, false, {0}, NULL, 0}
+// clang-format on
+
+// Loads an ONNX file, with any external data beside it, onto `device` (NULL for "auto"). The files are not
+// needed afterwards. Any thread; the caller owns `*model`.
+AB_API ab_status ab_model_load(ab_device *device, const char *path, const ab_model_options *options,
+                               ab_model **model);
+
+// The same from bytes in memory, which are borrowed for the call. Such a model cannot have external data.
+AB_API ab_status ab_model_load_memory(ab_device *device, const void *bytes, size_t size,
+                                      const ab_model_options *options, ab_model **model);
+
+// Any thread; the caller must hold a reference. Submitted requests hold their own, and still complete.
+AB_API void ab_model_retain(ab_model *model);
+AB_API void ab_model_release(ab_model *model);
+
+// One input or output of a model.
+typedef struct ab_port {
+    const char *name;
+    ab_dtype dtype;
+    int rank;
+    int64_t shape[AB_MAX_RANK];          // -1 where the size is dynamic
+    const char *axis_names[AB_MAX_RANK]; // a dynamic size's name or formula; NULL where the size is fixed
+    uint64_t reserved;                   // 0
+} ab_port;
+
+// Any thread. The results belong to the model and live as long as it does; NULL for an index past the last.
+AB_API size_t ab_model_input_count(const ab_model *model);
+AB_API size_t ab_model_output_count(const ab_model *model);
+AB_API const ab_port *ab_model_input(const ab_model *model, size_t index);
+AB_API const ab_port *ab_model_output(const ab_model *model, size_t index);
+AB_API ab_device *ab_model_device(const ab_model *model);
+
+// Whether the model's rows are proven independent, so that concurrent requests can be merged. Any thread.
+AB_API bool ab_model_batchable(const ab_model *model);
+
+// What the model was compiled to, for people to read: the wording may change. Any thread; the model owns it.
+AB_API const char *ab_model_report(const ab_model *model);
+
+typedef struct ab_input {
+    const char *name;
+    ab_tensor *tensor;
+} ab_input;
+
+// Runs one request and returns when it is done. Any number of threads may call this on one model at once.
+// `inputs` names each of the model's inputs once, in any order; they are borrowed for the call.
+// `outputs` has one entry for each of the model's outputs, in order. A NULL entry receives a new tensor in
+// ordinary memory, which the caller owns. Any other entry is written in place; it must have the output's type
+// and shape, and share no memory with another argument.
+// After a failure the NULL entries are still NULL, the others' elements are undefined, and the model is
+// usable.
+AB_API ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count,
+                              ab_tensor **outputs, size_t output_count);
+
+// Does ahead of time what the first requests shaped like `inputs` would otherwise do: plans, memory and GPU
+// graphs, on every lane and for every batch size that merging could make. Only the inputs' types and shapes
+// are read. Any thread, also beside running requests; `inputs` are borrowed. A failure leaves the model
+// usable.
+AB_API ab_status ab_model_warmup(ab_model *model, const ab_input *inputs, size_t input_count);
+
+typedef enum ab_close_mode {
+    AB_CLOSE_DRAIN = 0,  // waiting requests still run
+    AB_CLOSE_CANCEL = 1, // they fail with AB_CANCELLED
+} ab_close_mode;
+
+// Refuses new requests with AB_CLOSED from now on, and waits for the accepted ones to complete; their
+// callbacks may still be to come. After AB_TIMED_OUT the model stays closed, the message says what is left,
+// and the call may be repeated. Any thread; the caller keeps its reference.
+AB_API ab_status ab_model_close(ab_model *model, ab_close_mode mode, ab_timeout timeout);
+
+#define AB_BATCH_SIZE_BINS 7
+#define AB_LATENCY_BINS 28
+
+// Totals since the model was loaded. Bin i of a histogram counts values above 2^(i-1) and up to 2^i; the
+// first and last bins are open-ended.
+typedef struct ab_stats {
+    size_t size;
+    uint64_t requests;           // accepted and completed, well or not
+    uint64_t failures;           // of those, the ones that failed, expired or were cancelled
+    uint64_t batches;            // launches, of one request or several
+    uint64_t overlapped_batches; // batches that ran beside another lane's, by the device's own clock
+    uint64_t queued;             // requests waiting now
+    uint64_t queued_ns;          // the completed requests' time waiting for a lane, added up
+    uint64_t running_ns;         // and their time from then on
+    uint64_t batch_sizes[AB_BATCH_SIZE_BINS]; // batches, by the number of requests in them
+    uint64_t latencies[AB_LATENCY_BINS];      // requests, by the microseconds from arrival to completion
+} ab_stats;
+// clang-format off
+#define AB_STATS_INIT {sizeof(ab_stats), 0, 0, 0, 0, 0, 0, 0, {0}, {0}}
+// clang-format on
+
+// Fills the first `stats->size` bytes of the caller's struct with one consistent snapshot. Any thread.
+AB_API void ab_model_stats(const ab_model *model, ab_stats *stats);
+
+#endif

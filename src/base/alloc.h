@@ -1,0 +1,31 @@
+// Host resources. Every allocation and thread of the library comes from here, so that tests can count them
+// and make any one of them fail.
+#ifndef AB_BASE_ALLOC_H
+#define AB_BASE_ALLOC_H
+
+#include "base/status.h"
+#include "os/thread.h"
+
+enum { AB_CACHE_LINE = 64 };
+
+// These return NULL on failure, overflow included, and never for a size of 0. All are freed by `ab_free`.
+void *ab_alloc(size_t count, size_t size);                 // zeroed
+void *ab_alloc_aligned(size_t size);                       // not zeroed; starts on a cache line
+void *ab_realloc(void *memory, size_t count, size_t size); // on failure `memory` is still valid
+void ab_free(void *memory);
+
+#define AB_NEW(type) ((type *)ab_alloc(1, sizeof(type)))
+#define AB_NEW_ARRAY(type, count) ((type *)ab_alloc((count), sizeof(type)))
+
+// `ab_thread_start`, with a status.
+ab_status ab_spawn(const char *name, void (*body)(void *), void *argument, ab_thread *thread);
+
+// Fault injection, for tests. From now on the `nth` (from 1) fault point that any thread reaches fails, and
+// so does every later one if `persistent`. 0 turns it off.
+void ab_fault_arm(long nth, bool persistent);
+// Whether the armed point has been reached.
+bool ab_fault_fired(void);
+// A fault point: true if the caller must act as if its resource had been refused.
+bool ab_fault_point(void);
+
+#endif

@@ -1,0 +1,38 @@
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/array.h"
+
+void ab_text_append(ab_text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    size_t needed = text->length + (size_t)length + 1;
+    if (text->failed || length < 0 || ab_array_reserve(&text->data, &text->capacity, needed, 1) != AB_OK) {
+        text->failed = true;
+        return;
+    }
+    va_start(arguments, format);
+    vsnprintf(text->data + text->length, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    text->length += (size_t)length;
+}
+
+void ab_text_append_name(ab_text *text, const char *name) {
+    size_t start = text->length;
+    ab_text_append(text, "%s", name);
+    if (!text->failed)
+        ab_text_defuse(text->data + start);
+}
+
+void ab_text_defuse(char *text) {
+    for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
+        if (byte[0] == 0xC2 && byte[1] >= 0x80 && byte[1] < 0xA0) // U+0080 to U+009F are controls too
+            byte[0] = byte[1] = '?';
+        else if (*byte < ' ' || *byte == 0x7F)
+            *byte = '?';
+    }
+}

@@ -1,0 +1,42 @@
+// Files, shared libraries and what the machine has.
+#ifndef AB_OS_SYSTEM_H
+#define AB_OS_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct ab_mapping {
+    const void *data; // NULL for an empty file
+    size_t size;
+} ab_mapping;
+
+// Maps a regular file for reading. Returns 0 or an errno value: EISDIR for a folder, ENODEV for a pipe or
+// device.
+int ab_mapping_open(const char *path, ab_mapping *mapping);
+void ab_mapping_close(ab_mapping *mapping);
+// Lets the system take back the resident pages of a part that has been read. They return if read again.
+void ab_mapping_evict(const ab_mapping *mapping, const void *data, size_t size);
+
+bool ab_path_exists(const char *path);
+
+// Text for an errno value. The result is `buffer` or a static string.
+const char *ab_errno_text(int error, char *buffer, size_t size);
+
+// Loads a shared library for the life of the process. On failure returns NULL, with the cause in `error`.
+void *ab_library_open(const char *name, char *error, size_t error_size);
+void (*ab_library_symbol(void *library, const char *name))(void);
+
+// The value of an environment variable, or NULL.
+const char *ab_environment(const char *name);
+
+// Cores that this process may keep busy: the smaller of its affinity mask and its cgroup quota.
+int ab_usable_cores(void);
+// The quota alone, rounded up, or 0 if there is none. `membership` and `root` stand for /proc/self/cgroup and
+// /sys/fs/cgroup.
+int ab_cgroup_cores(const char *membership, const char *root);
+
+// Zeroed, page-aligned memory straight from the system, on huge pages where it can be; NULL if there is none.
+void *ab_pages_alloc(size_t size);
+void ab_pages_free(void *pages, size_t size);
+
+#endif

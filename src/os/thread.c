@@ -1,0 +1,223 @@
+#define _GNU_SOURCE
+#include "os/thread.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+// Defined only if the process has ThreadSanitizer's runtime.
+void __tsan_acquire(void *address) __attribute__((weak));
+void __tsan_release(void *address) __attribute__((weak));
+
+#ifndef NDEBUG
+static _Thread_local unsigned held_ranks; // a bit for each lock that this thread holds
+#endif
+
+static struct timespec to_timespec(ab_time time) {
+    return time < 0 ? (struct timespec){0, 0} : (struct timespec){time / 1000000000, time % 1000000000};
+}
+
+// Locks are held briefly, so a short spin usually saves both sides a system call.
+void ab_mutex_init(ab_mutex *mutex, ab_lock_rank rank) {
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+#ifdef __GLIBC__
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
+#endif
+    pthread_mutex_init(&mutex->native, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    mutex->rank = rank;
+    mutex->spins = false;
+    atomic_init(&mutex->taken, false);
+}
+
+void ab_mutex_init_spinning(ab_mutex *mutex, ab_lock_rank rank) {
+    ab_mutex_init(mutex, rank);
+    mutex->spins = true;
+}
+
+// The holder may have lost its core, perhaps to this very thread; only sleeping is sure to let it run.
+__attribute__((cold, noinline)) static void await_holder(ab_mutex *mutex) {
+    enum { SPINS = 100, YIELDS = 10, NAP_NANOSECONDS = 20000 };
+    int before = ab_thread_defer_cancel();
+    for (long turn = 0; atomic_load_explicit(&mutex->taken, memory_order_relaxed);
+         turn++) { // relaxed: a hint
+        if (turn < SPINS)
+            ab_thread_relax();
+        else if (turn < SPINS + YIELDS)
+            ab_thread_yield();
+        else
+            ab_clock_sleep(NAP_NANOSECONDS);
+    }
+    ab_thread_restore_cancel(before);
+}
+
+void ab_mutex_deinit(ab_mutex *mutex) {
+    pthread_mutex_destroy(&mutex->native);
+}
+
+void ab_mutex_lock(ab_mutex *mutex) {
+#ifndef NDEBUG
+    assert(held_ranks >> mutex->rank == 0 && "locks taken out of order");
+    held_ranks |= 1U << mutex->rank;
+#endif
+    if (!mutex->spins) {
+        pthread_mutex_lock(&mutex->native);
+        return;
+    }
+    while (atomic_exchange_explicit(&mutex->taken, true, memory_order_acquire))
+        await_holder(mutex);
+    ab_race_acquire(&mutex->taken);
+}
+
+void ab_mutex_unlock(ab_mutex *mutex) {
+#ifndef NDEBUG
+    held_ranks &= ~(1U << mutex->rank);
+#endif
+    if (!mutex->spins) {
+        pthread_mutex_unlock(&mutex->native);
+        return;
+    }
+    ab_race_release(&mutex->taken);
+    atomic_store_explicit(&mutex->taken, false, memory_order_release);
+}
+
+void ab_cond_init(ab_cond *cond) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&cond->native, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+void ab_cond_deinit(ab_cond *cond) {
+    pthread_cond_destroy(&cond->native);
+}
+
+void ab_cond_signal(ab_cond *cond) {
+    pthread_cond_signal(&cond->native);
+}
+
+void ab_cond_broadcast(ab_cond *cond) {
+    pthread_cond_broadcast(&cond->native);
+}
+
+bool ab_cond_wait(ab_cond *cond, ab_mutex *mutex, ab_time deadline) {
+    int before = ab_thread_defer_cancel();
+    struct timespec until = to_timespec(deadline);
+    int error = deadline == AB_NEVER ? pthread_cond_wait(&cond->native, &mutex->native)
+                                     : pthread_cond_timedwait(&cond->native, &mutex->native, &until);
+    ab_thread_restore_cancel(before);
+    return error != ETIMEDOUT;
+}
+
+bool ab_word_wait(atomic_uint *word, unsigned expected, ab_time deadline) {
+    struct timespec until = to_timespec(deadline);
+    long result = syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
+                          deadline == AB_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+    return result == 0 || errno != ETIMEDOUT;
+}
+
+void ab_word_wake_all(atomic_uint *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+void ab_thread_relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+void ab_thread_yield(void) {
+    sched_yield();
+}
+
+int ab_thread_defer_cancel(void) {
+    int before;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before);
+    return before;
+}
+
+void ab_thread_restore_cancel(int before) {
+    pthread_setcancelstate(before, NULL);
+}
+
+// Lives on the starter's stack, so that starting a thread allocates nothing that could fail.
+typedef struct launch {
+    const char *name;
+    void (*body)(void *);
+    void *argument;
+    // Both release and acquire. HANDLE_STORED shows the new thread its own handle; TAKEN lets the starter
+    // return.
+    atomic_uint phase;
+} launch;
+enum { STARTING, HANDLE_STORED, TAKEN };
+
+static void enter_phase(launch *shared, unsigned phase) {
+    ab_race_release(shared);
+    atomic_store_explicit(&shared->phase, phase, memory_order_release);
+    ab_word_wake_all(&shared->phase);
+}
+
+static void await_phase(launch *shared, unsigned phase) {
+    while (atomic_load_explicit(&shared->phase, memory_order_acquire) != phase)
+        ab_word_wait(&shared->phase, phase - 1, AB_NEVER);
+    ab_race_acquire(shared);
+}
+
+static void *thread_main(void *argument) {
+    launch *shared = argument;
+    await_phase(shared, HANDLE_STORED);
+    void (*body)(void *) = shared->body;
+    void *body_argument = shared->argument;
+    pthread_setname_np(pthread_self(), shared->name);
+    enter_phase(shared, TAKEN);
+    body(body_argument);
+    return NULL;
+}
+
+int ab_thread_start(const char *name, void (*body)(void *), void *argument, ab_thread *thread) {
+    launch shared = {name, body, argument, STARTING};
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&thread->native, NULL, thread_main, &shared);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error == 0) {
+        enter_phase(&shared, HANDLE_STORED);
+        await_phase(&shared, TAKEN);
+    }
+    return error;
+}
+
+void ab_thread_join(ab_thread *thread) {
+    int before = ab_thread_defer_cancel();
+    pthread_join(thread->native, NULL);
+    ab_thread_restore_cancel(before);
+}
+
+void ab_thread_detach(ab_thread *thread) {
+    pthread_detach(thread->native);
+}
+
+bool ab_thread_is_current(const ab_thread *thread) {
+    return pthread_equal(thread->native, pthread_self());
+}
+
+void ab_race_release(const void *address) {
+    if (__tsan_release)
+        __tsan_release((void *)address);
+}
+
+void ab_race_acquire(const void *address) {
+    if (__tsan_acquire)
+        __tsan_acquire((void *)address);
+}

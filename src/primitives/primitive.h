@@ -1,0 +1,228 @@
+// The primitives: the language between the graph and the back ends.
+//
+// Each has inputs at fixed positions, some optional, and one output. Unless its entry says otherwise:
+//   - the output is dense, and shares no memory with an input;
+//   - float operands have the output's type, and half types are summed in float32;
+//   - an input lies as `ab_primitive_access` demands, aligned to its element size and no more;
+//   - the output has at least one element, though an axis that is summed over may be empty;
+//   - "like the output" means equal dims, with broadcasting already spelled as strides of 0.
+#ifndef AB_PRIMITIVES_PRIMITIVE_H
+#define AB_PRIMITIVES_PRIMITIVE_H
+
+#include "primitives/expression.h"
+#include "primitives/layout.h"
+
+enum { AB_MAX_INPUTS = 8 };
+
+typedef enum ab_primitive_kind {
+    // output = input. Any type; any strides on both sides, so that joins and pads can write part of a tensor.
+    AB_COPY,
+    // output = expression(inputs). The inputs are like the output, with any types and any strides.
+    AB_ELEMENTWISE,
+    // output[..., M, N] = activation(scale * A[..., M, K] B[..., K, N] + bias[N] + addend[..., M, N]).
+    // A and B have the output's rank and leading dims, and any strides. If B is the same for every leading
+    // index, as weights are, all the leading axes are folded into M and the rank is 2.
+    AB_MATMUL,
+    // output[N, OH, OW, O] = activation(x[N, H, W, C] * weights[O, KH, KW, C / groups] + bias[O] + addend).
+    // x may have any strides, so that a first layer reads a channels-first image in place.
+    AB_CONV,
+    // output[N, OH, OW, C] = the maximum or mean of each window of x[N, H, W, C].
+    AB_POOL,
+    // output[B, S, H, E] = softmax(scale * Q[B, S, H, D] K[B, T, H, D]' + mask[B, H, S, T]) V[B, T, H, E].
+    // The mask has any strides, and is float32 or of the output's type. It may hold -infinity or the type's
+    // lowest value, and is added in float32.
+    AB_ATTENTION,
+    // With v = x + residual (like the output), over the last axis:
+    // output = (v - mean(v)) / sqrt(variance(v) + epsilon) * scale[C] + bias[C].
+    AB_NORM,
+    // Over the last axis.
+    AB_SOFTMAX,
+    // Folds the last `axis_count` axes of x, which has any strides; the output has the axes before them.
+    AB_REDUCE,
+    // output[i] = data[j], where each axis of j either follows an axis of i or is read from an index input.
+    // The index inputs are int32 or int64 and like the output; all inputs have any strides. An index may be
+    // negative, to count from the end. One out of range gives 0 and raises the step's fault.
+    AB_GATHER,
+    // output = data, and then output[j] = updates[i], or a fold of the two, for each i in row-major order.
+    // Each axis of j comes from i as in a gather, and the index inputs are like the updates. Any type and
+    // strides. An index out of range changes nothing and raises the step's fault, whose row axis is not an
+    // indexed one.
+    AB_SCATTER,
+    // output[..., K] = the first K positions in a stable order of x[..., N], as int64. x is float32, float64,
+    // int64 or uint64, and NaN is greater than any number.
+    AB_SORT,
+    // The running sums or products along the last axis, taken in float64 or 64-bit integers.
+    AB_SCAN,
+    // output[..., M, N] = A[..., M, K] (B[..., K, N] - zero[..., M, N]), with the axes of a product.
+    // A is int16 and B is int8. The output is int32 and wraps; `zero` is int32 and like it, with any strides.
+    AB_INTEGER_MATMUL,
+    // One direction of a recurrent layer of H units and G gates. x[B, T, G * H] is the input's share of each
+    // gate, and weights[H, G * H] give the state's. output[B, T + 2, H] holds the state at each time, then
+    // the last state, then an LSTM's last cells (else 0). The first state and cells are [B, H], or else 0.
+    // With int32 lengths[B], a row ends early and is 0 from there. One of length 0 is 0 throughout, as is one
+    // whose length is out of range, which also raises the step's fault.
+    AB_RECURRENT,
+    // output[..., N] = whether each of the float32 boxes[..., N, 4], given by two opposite corners, is kept.
+    // In order, an eligible[..., N] box is kept unless `limit` boxes have been, or its intersection over
+    // union with one of them is above `overlap`. Those two are scalars, int64 and float32.
+    AB_SUPPRESS,
+    // output[...] = the determinant of x[..., N, N], taken in float64.
+    AB_DETERMINANT,
+    AB_PRIMITIVE_KIND_COUNT
+} ab_primitive_kind;
+
+// Input positions. Those not listed have x at 0.
+enum { AB_MATMUL_A, AB_MATMUL_B, AB_MATMUL_BIAS /* optional */, AB_MATMUL_ADDEND /* optional */ };
+enum { AB_CONV_X, AB_CONV_WEIGHTS, AB_CONV_BIAS /* optional */, AB_CONV_ADDEND /* optional */ };
+enum { AB_ATTENTION_Q, AB_ATTENTION_K, AB_ATTENTION_V, AB_ATTENTION_MASK /* optional */ };
+enum { AB_NORM_X, AB_NORM_SCALE, AB_NORM_BIAS, AB_NORM_RESIDUAL }; // all but x optional
+enum { AB_GATHER_DATA, AB_GATHER_FIRST_INDEX };
+enum { AB_SCATTER_DATA, AB_SCATTER_UPDATES, AB_SCATTER_FIRST_INDEX };
+enum { AB_INTEGER_MATMUL_ZERO = AB_MATMUL_B + 1 }; // optional
+enum {
+    AB_RECURRENT_X,
+    AB_RECURRENT_WEIGHTS,
+    AB_RECURRENT_STATE, // optional, as are the rest
+    AB_RECURRENT_CELLS,
+    AB_RECURRENT_LENGTHS,
+    AB_RECURRENT_EXTRA, // see ab_cell
+};
+enum { AB_SUPPRESS_BOXES, AB_SUPPRESS_ELIGIBLE, AB_SUPPRESS_LIMIT, AB_SUPPRESS_OVERLAP };
+
+typedef enum ab_activation {
+    AB_ACTIVATION_NONE,
+    AB_ACTIVATION_RELU,
+    AB_ACTIVATION_GELU, // the exact form, with erf
+    AB_ACTIVATION_GELU_TANH,
+    AB_ACTIVATION_SILU,
+} ab_activation;
+
+// A window sliding over height and width. Output position o reads o * stride - pad_before + k * dilation.
+typedef struct ab_window {
+    int32_t size[2], stride[2], dilation[2], pad_before[2], pad_after[2];
+} ab_window;
+
+typedef struct ab_matmul_params {
+    float scale;
+    ab_activation activation;
+} ab_matmul_params;
+
+typedef struct ab_conv_params {
+    ab_window window;
+    int32_t groups;
+    ab_activation activation;
+} ab_conv_params;
+
+typedef enum ab_pooling {
+    AB_POOL_MAX,
+    AB_POOL_MEAN,        // over the window's part inside the image
+    AB_POOL_MEAN_PADDED, // over its part inside the padded image
+} ab_pooling;
+
+typedef struct ab_pool_params {
+    ab_window window;
+    ab_pooling pooling;
+} ab_pool_params;
+
+typedef struct ab_attention_params {
+    float scale;
+    bool zero_masked_rows; // a row of scores that are all -infinity gives 0 rather than NaN
+} ab_attention_params;
+
+typedef struct ab_norm_params {
+    float epsilon;
+    bool root_mean_square; // take the mean as 0
+} ab_norm_params;
+
+typedef struct ab_softmax_params {
+    bool logarithm;
+} ab_softmax_params;
+
+// Over no elements these give 0, NaN (0 for integers), the type's least value or -infinity, its greatest
+// value or infinity, and 1. MAX and MIN pass NaN on.
+typedef enum ab_reduction { AB_SUM, AB_MEAN, AB_MAX, AB_MIN, AB_PRODUCT } ab_reduction;
+
+typedef struct ab_reduce_params {
+    ab_reduction reduction;
+    int32_t axis_count;
+} ab_reduce_params;
+
+// For each axis of the data, where its position comes from.
+typedef struct ab_gather_params {
+    struct ab_gather_axis {
+        bool indexed;  // from an index input, or else from an axis of the output
+        int8_t source; // that input's position, or that axis
+    } axes[AB_MAX_RANK];
+} ab_gather_params;
+
+typedef struct ab_scatter_params {
+    ab_gather_params places; // the updates stand for a gather's output
+    bool folds;              // with `reduction`, which is not a mean
+    ab_reduction reduction;
+} ab_scatter_params;
+
+typedef struct ab_sort_params {
+    bool descending;
+} ab_sort_params;
+
+typedef struct ab_scan_params {
+    bool product;
+    bool exclusive; // an element is not part of its own result
+    bool reverse;
+} ab_scan_params;
+
+// With state h, a gate's sum s = x + h weights, and activations f, g and k:
+typedef enum ab_cell {
+    AB_CELL_PLAIN, // h = f(s)
+    // Gates z, r, n: h = (1 - f(z)) g(n) + f(z) h, where n's sum is taken over f(r) h in place of h.
+    AB_CELL_GRU,
+    // The same, but n = x + f(r) (h weights + extra[H]).
+    AB_CELL_GRU_LATE_RESET,
+    // Gates i, o, e, n: c = f(e) c + f(i) g(n), and h = f(o) k(c). extra[3 * H] times the cells is added to
+    // the first three sums; o sees the new cells.
+    AB_CELL_LSTM,
+} ab_cell;
+
+enum { AB_MAX_RECURRENT_UNITS = 8192 };
+
+typedef struct ab_recurrent_params {
+    ab_cell cell;
+    ab_opcode activations[3]; // SIGMOID, TANH or RELU
+    bool reverse;
+} ab_recurrent_params;
+
+static inline int ab_cell_gates(ab_cell cell) {
+    return cell == AB_CELL_PLAIN ? 1 : cell == AB_CELL_LSTM ? 4 : 3;
+}
+
+typedef struct ab_primitive {
+    ab_primitive_kind kind;
+    union {
+        ab_expression expression;
+        ab_matmul_params matmul;
+        ab_conv_params conv;
+        ab_pool_params pool;
+        ab_attention_params attention;
+        ab_norm_params norm;
+        ab_softmax_params softmax;
+        ab_reduce_params reduce;
+        ab_gather_params gather;
+        ab_scatter_params scatter;
+        ab_sort_params sort;
+        ab_scan_params scan;
+        ab_recurrent_params recurrent;
+    };
+} ab_primitive;
+
+// What a back end may assume about an input's strides. The planner copies an input that falls short.
+typedef enum ab_access {
+    AB_ACCESS_ANY,
+    AB_ACCESS_DENSE_ROWS, // stride 1 along the last axis; any strides before it
+    AB_ACCESS_DENSE,
+} ab_access;
+
+ab_access ab_primitive_access(ab_primitive_kind kind, int input);
+bool ab_primitive_can_fault(ab_primitive_kind kind);
+const char *ab_primitive_name(ab_primitive_kind kind);
+
+#endif
