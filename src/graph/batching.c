@@ -1,0 +1,368 @@
+// The proof is an induction over the nodes. Every value is either shared, which means that neither its shape
+// nor its elements depend on the batch, or it holds rows: one axis has the size outer * batch * inner,
+// position p along it belongs to row (p / inner) % batch, and a row's elements are what that row gives when
+// run alone. A node keeps this true if it carries that axis straight from its inputs to its output.
+#include "graph/batching.h"
+
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "graph/nodes.h"
+#include "graph/shape.h"
+
+enum { CONSUMED = -1 };
+
+// All zero is a shared value.
+typedef struct rows {
+    bool present;
+    int axis;
+    ab_sym inner;
+} rows;
+
+typedef struct prover {
+    ab_graph *graph;
+    ab_syms *syms;
+    ab_batching *result;
+    ab_sym batch;
+    rows *values; // by id
+    int8_t *row_axes;
+} prover;
+
+// Records the obstacle, and returns false.
+static bool refuse(prover *self, const char *what, const char *name, const char *why) {
+    (void)snprintf(self->result->obstacle, sizeof self->result->obstacle, "%s '%.200s' %s", what, name, why);
+    ab_text_defuse(self->result->obstacle);
+    return false;
+}
+
+static bool refuse_node(prover *self, const ab_node *node, const char *why) {
+    return refuse(self, "node", node->name, why);
+}
+
+static bool mentions_batch(const prover *self, ab_sym sym) {
+    return ab_sym_mentions(self->syms, sym, self->result->symbol);
+}
+
+// Whether the size is the batch times something that does not depend on it: one row's share.
+static bool share_of_row(prover *self, ab_sym size, ab_sym *share) {
+    return ab_size_divides(self->syms, self->batch, size, share) && !mentions_batch(self, *share);
+}
+
+// Where a value of this shape must have its rows, taking the batch as outermost. False if it cannot hold
+// rows.
+static bool locate(prover *self, const ab_shape *shape, rows *found) {
+    *found = (rows){0};
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (!mentions_batch(self, shape->dims[axis]))
+            continue;
+        if (found->present || !share_of_row(self, shape->dims[axis], &found->inner))
+            return false;
+        found->present = true;
+        found->axis = axis;
+    }
+    return true;
+}
+
+static int matmul_destination(size_t input, int axis, int rank, int output_rank) {
+    bool summed = (input == AB_MATMUL_A && axis == rank - 1) || (input == AB_MATMUL_B && axis == rank - 2);
+    return summed ? CONSUMED : axis + output_rank - rank;
+}
+
+static int attention_destination(size_t input, int axis, int rank) {
+    static const int destinations[4][4] = {
+        [AB_ATTENTION_Q] = {0, 1, 2, CONSUMED},
+        [AB_ATTENTION_K] = {0, CONSUMED, 2, CONSUMED},
+        [AB_ATTENTION_V] = {0, CONSUMED, 2, 3},
+        [AB_ATTENTION_MASK] = {0, 2, 1, CONSUMED},
+    };
+    return destinations[input][axis + 4 - rank];
+}
+
+// The index inputs line up with the updates, whose axes reach the output only where it follows them.
+static int scatter_destination(const ab_node *node, size_t input, int axis) {
+    if (input == AB_SCATTER_DATA)
+        return axis;
+    axis += node->inputs[AB_SCATTER_UPDATES]->shape.rank - node->inputs[input]->shape.rank;
+    const struct ab_gather_axis *places = node->primitive.scatter.places.axes;
+    for (int to = 0; to < node->output->shape.rank; to++)
+        if (!places[to].indexed && places[to].source == axis)
+            return to;
+    return CONSUMED;
+}
+
+static int primitive_destination(const ab_node *node, size_t input, int axis) {
+    int rank = node->inputs[input]->shape.rank, output_rank = node->output->shape.rank;
+    int aligned = axis + output_rank - rank;
+    switch (node->primitive.kind) {
+    case AB_COPY:
+    case AB_ELEMENTWISE: return aligned;
+    case AB_MATMUL:
+    case AB_INTEGER_MATMUL: return matmul_destination(input, axis, rank, output_rank);
+    case AB_CONV:
+        if (input == AB_CONV_BIAS || input == AB_CONV_ADDEND)
+            return aligned;
+        return input == AB_CONV_X && axis == 0 ? 0 : CONSUMED;
+    case AB_POOL: return axis == 0 || axis == 3 ? axis : CONSUMED;
+    case AB_ATTENTION: return attention_destination(input, axis, rank);
+    case AB_NORM:
+    case AB_SOFTMAX:
+    case AB_SORT:
+    case AB_SCAN: return axis == rank - 1 ? CONSUMED : aligned;
+    case AB_REDUCE:
+    case AB_DETERMINANT: return axis < output_rank ? axis : CONSUMED;
+    case AB_SCATTER: return scatter_destination(node, input, axis);
+    case AB_RECURRENT:
+        return axis == 0 && input != AB_RECURRENT_WEIGHTS && input != AB_RECURRENT_EXTRA ? 0 : CONSUMED;
+    case AB_GATHER:
+        if (input != AB_GATHER_DATA)
+            return aligned;
+        return node->primitive.gather.axes[axis].indexed ? CONSUMED
+                                                         : node->primitive.gather.axes[axis].source;
+    default: return CONSUMED;
+    }
+}
+
+// The output axis whose position is the position along an input's axis, if there is one.
+static int destination(const ab_node *node, size_t input, int axis) {
+    switch (node->kind) {
+    case AB_NODE_PRIMITIVE: return primitive_destination(node, input, axis);
+    case AB_NODE_EXPAND: return axis + node->output->shape.rank - node->inputs[input]->shape.rank;
+    case AB_NODE_CONCAT: return axis == node->axis ? CONSUMED : axis;
+    case AB_NODE_SLICE:
+        return node->slice.starts[axis] == AB_SYM_ZERO && node->slice.steps[axis] == 1 ? axis : CONSUMED;
+    case AB_NODE_TRANSPOSE:
+        for (int to = 0; to < node->output->shape.rank; to++)
+            if (node->permutation[to] == axis)
+                return to;
+        return CONSUMED;
+    default: return CONSUMED;
+    }
+}
+
+static const char *how_rows_meet(const ab_node *node) {
+    static const char *const by_primitive[AB_PRIMITIVE_KIND_COUNT] = {
+        [AB_MATMUL] = "multiplies across the batch", [AB_CONV] = "convolves across the batch",
+        [AB_POOL] = "pools across the batch",        [AB_ATTENTION] = "attends across the batch",
+        [AB_NORM] = "normalises across the batch",   [AB_SOFTMAX] = "takes a softmax across the batch",
+        [AB_REDUCE] = "reduces across the batch",    [AB_GATHER] = "indexes across the batch",
+        [AB_SCATTER] = "scatters across the batch",  [AB_SORT] = "sorts across the batch",
+        [AB_SCAN] = "accumulates across the batch",  [AB_INTEGER_MATMUL] = "multiplies across the batch",
+        [AB_RECURRENT] = "recurs across the batch",
+    };
+    if (node->kind == AB_NODE_PRIMITIVE && by_primitive[node->primitive.kind])
+        return by_primitive[node->primitive.kind];
+    if (node->kind == AB_NODE_SLICE)
+        return "slices the batch";
+    return node->kind == AB_NODE_CONCAT ? "joins tensors along the batch" : "pairs rows with other rows";
+}
+
+static const char uses_position[] = "computes with a row's position in the batch";
+static const char uses_size[] = "computes with the batch size";
+
+// Whether every row sees the same part of a shared input.
+static bool is_same_for_all_rows(const ab_node *node, size_t input, const rows *output) {
+    const ab_shape *shape = &node->inputs[input]->shape;
+    if (!output->present)
+        return true;
+    if (node->kind == AB_NODE_SLICE)
+        return false;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (destination(node, input, axis) == output->axis && shape->dims[axis] != AB_SYM_ONE)
+            return false;
+    return true;
+}
+
+// The inputs decide `output->inner`. If all are shared then all rows are alike, and any `inner` is right.
+static bool follow_inputs(prover *self, const ab_node *node, rows *output) {
+    bool decided = false;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const ab_value *input = node->inputs[i];
+        if (!input)
+            continue;
+        const rows *given = &self->values[input->id];
+        if (!given->present) {
+            if (!is_same_for_all_rows(node, i, output))
+                return refuse_node(self, node, uses_position);
+            continue;
+        }
+        if (!output->present || destination(node, i, given->axis) != output->axis ||
+            input->shape.dims[given->axis] != node->output->shape.dims[output->axis] ||
+            (decided && given->inner != output->inner))
+            return refuse_node(self, node, how_rows_meet(node));
+        output->inner = given->inner;
+        decided = true;
+    }
+    // Only broadcasting makes rows out of nothing.
+    return decided || !output->present || node->kind == AB_NODE_EXPAND ||
+           ab_node_computes(node, AB_ELEMENTWISE) || refuse_node(self, node, uses_size);
+}
+
+static bool check_parameters(prover *self, const ab_node *node, const rows *output) {
+    if (node->kind == AB_NODE_SLICE)
+        for (int axis = 0; axis < node->output->shape.rank; axis++)
+            if (mentions_batch(self, node->slice.starts[axis]))
+                return refuse_node(self, node, uses_size);
+    // Shared updates are not broadcast to the data: they land in some rows only.
+    if (ab_node_computes(node, AB_SCATTER) && output->present &&
+        !self->values[node->inputs[AB_SCATTER_UPDATES]->id].present)
+        return refuse_node(self, node, how_rows_meet(node));
+    if (!ab_node_computes(node, AB_ELEMENTWISE))
+        return true;
+    const ab_expression *program = &node->primitive.expression;
+    for (int i = 0; i < program->count; i++) {
+        const ab_instruction *instruction = &program->instructions[i];
+        int64_t immediate = instruction->immediate.integer;
+        if (instruction->opcode == AB_OP_SIZE && mentions_batch(self, (ab_sym)immediate))
+            return refuse_node(self, node, uses_size);
+        if (instruction->opcode == AB_OP_INDEX && output->present && immediate == output->axis)
+            return refuse_node(self, node, uses_position);
+    }
+    return true;
+}
+
+static ab_sym elements_after(prover *self, const ab_shape *shape, int axis) {
+    return ab_shape_product(self->syms, shape, axis + 1, shape->rank);
+}
+
+// Whether each row is one unbroken run of the elements.
+static bool lies_outermost(prover *self, const ab_shape *shape, const rows *layout) {
+    return ab_shape_product(self->syms, shape, 0, layout->axis + 1) ==
+           ab_sym_mul(self->syms, self->batch, layout->inner);
+}
+
+// A reshape keeps the distance between rows in row-major order, which must still fall within one axis.
+static bool follow_reshape(prover *self, const ab_node *node, rows *output) {
+    const ab_value *input = node->inputs[0];
+    const rows *given = &self->values[input->id];
+    if (!given->present && !output->present)
+        return true;
+    if (given->present && output->present) {
+        // This holds even where only a requirement makes the two counts of elements equal.
+        if (lies_outermost(self, &input->shape, given) && lies_outermost(self, &node->output->shape, output))
+            return true;
+        ab_sym share = output->inner, outer;
+        ab_sym distance =
+            ab_sym_mul(self->syms, given->inner, elements_after(self, &input->shape, given->axis));
+        if (ab_size_divides(self->syms, elements_after(self, &node->output->shape, output->axis), distance,
+                            &output->inner) &&
+            ab_size_divides(self->syms, output->inner, share, &outer))
+            return true;
+    }
+    return refuse_node(self, node, "reshapes so that rows no longer lie along one axis");
+}
+
+static bool follow_region(prover *self, const ab_region *region);
+
+static bool follow_if(prover *self, const ab_node *node, rows *output) {
+    if (mentions_batch(self, node->condition))
+        return refuse_node(self, node, "chooses a branch by the batch size");
+    for (size_t i = 0; i < node->region_count; i++) {
+        if (!follow_region(self, &node->regions[i]))
+            return false;
+        const rows *given = &self->values[node->regions[i].results[0]->id];
+        if (given->present != output->present || given->axis != output->axis ||
+            (i > 0 && given->inner != output->inner))
+            return refuse_node(self, node, "has branches that lay the rows out differently");
+        output->inner = given->inner;
+    }
+    return true;
+}
+
+static bool follow_node(prover *self, const ab_node *node) {
+    const ab_value *value = node->output;
+    rows *output = &self->values[value->id];
+    if (!locate(self, &value->shape, output))
+        return refuse_node(self, node,
+                           node->input_count ? "gives a shape in which rows are not one axis" : uses_size);
+    bool followed = node->kind == AB_NODE_IF        ? follow_if(self, node, output)
+                    : node->kind == AB_NODE_RESHAPE ? follow_reshape(self, node, output)
+                                                    : follow_inputs(self, node, output);
+    bool plain = output->present && value->shape.dims[output->axis] == self->batch;
+    self->row_axes[value->id] = (int8_t)(plain ? output->axis : -1);
+    return followed && check_parameters(self, node, output);
+}
+
+static bool follow_region(prover *self, const ab_region *region) {
+    for (const ab_list *link = region->nodes.next; link != &region->nodes; link = link->next)
+        if (!follow_node(self, ab_node_at(link)))
+            return false;
+    return true;
+}
+
+static bool check_inputs(prover *self) {
+    for (size_t i = 0; i < self->graph->inputs.count; i++) {
+        const ab_graph_port *port = &self->graph->inputs.items[i];
+        rows *given = &self->values[port->value->id];
+        if (!locate(self, &port->value->shape, given) || given->axis != 0)
+            return refuse(self, "input", port->name, "has the batch on an axis other than its first");
+    }
+    return true;
+}
+
+static bool check_outputs(prover *self) {
+    for (size_t i = 0; i < self->graph->outputs.count; i++) {
+        const ab_graph_port *port = &self->graph->outputs.items[i];
+        if (!self->values[port->value->id].present || port->value->shape.dims[0] != self->batch)
+            return refuse(self, "output", port->name, "does not have the batch as its first axis");
+    }
+    return true;
+}
+
+static bool check_requirements(prover *self) {
+    for (size_t i = 0; i < self->graph->requirements.count; i++) {
+        const ab_requirement *needed = &self->graph->requirements.items[i];
+        ab_sym share;
+        if (!mentions_batch(self, needed->a) && !mentions_batch(self, needed->b))
+            continue;
+        // The batch cancels from an equation between two multiples of it.
+        if (needed->or_one || !share_of_row(self, needed->a, &share) ||
+            !share_of_row(self, needed->b, &share))
+            return refuse(self, "node", needed->node_name, "works only for some batch sizes");
+    }
+    return true;
+}
+
+static bool check_measurements(prover *self) {
+    return self->graph->measurements.count == 0 ||
+           refuse(self, "node", self->graph->measurements.items[0].node_name,
+                  "has sizes that depend on data");
+}
+
+static bool find_batch(prover *self) {
+    const ab_graph *graph = self->graph;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const ab_shape *shape = &graph->inputs.items[i].value->shape;
+        if (shape->rank > 0 && ab_sym_as_symbol(self->syms, shape->dims[0], &self->result->symbol)) {
+            self->batch = shape->dims[0];
+            return true;
+        }
+    }
+    if (graph->inputs.count == 0) {
+        (void)snprintf(self->result->obstacle, sizeof self->result->obstacle, "the model has no inputs");
+        return false;
+    }
+    return refuse(
+        self, "input", graph->inputs.items[0].name,
+        "has a fixed batch size, as has every other. To have requests merged, export the model with a "
+        "dynamic first axis of one name on every input and output (in PyTorch, pass dynamic_axes or "
+        "dynamic_shapes to torch.onnx.export)");
+}
+
+ab_status ab_graph_analyze_batching(ab_graph *graph, ab_batching *batching) {
+    size_t count = (size_t)graph->value_count;
+    prover self = {.graph = graph,
+                   .syms = graph->syms,
+                   .result = batching,
+                   .values = AB_NEW_ARRAY(rows, count),
+                   .row_axes = AB_ARENA_NEW(&graph->arena, int8_t, count + 1)};
+    *batching = (ab_batching){.row_axes = self.row_axes};
+    bool has_memory = self.values && self.row_axes;
+    bool proven = has_memory && check_measurements(&self) && find_batch(&self) && check_inputs(&self) &&
+                  follow_region(&self, &graph->body) && check_outputs(&self) && check_requirements(&self);
+    ab_free(self.values);
+    if (!has_memory)
+        return AB_FAIL_NO_MEMORY();
+    AB_TRY(ab_syms_status(graph->syms));
+    batching->proven = proven;
+    return AB_OK;
+}

@@ -1,0 +1,236 @@
+#include "graph/bind.h"
+
+#include "base/alloc.h"
+#include "graph/bind_steps.h"
+#include "graph/nodes.h"
+#include "graph/segments.h"
+
+typedef struct binder {
+    const ab_graph *graph;
+    const ab_weights *weights;
+    const ab_batching *batching;
+    ab_schedule *schedule;
+    int segment;
+    ab_emitter emitter;
+    // Rewriting leaves far more ids than values, so the table by id holds only numbers of places, from 1.
+    uint32_t *place_numbers;
+    AB_ARRAY(ab_operand) places;
+    AB_ARRAY(ab_operand) inputs; // of the node in hand
+} binder;
+
+// With its formula, which tells the caller what to change.
+static void append_size(ab_text *text, const ab_syms *syms, ab_sym sym, int64_t value) {
+    ab_text_append(text, "%lld", (long long)value);
+    if (ab_sym_as_constant(syms, sym, &value))
+        return;
+    ab_text_append(text, " (");
+    ab_sym_print(syms, sym, text);
+    ab_text_append(text, ")");
+}
+
+static ab_status check_requirement(ab_sizes sizes, const ab_requirement *requirement) {
+    int64_t a, b;
+    AB_TRY(ab_sizes_evaluate(sizes, requirement->a, &a));
+    AB_TRY(ab_sizes_evaluate(sizes, requirement->b, &b));
+    if (a == b || (requirement->or_one && a == 1))
+        return AB_OK;
+    ab_text text = {0};
+    append_size(&text, sizes.syms, requirement->a, a);
+    ab_text_append(&text, ", where it must be ");
+    append_size(&text, sizes.syms, requirement->b, b);
+    ab_error_set("with these inputs a size is %s%s", text.failed ? "wrong" : text.data,
+                 !text.failed && requirement->or_one && b != 1 ? " or 1" : "");
+    ab_free(text.data);
+    return AB_INVALID_ARGUMENT;
+}
+
+ab_status ab_graph_check_sizes(const ab_graph *graph, const int64_t *symbols) {
+    for (size_t i = 0; i < graph->requirements.count; i++) {
+        const ab_requirement *requirement = &graph->requirements.items[i];
+        if (graph->measurements.count > 0 && !(ab_sym_is_known(graph->syms, requirement->a, symbols) &&
+                                               ab_sym_is_known(graph->syms, requirement->b, symbols)))
+            continue;
+        ab_status status = check_requirement((ab_sizes){graph->syms, symbols}, requirement);
+        if (status != AB_OK)
+            return AB_FAIL_WITHIN(status, "node '%s'", requirement->node_name);
+    }
+    return AB_OK;
+}
+
+static ab_status set_place(binder *self, const ab_value *value, const ab_operand *place) {
+    uint32_t *number = &self->place_numbers[value->id];
+    if (*number) {
+        self->places.items[*number - 1] = *place;
+        return AB_OK;
+    }
+    AB_TRY(AB_ARRAY_PUSH(&self->places, *place));
+    *number = (uint32_t)self->places.count;
+    return AB_OK;
+}
+
+static ab_status get_place(const binder *self, const ab_value *value, ab_operand *place) {
+    uint32_t number = self->place_numbers[value->id];
+    if (number) {
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a number is given out only after its push
+        *place = self->places.items[number - 1];
+        return AB_OK;
+    }
+    *place = (ab_operand){.slot = AB_SLOT_WEIGHTS};
+    if (!ab_weights_find(self->weights, value, &place->offset))
+        return AB_FAIL(AB_INTERNAL, "a value is read before it is made");
+    return ab_sizes_layout(self->emitter.sizes, value, &place->layout);
+}
+
+static ab_status get_input(const binder *self, const ab_node *node, size_t position, ab_operand *place) {
+    const ab_value *value = node->inputs[position];
+    *place = (ab_operand){.slot = AB_SLOT_WEIGHTS};
+    if (position == AB_PACKED_INPUT && ab_weights_find_packed(self->weights, node, &place->offset)) {
+        place->packed = true;
+        return ab_sizes_layout(self->emitter.sizes, value, &place->layout);
+    }
+    return value ? get_place(self, value, place) : AB_OK;
+}
+
+// The number of the graph input that has all of the value's elements and no others, or -1.
+static int input_behind(const ab_graph *graph, const ab_value *value) {
+    while (ab_viewed_by(value) && value->producer->kind != AB_NODE_SLICE)
+        value = value->producer->inputs[0];
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].value == value)
+            return (int)i;
+    return -1;
+}
+
+static void describe_only_index(const binder *self, const ab_node *node, const ab_gather_params *places,
+                                const ab_layout *data, ab_fault_site *site) {
+    site->input = input_behind(self->graph, node->inputs[node->input_count - 1]);
+    for (int axis = 0; axis < data->rank; axis++)
+        if (places->axes[axis].indexed)
+            site->extent = data->dims[axis];
+}
+
+static ab_status add_fault_site(binder *self, const ab_node *node, ab_step *step) {
+    int row_axis = self->batching->proven ? self->batching->row_axes[node->output->id] : -1;
+    ab_fault_site site = {.node_name = node->name, .input = -1, .by_row = row_axis >= 0};
+    if (node->primitive.kind == AB_GATHER && node->input_count == AB_GATHER_FIRST_INDEX + 1)
+        describe_only_index(self, node, &node->primitive.gather, &step->inputs[AB_GATHER_DATA].layout, &site);
+    if (node->primitive.kind == AB_SCATTER && node->input_count == AB_SCATTER_FIRST_INDEX + 1)
+        describe_only_index(self, node, &node->primitive.scatter.places, &step->output.layout, &site);
+    AB_TRY(AB_ARRAY_PUSH(&self->schedule->faults, site));
+    step->fault = (ab_fault){(uint32_t)self->schedule->faults.count, row_axis};
+    return AB_OK;
+}
+
+static ab_status bind_node(binder *self, const ab_node *node) {
+    AB_TRY(AB_ARRAY_RESERVE(&self->inputs, node->input_count + 1));
+    ab_operand *inputs = self->inputs.items, result;
+    for (size_t i = 0; i < node->input_count; i++)
+        AB_TRY(get_input(self, node, i, &inputs[i]));
+    size_t steps_before = self->emitter.steps.count;
+    AB_TRY(ab_emit_node(&self->emitter, node, inputs, &result));
+    size_t steps = self->emitter.steps.count;
+    if (steps > steps_before && node->kind == AB_NODE_PRIMITIVE &&
+        ab_primitive_can_fault(node->primitive.kind))
+        AB_TRY(add_fault_site(self, node, &self->emitter.steps.items[steps - 1]));
+    for (size_t i = 0; i < node->input_count; i++) // an input may have become a copy
+        if (node->inputs[i] && !inputs[i].packed)
+            AB_TRY(set_place(self, node->inputs[i], &inputs[i]));
+    return set_place(self, node->output, &result);
+}
+
+static ab_status bind_region(binder *self, const ab_region *region);
+
+static ab_status bind_if(binder *self, const ab_node *node) {
+    int64_t condition;
+    ab_operand result;
+    AB_TRY(ab_sizes_evaluate(self->emitter.sizes, node->condition, &condition));
+    const ab_region *chosen = &node->regions[condition ? 0 : 1];
+    AB_TRY(bind_region(self, chosen));
+    AB_TRY(get_place(self, chosen->results[0], &result));
+    return set_place(self, node->output, &result);
+}
+
+static ab_status bind_region(binder *self, const ab_region *region) {
+    for (const ab_list *link = region->nodes.next; link != &region->nodes; link = link->next) {
+        const ab_node *node = ab_node_at(link);
+        if (node->segment != self->segment || !ab_weights_node_runs(self->weights, node))
+            continue;
+        ab_status status = node->kind == AB_NODE_IF ? bind_if(self, node) : bind_node(self, node);
+        if (status != AB_OK)
+            return AB_FAIL_WITHIN(status, "node '%s'", node->name);
+    }
+    return AB_OK;
+}
+
+static ab_status receive(binder *self, const ab_value *value, size_t slot) {
+    ab_operand place = {.slot = (int32_t)slot};
+    AB_TRY(ab_sizes_layout(self->emitter.sizes, value, &place.layout));
+    return set_place(self, value, &place);
+}
+
+static ab_status deliver(binder *self, const ab_value *value, size_t slot) {
+    ab_operand place;
+    AB_TRY(get_place(self, value, &place));
+    return ab_emit_output(&self->emitter, &place, (int32_t)slot);
+}
+
+static ab_status receive_all(binder *self) {
+    const ab_graph *graph = self->graph;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        AB_TRY(receive(self, graph->inputs.items[i].value, AB_SLOT_FIRST_IO + i));
+    for (size_t i = 0; i < graph->handovers.count; i++)
+        if (graph->handovers.items[i]->producer->segment < self->segment)
+            AB_TRY(receive(self, graph->handovers.items[i], ab_handover_slot(graph, i)));
+    return AB_OK;
+}
+
+static ab_status deliver_all(binder *self) {
+    const ab_graph *graph = self->graph;
+    for (size_t i = 0; self->segment == graph->last_segment && i < graph->outputs.count; i++)
+        AB_TRY(deliver(self, graph->outputs.items[i].value, AB_SLOT_FIRST_IO + graph->inputs.count + i));
+    for (size_t i = 0; i < graph->handovers.count; i++)
+        if (graph->handovers.items[i]->producer->segment == self->segment)
+            AB_TRY(deliver(self, graph->handovers.items[i], ab_handover_slot(graph, i)));
+    for (size_t i = 0; i < graph->measurements.count; i++)
+        if (graph->measurements.items[i].segment == self->segment)
+            AB_TRY(deliver(self, graph->measurements.items[i].value, ab_measurement_slot(graph, i)));
+    return AB_OK;
+}
+
+static ab_status bind_graph(binder *self) {
+    AB_TRY(receive_all(self));
+    AB_TRY(bind_region(self, &self->graph->body));
+    AB_TRY(deliver_all(self));
+    return ab_emitter_finish(&self->emitter, &self->schedule->arena_bytes);
+}
+
+ab_status ab_graph_bind(const ab_graph *graph, const ab_weights *weights, const ab_batching *batching,
+                        const int64_t *symbols, ab_schedule *schedule) {
+    *schedule = (ab_schedule){0};
+    AB_TRY(ab_graph_check_sizes(graph, symbols));
+    binder self = {.graph = graph,
+                   .weights = weights,
+                   .batching = batching,
+                   .schedule = schedule,
+                   .segment = ab_graph_next_segment(graph, symbols),
+                   .emitter.sizes = {graph->syms, symbols},
+                   .place_numbers = AB_NEW_ARRAY(uint32_t, (size_t)graph->value_count)};
+    ab_status status = self.place_numbers ? bind_graph(&self) : AB_FAIL_NO_MEMORY();
+    schedule->steps.items = self.emitter.steps.items;
+    schedule->steps.count = self.emitter.steps.count;
+    schedule->steps.capacity = self.emitter.steps.capacity;
+    self.emitter.steps.items = NULL;
+    ab_emitter_deinit(&self.emitter);
+    ab_free(self.place_numbers);
+    ab_free(self.places.items);
+    ab_free(self.inputs.items);
+    if (status != AB_OK)
+        ab_schedule_deinit(schedule);
+    return status;
+}
+
+void ab_schedule_deinit(ab_schedule *schedule) {
+    ab_free(schedule->steps.items);
+    ab_free(schedule->faults.items);
+    *schedule = (ab_schedule){0};
+}

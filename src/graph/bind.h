@@ -1,0 +1,33 @@
+// Binding: from a graph and concrete sizes to steps, with every value given a place.
+#ifndef AB_GRAPH_BIND_H
+#define AB_GRAPH_BIND_H
+
+#include "graph/batching.h"
+#include "graph/weights.h"
+
+// What a raised fault flag means: its tag, less 1, is an index into the schedule's `faults`.
+typedef struct ab_fault_site {
+    const char *node_name;
+    int64_t extent; // valid indices are -extent to extent - 1; 0 if the step has several index inputs
+    int input;      // the graph input whose elements are all the indices, unchanged; -1 if there is none
+    bool by_row;    // the flag is that of the row at fault; otherwise it is flag 0, whichever row it was
+} ab_fault_site;
+
+typedef struct ab_schedule {
+    AB_ARRAY(ab_step) steps;
+    AB_ARRAY(ab_fault_site) faults;
+    size_t arena_bytes;
+} ab_schedule;
+
+// Checks the graph's requirements for these values of its symbols: AB_INVALID_ARGUMENT names the node and
+// both sizes. Allocates only for that message. One about a size that is not known yet passes.
+ab_status ab_graph_check_sizes(const ab_graph *graph, const int64_t *symbols);
+
+// Binds the segment that runs next with these symbols, which in most graphs is all there is.
+// Inputs and outputs are dense in their slots, and inputs are only read. There is a fault flag for each row
+// if batching is proven, else just one. Only reads its arguments, so any number of threads may bind at once.
+ab_status ab_graph_bind(const ab_graph *graph, const ab_weights *weights, const ab_batching *batching,
+                        const int64_t *symbols, ab_schedule *schedule);
+void ab_schedule_deinit(ab_schedule *schedule);
+
+#endif

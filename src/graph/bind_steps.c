@@ -1,0 +1,253 @@
+#include "graph/bind_steps.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+
+static size_t block_number(const ab_operand *operand) {
+    return (size_t)(-1 - operand->slot);
+}
+
+static size_t dense_bytes(const ab_layout *layout) {
+    return (size_t)ab_layout_elements(layout) * ab_dtype_size(layout->dtype);
+}
+
+// Room for a dense tensor, from the next step on.
+static ab_status new_block(ab_emitter *emitter, const ab_layout *like, ab_operand *operand) {
+    size_t bytes, step = emitter->steps.count;
+    if (!ab_dense_bytes(like->dtype, like->rank, like->dims, &bytes))
+        return AB_FAIL(AB_INVALID_ARGUMENT, "a tensor of shape %s is too large",
+                       ab_shape_text(like->rank, like->dims).text);
+    *operand = (ab_operand){.layout = ab_layout_dense(like->dtype, like->rank, like->dims),
+                            .slot = -1 - (int32_t)emitter->blocks.count};
+    AB_TRY(AB_ARRAY_PUSH(&emitter->block_slots, AB_SLOT_ARENA));
+    return AB_ARRAY_PUSH(&emitter->blocks, (ab_block){.bytes = bytes, .first = step, .last = step});
+}
+
+static void keep_alive(ab_emitter *emitter, const ab_operand *operand) {
+    if (operand->slot < 0)
+        emitter->blocks.items[block_number(operand)].last = emitter->steps.count;
+}
+
+static ab_status add_step(ab_emitter *emitter, const ab_step *step) {
+    if (ab_layout_elements(&step->output.layout) == 0)
+        return AB_OK;
+    for (int i = 0; i < AB_MAX_INPUTS; i++)
+        keep_alive(emitter, &step->inputs[i]);
+    keep_alive(emitter, &step->output);
+    return AB_ARRAY_PUSH(&emitter->steps, *step);
+}
+
+static ab_status add_copy(ab_emitter *emitter, const ab_operand *from, const ab_operand *to) {
+    return add_step(emitter, &(ab_step){.primitive.kind = AB_COPY, .inputs = {*from}, .output = *to});
+}
+
+static ab_status make_dense(ab_emitter *emitter, ab_operand *operand) {
+    ab_operand source = *operand;
+    AB_TRY(new_block(emitter, &source.layout, operand));
+    return add_copy(emitter, &source, operand);
+}
+
+// `source` becomes a dense copy if strides cannot say the new shape.
+static ab_status reshape(ab_emitter *emitter, ab_operand *source, int rank, const int64_t *dims,
+                         ab_operand *result) {
+    ab_layout dense = ab_layout_dense(source->layout.dtype, rank, dims), layout;
+    if (ab_layout_elements(&dense) != ab_layout_elements(&source->layout))
+        return AB_FAIL(AB_INVALID_ARGUMENT, "shape %s cannot become %s",
+                       ab_shape_text(source->layout.rank, source->layout.dims).text,
+                       ab_shape_text(rank, dims).text);
+    if (!ab_layout_reshape(&source->layout, rank, dims, &layout)) {
+        AB_TRY(make_dense(emitter, source));
+        layout = dense;
+    }
+    *result = *source;
+    result->layout = layout;
+    return AB_OK;
+}
+
+static ab_status emit_concat(ab_emitter *emitter, const ab_node *node, const ab_operand *parts,
+                             const ab_layout *layout, ab_operand *result) {
+    AB_TRY(new_block(emitter, layout, result));
+    ab_operand part = *result;
+    int axis = node->axis;
+    int64_t room = layout->dims[axis];
+    for (size_t i = 0; i < node->input_count; i++) {
+        int64_t size = part.layout.dims[axis] = parts[i].layout.dims[axis];
+        room -= size;
+        if (room < 0 || memcmp(part.layout.dims, parts[i].layout.dims, layout->rank * sizeof(int64_t)) != 0)
+            return AB_FAIL(AB_INVALID_ARGUMENT, "shape %s is not a part of %s",
+                           ab_shape_text(layout->rank, parts[i].layout.dims).text,
+                           ab_shape_text(layout->rank, layout->dims).text);
+        AB_TRY(add_copy(emitter, &parts[i], &part));
+        part.offset += (size_t)(size * layout->strides[axis]) * ab_dtype_size(layout->dtype);
+    }
+    return AB_OK;
+}
+
+static ab_status like_output(ab_operand *operand, const ab_layout *output) {
+    return ab_operand_present(operand) ? ab_bind_broadcast(&operand->layout, output->rank, output->dims)
+                                       : AB_OK;
+}
+
+static ab_status spell_inputs_from(int first, ab_step *step) {
+    for (int i = first; i < AB_MAX_INPUTS; i++)
+        AB_TRY(like_output(&step->inputs[i], &step->output.layout));
+    return AB_OK;
+}
+
+static ab_status spell_sizes(ab_sizes sizes, ab_expression *program) {
+    for (int i = 0; i < program->count; i++) {
+        ab_instruction *instruction = &program->instructions[i];
+        if (instruction->opcode != AB_OP_SIZE)
+            continue;
+        instruction->opcode = AB_OP_CONSTANT;
+        AB_TRY(ab_sizes_evaluate(sizes, (ab_sym)instruction->immediate.integer,
+                                 &instruction->immediate.integer));
+    }
+    return AB_OK;
+}
+
+// Gives a matrix operand the output's leading dims.
+static ab_status spell_leading_dims(ab_layout *matrix, const ab_layout *output) {
+    ab_layout wide = *output;
+    wide.dims[wide.rank - 2] = matrix->dims[matrix->rank - 2];
+    wide.dims[wide.rank - 1] = matrix->dims[matrix->rank - 1];
+    return ab_bind_broadcast(matrix, wide.rank, wide.dims);
+}
+
+// `a` is the caller's operand, which learns of a copy. Input number `extra` is like the output, if present.
+static ab_status spell_matmul(ab_emitter *emitter, ab_step *step, ab_operand *a, int extra) {
+    ab_layout *output = &step->output.layout;
+    ab_operand *addend = &step->inputs[extra];
+    AB_TRY(like_output(addend, output));
+    if (step->inputs[AB_MATMUL_B].layout.rank > 2) {
+        AB_TRY(spell_leading_dims(&step->inputs[AB_MATMUL_A].layout, output));
+        return spell_leading_dims(&step->inputs[AB_MATMUL_B].layout, output);
+    }
+    int64_t columns = output->dims[output->rank - 1], rows = ab_layout_elements(output) / columns;
+    *output = ab_layout_dense(output->dtype, 2, (int64_t[]){rows, columns});
+    AB_TRY(reshape(emitter, a, 2, (int64_t[]){rows, a->layout.dims[a->layout.rank - 1]},
+                   &step->inputs[AB_MATMUL_A]));
+    return ab_operand_present(addend) ? reshape(emitter, addend, 2, output->dims, addend) : AB_OK;
+}
+
+static ab_status spell_mask(ab_step *step) {
+    const int64_t *q = step->inputs[AB_ATTENTION_Q].layout.dims;
+    ab_layout scores = {.rank = 4, .dims = {q[0], q[2], q[1], step->inputs[AB_ATTENTION_K].layout.dims[1]}};
+    return like_output(&step->inputs[AB_ATTENTION_MASK], &scores);
+}
+
+static ab_status spell_scatter(ab_step *step) {
+    for (int i = AB_SCATTER_FIRST_INDEX; i < AB_MAX_INPUTS; i++)
+        AB_TRY(like_output(&step->inputs[i], &step->inputs[AB_SCATTER_UPDATES].layout));
+    return AB_OK;
+}
+
+// Spells out what a graph leaves implied: broadcasting, symbolic sizes and a product's folded axes.
+static ab_status spell(ab_emitter *emitter, ab_step *step, ab_operand *inputs) {
+    switch (step->primitive.kind) {
+    case AB_ELEMENTWISE:
+        AB_TRY(spell_sizes(emitter->sizes, &step->primitive.expression));
+        return spell_inputs_from(0, step);
+    case AB_MATMUL: return spell_matmul(emitter, step, &inputs[AB_MATMUL_A], AB_MATMUL_ADDEND);
+    case AB_INTEGER_MATMUL: return spell_matmul(emitter, step, &inputs[AB_MATMUL_A], AB_INTEGER_MATMUL_ZERO);
+    case AB_SCATTER: return spell_scatter(step);
+    case AB_CONV: return spell_inputs_from(AB_CONV_ADDEND, step);
+    case AB_ATTENTION: return spell_mask(step);
+    case AB_NORM: return spell_inputs_from(AB_NORM_RESIDUAL, step);
+    case AB_GATHER: return spell_inputs_from(AB_GATHER_FIRST_INDEX, step);
+    default: return AB_OK;
+    }
+}
+
+static bool meets_access(const ab_operand *operand, ab_access access) {
+    if (!ab_operand_present(operand) || operand->packed || access == AB_ACCESS_ANY)
+        return true;
+    return access == AB_ACCESS_DENSE ? ab_layout_is_dense(&operand->layout)
+                                     : ab_layout_has_dense_rows(&operand->layout);
+}
+
+static ab_status copy_what_falls_short(ab_emitter *emitter, ab_primitive_kind kind, ab_operand *inputs,
+                                       size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (!meets_access(&inputs[i], ab_primitive_access(kind, (int)i)))
+            AB_TRY(make_dense(emitter, &inputs[i]));
+    return AB_OK;
+}
+
+static ab_status emit_primitive(ab_emitter *emitter, const ab_node *node, ab_operand *inputs,
+                                const ab_layout *layout, ab_operand *result) {
+    ab_step step = {.primitive = node->primitive, .output.layout = *layout, .fault = {1, -1}};
+    // Once before spelling, so that other readers share the copies, and once for what broadcasting spoils.
+    AB_TRY(copy_what_falls_short(emitter, step.primitive.kind, inputs, node->input_count));
+    for (size_t i = 0; i < node->input_count; i++)
+        step.inputs[i] = inputs[i];
+    AB_TRY(spell(emitter, &step, inputs));
+    AB_TRY(copy_what_falls_short(emitter, step.primitive.kind, step.inputs, node->input_count));
+    AB_TRY(new_block(emitter, layout, result));
+    step.output.slot = result->slot;
+    return add_step(emitter, &step);
+}
+
+ab_status ab_emit_node(ab_emitter *emitter, const ab_node *node, ab_operand *inputs, ab_operand *result) {
+    ab_layout layout;
+    AB_TRY(ab_sizes_layout(emitter->sizes, node->output, &layout));
+    if (ab_layout_elements(&layout) == 0) {
+        *result = (ab_operand){.layout = layout, .slot = AB_SLOT_ARENA};
+        return AB_OK;
+    }
+    switch (node->kind) {
+    case AB_NODE_PRIMITIVE: return emit_primitive(emitter, node, inputs, &layout, result);
+    case AB_NODE_CONCAT: return emit_concat(emitter, node, inputs, &layout, result);
+    case AB_NODE_RESHAPE: return reshape(emitter, &inputs[0], layout.rank, layout.dims, result);
+    case AB_NODE_SLICE: *result = inputs[0]; return ab_bind_slice(emitter->sizes, node, layout.dims, result);
+    case AB_NODE_EXPAND: *result = inputs[0]; return like_output(result, &layout);
+    case AB_NODE_TRANSPOSE:
+        *result = inputs[0];
+        ab_bind_transpose(&result->layout, node->permutation);
+        return AB_OK;
+    default: return AB_FAIL(AB_INTERNAL, "a region has no steps of its own");
+    }
+}
+
+static bool is_whole_free_block(const ab_emitter *emitter, const ab_operand *operand) {
+    return operand->slot < 0 && operand->offset == 0 && ab_layout_is_dense(&operand->layout) &&
+           emitter->block_slots.items[block_number(operand)] == AB_SLOT_ARENA &&
+           emitter->blocks.items[block_number(operand)].bytes == dense_bytes(&operand->layout);
+}
+
+ab_status ab_emit_output(ab_emitter *emitter, const ab_operand *result, int32_t slot) {
+    const ab_layout *layout = &result->layout;
+    if (!is_whole_free_block(emitter, result))
+        return add_copy(emitter, result,
+                        &(ab_operand){.layout = ab_layout_dense(layout->dtype, layout->rank, layout->dims),
+                                      .slot = slot});
+    emitter->block_slots.items[block_number(result)] = slot;
+    emitter->blocks.items[block_number(result)].bytes = 0;
+    return AB_OK;
+}
+
+static void settle(const ab_emitter *emitter, ab_operand *operand) {
+    if (operand->slot >= 0)
+        return;
+    size_t block = block_number(operand);
+    operand->slot = emitter->block_slots.items[block];
+    operand->offset += emitter->blocks.items[block].offset;
+}
+
+ab_status ab_emitter_finish(ab_emitter *emitter, size_t *arena_bytes) {
+    AB_TRY(ab_memory_plan(emitter->blocks.items, emitter->blocks.count, arena_bytes));
+    for (size_t i = 0; i < emitter->steps.count; i++) {
+        ab_step *step = &emitter->steps.items[i];
+        for (int input = 0; input < AB_MAX_INPUTS; input++)
+            settle(emitter, &step->inputs[input]);
+        settle(emitter, &step->output);
+    }
+    return AB_OK;
+}
+
+void ab_emitter_deinit(ab_emitter *emitter) {
+    ab_free(emitter->steps.items);
+    ab_free(emitter->blocks.items);
+    ab_free(emitter->block_slots.items);
+}

@@ -1,0 +1,258 @@
+// Small integer tensors whose elements are symbolic sizes: the arithmetic that exporters do on shapes.
+//
+// Each such value is given producers of its own that compute it from nothing. So most of them end up unused,
+// and one that is used as data depends on no more sizes than its elements mention.
+#include <string.h>
+
+#include "base/alloc.h"
+#include "graph/builder_internal.h"
+
+// The number of elements, or -1 if a tensor like this cannot have symbolic ones.
+static int count_elements(const ab_syms *syms, const ab_value *value) {
+    ab_layout layout;
+    if ((value->dtype != AB_INT64 && value->dtype != AB_INT32 && value->dtype != AB_BOOL) ||
+        !ab_value_fixed_layout(syms, value, &layout) || ab_layout_elements(&layout) > AB_MAX_ELEMENTS)
+        return -1;
+    return (int)ab_layout_elements(&layout);
+}
+
+bool ab_build_read_sizes(ab_builder *builder, const ab_value *x, ab_sym *elements, int *count) {
+    ab_syms *syms = builder->graph->syms;
+    if (!ab_build_ok(builder) || !(x->elements || x->data))
+        return false;
+    *count = count_elements(syms, x);
+    const char *data = x->data;
+    for (int i = 0; i < *count; i++)
+        elements[i] =
+            data
+                ? ab_sym_constant(syms, ab_element_load_integer(x->dtype, data + i * ab_dtype_size(x->dtype)))
+                : x->elements[i];
+    return *count >= 0 && ab_build_ok(builder);
+}
+
+// NULL if an element is dynamic.
+static ab_value *constant_sizes(ab_builder *builder, const ab_value *model, const ab_sym *elements,
+                                int count) {
+    int64_t numbers[AB_MAX_ELEMENTS];
+    for (int i = 0; i < count; i++)
+        if (!ab_sym_as_constant(builder->graph->syms, elements[i], &numbers[i]))
+            return NULL;
+    void *data = NULL;
+    ab_value *constant = ab_build_blank_constant(builder, model, &data);
+    for (int i = 0; constant && i < count; i++)
+        ab_element_store_integer(model->dtype, numbers[i], (char *)data + i * ab_dtype_size(model->dtype));
+    return constant;
+}
+
+static ab_value *single_size(ab_builder *builder, ab_value model, ab_sym size) {
+    ab_value *constant = constant_sizes(builder, &model, &size, 1);
+    ab_node draft = {.kind = AB_NODE_PRIMITIVE, .output = &model, .primitive.kind = AB_ELEMENTWISE};
+    draft.primitive.expression =
+        (ab_expression){model.dtype == AB_INT64 ? 1 : 2,
+                        {{.opcode = AB_OP_SIZE, .dtype = AB_INT64, .immediate.integer = size},
+                         {.opcode = AB_OP_CAST, .dtype = model.dtype}}};
+    return constant ? constant : ab_draft_append(builder, &draft);
+}
+
+static ab_value *joined_sizes(ab_builder *builder, ab_value model, const ab_sym *elements, int count) {
+    ab_value flat = {.dtype = model.dtype, .shape = {1, {AB_SYM_ONE}}}, *parts[AB_MAX_ELEMENTS];
+    for (int i = 0; i < count; i++)
+        parts[i] = single_size(builder, flat, elements[i]);
+    flat.shape.dims[0] = ab_sym_constant(builder->graph->syms, count);
+    ab_value *joined = ab_draft_append(
+        builder,
+        &(ab_node){.kind = AB_NODE_CONCAT, .inputs = parts, .input_count = (size_t)count, .output = &flat});
+    if (model.shape.rank == 1)
+        return joined;
+    return ab_draft_append(
+        builder, &(ab_node){.kind = AB_NODE_RESHAPE, .inputs = &joined, .input_count = 1, .output = &model});
+}
+
+ab_value *ab_build_sizes(ab_builder *builder, ab_dtype dtype, const ab_shape *shape, const ab_sym *elements) {
+    if (!ab_build_check_tensor(builder, dtype, shape))
+        return NULL;
+    ab_value model = {.dtype = dtype, .shape = *shape};
+    int count = count_elements(builder->graph->syms, &model);
+    if (count < 0)
+        return ab_build_fail(builder, AB_INTERNAL, "this tensor cannot have symbolic elements");
+    ab_value *value = constant_sizes(builder, &model, elements, count);
+    if (value)
+        return value;
+    value =
+        count == 1 ? single_size(builder, model, elements[0]) : joined_sizes(builder, model, elements, count);
+    ab_sym *kept = ab_build_alloc(builder, (size_t)count, sizeof *kept);
+    if (!value || !kept)
+        return NULL;
+    value->elements = memcpy(kept, elements, (size_t)count * sizeof *kept);
+    return value;
+}
+
+static ab_sym negate(ab_syms *syms, ab_sym x) {
+    return ab_sym_sub(syms, AB_SYM_ZERO, x);
+}
+
+static ab_sym magnitude(ab_syms *syms, ab_sym x) {
+    return ab_sym_max(syms, x, negate(syms, x));
+}
+
+// Truth values are 0 and 1.
+static ab_sym is_positive(ab_syms *syms, ab_sym x) {
+    return ab_sym_min(syms, ab_sym_max(syms, x, AB_SYM_ZERO), AB_SYM_ONE);
+}
+
+static ab_sym invert(ab_syms *syms, ab_sym truth) {
+    return ab_sym_sub(syms, AB_SYM_ONE, truth);
+}
+
+static ab_sym is_less(ab_syms *syms, ab_sym a, ab_sym b) {
+    return ab_sym_proves_at_most(syms, b, a) ? AB_SYM_ZERO : is_positive(syms, ab_sym_sub(syms, b, a));
+}
+
+static ab_sym divide_truncating(ab_syms *syms, ab_sym a, ab_sym b) {
+    ab_sym quotient = ab_sym_div(syms, magnitude(syms, a), magnitude(syms, b));
+    const ab_sym operands[] = {a, b};
+    for (int i = 0; i < 2; i++) {
+        ab_sym negative = is_less(syms, operands[i], AB_SYM_ZERO);
+        quotient = ab_sym_mul(syms, quotient, ab_sym_sub(syms, invert(syms, negative), negative));
+    }
+    return quotient;
+}
+
+static ab_sym remainder_of(ab_syms *syms, ab_sym a, ab_sym b, ab_sym quotient) {
+    return b == AB_SYM_ZERO ? AB_SYM_ZERO : ab_sym_sub(syms, a, ab_sym_mul(syms, quotient, b));
+}
+
+// AB_SYM_INVALID if the operation has no symbolic form.
+static ab_sym apply(ab_syms *syms, const ab_instruction *instruction, ab_sym a, ab_sym b, ab_sym c) {
+    bool logical = instruction->dtype == AB_BOOL;
+    switch (instruction->opcode) {
+    case AB_OP_CAST: return logical ? is_positive(syms, magnitude(syms, a)) : a;
+    case AB_OP_NEG: return negate(syms, a);
+    case AB_OP_ABS: return magnitude(syms, a);
+    case AB_OP_RELU: return ab_sym_max(syms, a, AB_SYM_ZERO);
+    case AB_OP_ADD: return ab_sym_add(syms, a, b);
+    case AB_OP_SUB: return ab_sym_sub(syms, a, b);
+    case AB_OP_MUL: return ab_sym_mul(syms, a, b);
+    case AB_OP_MIN: return ab_sym_min(syms, a, b);
+    case AB_OP_MAX: return ab_sym_max(syms, a, b);
+    case AB_OP_DIV: return divide_truncating(syms, a, b);
+    case AB_OP_MOD: return remainder_of(syms, a, b, ab_sym_div(syms, a, b));
+    case AB_OP_FMOD: return remainder_of(syms, a, b, divide_truncating(syms, a, b));
+    case AB_OP_EQUAL: return invert(syms, ab_sym_max(syms, is_less(syms, a, b), is_less(syms, b, a)));
+    case AB_OP_LESS: return is_less(syms, a, b);
+    case AB_OP_LESS_EQUAL: return invert(syms, is_less(syms, b, a));
+    case AB_OP_NOT: return logical ? invert(syms, a) : AB_SYM_INVALID;
+    case AB_OP_AND: return logical ? ab_sym_min(syms, a, b) : AB_SYM_INVALID;
+    case AB_OP_OR: return logical ? ab_sym_max(syms, a, b) : AB_SYM_INVALID;
+    case AB_OP_XOR: return logical ? magnitude(syms, ab_sym_sub(syms, a, b)) : AB_SYM_INVALID;
+    case AB_OP_SELECT: return ab_sym_select(syms, a, b, c);
+    default: return AB_SYM_INVALID;
+    }
+}
+
+// An input as a constant whose int32 elements are the handles of its symbolic ones.
+typedef struct handles {
+    ab_value value;
+    ab_sym elements[AB_MAX_ELEMENTS];
+} handles;
+
+static ab_sym run_program(ab_syms *syms, const ab_node *node, const handles *inputs, int64_t element) {
+    const ab_expression *expression = &node->primitive.expression;
+    ab_layout output = {0};
+    ab_value_fixed_layout(syms, node->output, &output);
+    ab_sym values[AB_MAX_INSTRUCTIONS] = {0}, value = AB_SYM_ZERO;
+    for (int i = 0; i < expression->count && value != AB_SYM_INVALID; i++) {
+        const ab_instruction *instruction = &expression->instructions[i];
+        int64_t number = instruction->immediate.integer;
+        ab_sym arguments[3] = {0};
+        for (int j = 0; j < ab_opcode_arity(instruction->opcode); j++)
+            arguments[j] = values[instruction->arguments[j]];
+        if (count_elements(syms, &(ab_value){.dtype = instruction->dtype}) < 0) {
+            value = AB_SYM_INVALID;
+        } else if (instruction->opcode == AB_OP_INPUT) {
+            ab_layout layout = ab_value_repeated_layout(syms, &inputs[number].value, &output);
+            value = inputs[number].elements[ab_layout_offset(&layout, layout.rank, element)];
+        } else if (instruction->opcode == AB_OP_CONSTANT) {
+            value = ab_sym_constant(syms, number);
+        } else if (instruction->opcode == AB_OP_SIZE) {
+            value = (ab_sym)number;
+        } else {
+            value = apply(syms, instruction, arguments[0], arguments[1], arguments[2]);
+        }
+        if (instruction->dtype == AB_INT32 && ab_sym_as_constant(syms, value, &number))
+            value = ab_sym_constant(syms, (int32_t)number); // constants wrap; sizes are taken to fit
+        values[i] = value;
+    }
+    return value;
+}
+
+// Whatever only moves elements moves their handles in the same way.
+static bool move_handles(ab_builder *builder, const ab_node *node, handles *inputs, ab_sym *elements) {
+    ab_value output = {.dtype = AB_INT32, .shape = node->output->shape}, *operands[AB_MAX_ELEMENTS];
+    for (size_t i = 0; i < node->input_count; i++) {
+        bool is_index = node->kind == AB_NODE_PRIMITIVE && i >= AB_GATHER_FIRST_INDEX;
+        operands[i] = is_index ? node->inputs[i] : &inputs[i].value;
+        if (!operands[i]->data)
+            return false;
+    }
+    ab_node moving = *node;
+    moving.inputs = operands;
+    moving.output = &output;
+    return ab_draft_compute(builder, &moving, elements);
+}
+
+static bool reduce_sizes(ab_syms *syms, const ab_node *node, const ab_sym *from, ab_sym *elements,
+                         int count) {
+    static const ab_opcode opcodes[] = {[AB_SUM] = AB_OP_ADD,
+                                        [AB_MEAN] = AB_OPCODE_COUNT,
+                                        [AB_MAX] = AB_OP_MAX,
+                                        [AB_MIN] = AB_OP_MIN,
+                                        [AB_PRODUCT] = AB_OP_MUL};
+    const ab_instruction combine = {.opcode = opcodes[node->primitive.reduce.reduction],
+                                    .dtype = node->output->dtype};
+    int length = count_elements(syms, node->inputs[0]) / count;
+    for (int i = 0; i < count * length; i++) {
+        ab_sym *sum = &elements[i / length];
+        *sum = i % length == 0 ? from[i] : apply(syms, &combine, *sum, from[i], AB_SYM_ZERO);
+        if (*sum == AB_SYM_INVALID)
+            return false;
+    }
+    return length > 0;
+}
+
+static bool compute_sizes(ab_builder *builder, const ab_node *node, handles *inputs, ab_sym *elements,
+                          int count) {
+    ab_syms *syms = builder->graph->syms;
+    for (size_t i = 0; i < node->input_count; i++) {
+        int length;
+        if (!ab_build_read_sizes(builder, node->inputs[i], inputs[i].elements, &length))
+            return false;
+        inputs[i].value =
+            (ab_value){.dtype = AB_INT32, .shape = node->inputs[i]->shape, .data = inputs[i].elements};
+    }
+    if (node->kind != AB_NODE_PRIMITIVE || node->primitive.kind == AB_GATHER)
+        return move_handles(builder, node, inputs, elements);
+    if (node->primitive.kind == AB_REDUCE)
+        return reduce_sizes(syms, node, inputs[0].elements, elements, count);
+    if (node->primitive.kind != AB_ELEMENTWISE)
+        return false;
+    for (int i = 0; i < count; i++) {
+        elements[i] = run_program(syms, node, inputs, i);
+        if (elements[i] == AB_SYM_INVALID)
+            return false;
+    }
+    return true;
+}
+
+ab_value *ab_draft_fold_sizes(ab_builder *builder, const ab_node *draft) {
+    int count = count_elements(builder->graph->syms, draft->output);
+    if (count <= 0 || draft->input_count > AB_MAX_ELEMENTS)
+        return NULL;
+    handles *inputs = AB_NEW_ARRAY(handles, draft->input_count);
+    if (!inputs)
+        return ab_build_fail(builder, AB_OUT_OF_MEMORY, "out of host memory");
+    ab_sym elements[AB_MAX_ELEMENTS] = {0};
+    bool known = compute_sizes(builder, draft, inputs, elements, count);
+    ab_free(inputs);
+    return known ? ab_build_sizes(builder, draft->output->dtype, &draft->output->shape, elements) : NULL;
+}

@@ -1,0 +1,207 @@
+#include "graph/constants.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "graph/bind_steps.h"
+#include "graph/nodes.h"
+
+enum { SMALL_ELEMENTS = 1 << 16 }; // a value this small may be made from next to nothing
+
+static bool is_constant_size(const ab_graph *graph, ab_sym sym) {
+    int64_t value;
+    return ab_sym_as_constant(graph->syms, sym, &value);
+}
+
+// False if the shape is not constant, or is no tensor's.
+static bool dense_size(const ab_graph *graph, const ab_value *value, size_t *bytes) {
+    int64_t dims[AB_MAX_RANK] = {0};
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        if (!ab_sym_as_constant(graph->syms, value->shape.dims[axis], &dims[axis]))
+            return false;
+    return ab_dense_bytes(value->dtype, value->shape.rank, dims, bytes);
+}
+
+// Whether the node's own parameters are constant, and the evaluator can run it.
+static bool can_evaluate(const ab_graph *graph, const ab_node *node) {
+    if (node->kind == AB_NODE_SLICE)
+        for (int axis = 0; axis < node->output->shape.rank; axis++)
+            if (!is_constant_size(graph, node->slice.starts[axis]))
+                return false;
+    if (node->kind != AB_NODE_PRIMITIVE)
+        return node->kind != AB_NODE_IF;
+    if (node->primitive.kind != AB_ELEMENTWISE)
+        return node->primitive.kind == AB_GATHER || node->primitive.kind == AB_SCATTER ||
+               node->primitive.kind == AB_SORT || node->output->dtype == AB_FLOAT32;
+    const ab_expression *program = &node->primitive.expression;
+    for (int i = 0; i < program->count; i++)
+        if (program->instructions[i].opcode == AB_OP_SIZE &&
+            !is_constant_size(graph, (ab_sym)program->instructions[i].immediate.integer))
+            return false;
+    return true;
+}
+
+// Adds to the recipe's size, and to the number of elements in its constants.
+static bool measure(const ab_graph *graph, const ab_value *value, int *size, size_t *stored) {
+    size_t bytes, below = 0;
+    if (++*size > AB_MAX_RECIPE || !dense_size(graph, value, &bytes))
+        return false;
+    size_t elements = bytes / ab_dtype_size(value->dtype);
+    const ab_node *node = value->producer;
+    if (!node) {
+        *stored += elements;
+        return value->data != NULL;
+    }
+    if (!can_evaluate(graph, node))
+        return false;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !measure(graph, node->inputs[i], size, &below))
+            return false;
+    *stored += below;
+    return elements <= SMALL_ELEMENTS + below;
+}
+
+int ab_recipe_size(const ab_graph *graph, const ab_value *value) {
+    int size = 0;
+    size_t stored = 0;
+    return measure(graph, value, &size, &stored) ? size : 0;
+}
+
+enum {
+    RESULT_SLOT = AB_SLOT_FIRST_IO,
+    FIRST_CONSTANT_SLOT,
+    SLOT_COUNT = FIRST_CONSTANT_SLOT + AB_MAX_RECIPE
+};
+
+// A recipe as steps, with a slot for each constant.
+typedef struct recipe {
+    const ab_graph *graph;
+    ab_emitter emitter;
+    const ab_value *constants[AB_MAX_RECIPE];
+    int constant_count;
+    void *slots[SLOT_COUNT];
+    void *owned[SLOT_COUNT];
+    ab_operand result;
+} recipe;
+
+static ab_status emit_value(recipe *work, const ab_value *value, ab_operand *result) {
+    const ab_node *node = value->producer;
+    if (!node) {
+        *result = (ab_operand){.slot = FIRST_CONSTANT_SLOT + work->constant_count};
+        work->constants[work->constant_count++] = value;
+        return ab_sizes_layout(work->emitter.sizes, value, &result->layout);
+    }
+    ab_operand *inputs = AB_NEW_ARRAY(ab_operand, node->input_count);
+    ab_status status = inputs ? AB_OK : AB_FAIL_NO_MEMORY();
+    for (size_t i = 0; i < node->input_count && status == AB_OK; i++)
+        if (node->inputs[i])
+            status = emit_value(work, node->inputs[i], &inputs[i]);
+    if (status == AB_OK)
+        status = ab_emit_node(&work->emitter, node, inputs, result);
+    ab_free(inputs);
+    return status;
+}
+
+static ab_status recipe_init(recipe *work, const ab_graph *graph, const ab_value *value) {
+    *work = (recipe){.graph = graph, .emitter.sizes.syms = graph->syms};
+    return emit_value(work, value, &work->result);
+}
+
+static void recipe_deinit(recipe *work) {
+    ab_emitter_deinit(&work->emitter);
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        ab_free(work->owned[slot]);
+}
+
+static ab_status own_slot(recipe *work, int slot, size_t bytes) {
+    work->slots[slot] = work->owned[slot] = ab_alloc_aligned(bytes);
+    return work->owned[slot] ? AB_OK : AB_FAIL_NO_MEMORY();
+}
+
+// Steps need aligned elements, which a file does not promise.
+static ab_status load_constant(recipe *work, int slot, const ab_value *constant) {
+    size_t bytes = 0;
+    work->slots[slot] = (void *)constant->data;
+    if ((uintptr_t)constant->data % ab_dtype_size(constant->dtype) == 0 ||
+        !dense_size(work->graph, constant, &bytes))
+        return AB_OK;
+    AB_TRY(own_slot(work, slot, bytes));
+    memcpy(work->slots[slot], constant->data, bytes);
+    ab_constant_evict(work->graph, constant->data, bytes);
+    return AB_OK;
+}
+
+static ab_status recipe_run(recipe *work, void *destination) {
+    size_t arena_bytes;
+    AB_TRY(ab_emit_output(&work->emitter, &work->result, RESULT_SLOT));
+    AB_TRY(ab_emitter_finish(&work->emitter, &arena_bytes));
+    AB_TRY(own_slot(work, AB_SLOT_ARENA, arena_bytes));
+    AB_TRY(own_slot(work, AB_SLOT_FAULTS, sizeof(uint32_t)));
+    uint32_t *fault = work->slots[AB_SLOT_FAULTS];
+    *fault = 0;
+    work->slots[RESULT_SLOT] = destination;
+    for (int i = 0; i < work->constant_count; i++)
+        AB_TRY(load_constant(work, FIRST_CONSTANT_SLOT + i, work->constants[i]));
+    for (size_t i = 0; i < work->emitter.steps.count; i++)
+        AB_TRY(work->graph->evaluate(&work->emitter.steps.items[i], work->slots));
+    return *fault ? AB_FAIL(AB_INVALID_MODEL, "a constant index is out of range") : AB_OK;
+}
+
+static ab_status recipe_read(recipe *work, ab_fixed *fixed) {
+    const ab_operand *result = &work->result;
+    const ab_layout *layout = &result->layout;
+    if (result->slot >= FIRST_CONSTANT_SLOT) {
+        const char *data = work->constants[result->slot - FIRST_CONSTANT_SLOT]->data;
+        *fixed = (ab_fixed){*layout, data + result->offset, NULL};
+        return AB_OK;
+    }
+    AB_TRY(own_slot(work, RESULT_SLOT, (size_t)ab_layout_elements(layout) * ab_dtype_size(layout->dtype)));
+    void *elements = work->owned[RESULT_SLOT];
+    AB_TRY(recipe_run(work, elements));
+    *fixed = (ab_fixed){ab_layout_dense(layout->dtype, layout->rank, layout->dims), elements, elements};
+    work->owned[RESULT_SLOT] = NULL;
+    return AB_OK;
+}
+
+static ab_status blame(ab_status status, const ab_value *value) {
+    if (status == AB_OK || status == AB_OUT_OF_MEMORY || !value->producer)
+        return status;
+    return AB_FAIL_WITHIN(status == AB_INVALID_ARGUMENT ? AB_INVALID_MODEL : status, "node '%s'",
+                          value->producer->name);
+}
+
+ab_status ab_fixed_write(const ab_graph *graph, const ab_value *value, void *destination) {
+    recipe work;
+    ab_status status = recipe_init(&work, graph, value);
+    if (status == AB_OK)
+        status = recipe_run(&work, destination);
+    recipe_deinit(&work);
+    return blame(status, value);
+}
+
+ab_status ab_fixed_read(const ab_graph *graph, const ab_value *value, ab_fixed *fixed) {
+    recipe work;
+    ab_status status = recipe_init(&work, graph, value);
+    if (status == AB_OK)
+        status = recipe_read(&work, fixed);
+    recipe_deinit(&work);
+    return blame(status, value);
+}
+
+void ab_constant_evict(const ab_graph *graph, const void *data, size_t bytes) {
+    for (size_t i = 0; i < graph->files.count; i++) {
+        const ab_mapping *file = &graph->files.items[i];
+        if ((uintptr_t)data - (uintptr_t)file->data < file->size)
+            ab_mapping_evict(file, data, bytes);
+    }
+}
+
+void ab_fixed_evict(const ab_graph *graph, const ab_value *value) {
+    const ab_node *node = value->producer;
+    size_t bytes;
+    if (!node && dense_size(graph, value, &bytes))
+        ab_constant_evict(graph, value->data, bytes);
+    for (size_t i = 0; node && i < node->input_count; i++)
+        if (node->inputs[i])
+            ab_fixed_evict(graph, node->inputs[i]);
+}

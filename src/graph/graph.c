@@ -1,0 +1,40 @@
+#include "graph/graph.h"
+
+#include "base/alloc.h"
+
+ab_status ab_graph_create(ab_evaluator *evaluate, ab_graph **graph) {
+    ab_graph *made = AB_NEW(ab_graph);
+    if (!made)
+        return AB_FAIL_NO_MEMORY();
+    made->evaluate = evaluate;
+    ab_list_init(&made->body.nodes);
+    ab_status status = ab_syms_create(&made->syms);
+    if (status == AB_OK)
+        *graph = made;
+    else
+        ab_graph_destroy(made);
+    return status;
+}
+
+void ab_graph_drop_constants(ab_graph *graph) {
+    for (size_t i = 0; i < graph->files.count; i++)
+        ab_mapping_close(&graph->files.items[i]);
+    graph->files.count = 0;
+    ab_arena_deinit(&graph->constants);
+    graph->constants = (ab_arena){0};
+}
+
+void ab_graph_destroy(ab_graph *graph) {
+    if (!graph)
+        return;
+    ab_graph_drop_constants(graph);
+    ab_free(graph->files.items);
+    ab_free(graph->handovers.items);
+    ab_free(graph->measurements.items);
+    ab_free(graph->requirements.items);
+    ab_free(graph->outputs.items);
+    ab_free(graph->inputs.items);
+    ab_syms_destroy(graph->syms);
+    ab_arena_deinit(&graph->arena);
+    ab_free(graph);
+}

@@ -1,0 +1,223 @@
+// The rules of the primitives, as graph.h and primitive.h state them.
+#include "graph/infer.h"
+#include "graph/nodes.h"
+
+// Whether the node has the inputs, and all of them are of one float type.
+static bool expect_floats(ab_builder *builder, const ab_node *node, size_t required, size_t most) {
+    if (!ab_expect_inputs(builder, node, required, most))
+        return false;
+    ab_dtype dtype = node->inputs[0]->dtype;
+    if (!ab_dtype_is_float(dtype))
+        ab_build_fail(builder, AB_UNSUPPORTED, "%s of %s is not supported",
+                      ab_primitive_name(node->primitive.kind), ab_dtype_name(dtype));
+    for (size_t i = 1; i < node->input_count; i++) {
+        bool is_mask = node->primitive.kind == AB_ATTENTION && i == AB_ATTENTION_MASK;
+        if (!(is_mask && node->inputs[i] && node->inputs[i]->dtype == AB_FLOAT32))
+            ab_expect_dtype(builder, node->inputs[i], dtype);
+    }
+    return ab_build_ok(builder);
+}
+
+// Passes for an input that is absent.
+static void expect_vector(ab_builder *builder, const ab_value *value, ab_sym length) {
+    ab_expect_shape(builder, value, &(ab_shape){1, {length}});
+}
+
+static bool multiply_shapes(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    if (!ab_expect_rank(builder, node->inputs[0], 2, AB_MAX_RANK) ||
+        !ab_expect_rank(builder, node->inputs[1], 2, AB_MAX_RANK))
+        return false;
+    ab_shape a = node->inputs[AB_MATMUL_A]->shape, b = node->inputs[AB_MATMUL_B]->shape;
+    a.rank -= 2;
+    b.rank -= 2;
+    ab_sym rows = a.dims[a.rank], columns = b.dims[b.rank + 1];
+    ab_build_require_equal(builder, a.dims[a.rank + 1], b.dims[b.rank]);
+    *shape = a;
+    ab_build_broadcast(builder, shape, &b);
+    shape->dims[shape->rank++] = rows;
+    shape->dims[shape->rank++] = columns;
+    return true;
+}
+
+static void infer_matmul(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    if (!ab_expect_inputs(builder, node, 2, 4))
+        return;
+    ab_dtype dtype = node->inputs[0]->dtype;
+    if (dtype == AB_BOOL || (!ab_dtype_is_float(dtype) && node->primitive.matmul.scale != 1))
+        ab_build_fail(builder, AB_UNSUPPORTED,
+                      "a product of bool, or a scaled one of integers, is not supported");
+    for (size_t i = 1; i < node->input_count; i++)
+        ab_expect_dtype(builder, node->inputs[i], dtype);
+    if (!multiply_shapes(builder, node, shape))
+        return;
+    expect_vector(builder, ab_node_input(node, AB_MATMUL_BIAS), shape->dims[shape->rank - 1]);
+    ab_expect_broadcast(builder, ab_node_input(node, AB_MATMUL_ADDEND), shape);
+}
+
+static void infer_integer_matmul(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    const ab_value *zero = ab_node_input(node, AB_INTEGER_MATMUL_ZERO);
+    if (ab_expect_inputs(builder, node, 2, 3) &&
+        ab_expect_dtype(builder, node->inputs[AB_MATMUL_A], AB_INT16) &&
+        ab_expect_dtype(builder, node->inputs[AB_MATMUL_B], AB_INT8) &&
+        ab_expect_dtype(builder, zero, AB_INT32) && multiply_shapes(builder, node, shape))
+        ab_expect_broadcast(builder, zero, shape);
+}
+
+// Turns an image's height and width into the number of places where the window fits.
+static void slide_window(ab_builder *builder, const ab_window *window, ab_shape *shape) {
+    ab_syms *syms = builder->graph->syms;
+    for (int i = 0; i < 2; i++) {
+        if (!AB_EXPECT(builder,
+                       window->size[i] > 0 && window->stride[i] > 0 && window->dilation[i] > 0 &&
+                           window->pad_before[i] >= 0 && window->pad_after[i] >= 0,
+                       "a window's size, stride, dilation or padding is out of range"))
+            return;
+        ab_sym span = ab_sym_constant(syms, (int64_t)(window->size[i] - 1) * window->dilation[i] + 1);
+        ab_sym padding = ab_sym_constant(syms, (int64_t)window->pad_before[i] + window->pad_after[i]);
+        ab_sym padded = ab_sym_add(syms, shape->dims[1 + i], padding);
+        ab_build_require_at_most(builder, span, padded);
+        ab_sym moves =
+            ab_sym_div(syms, ab_sym_sub(syms, padded, span), ab_sym_constant(syms, window->stride[i]));
+        shape->dims[1 + i] = ab_sym_add(syms, moves, AB_SYM_ONE);
+    }
+}
+
+static void infer_conv(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    ab_syms *syms = builder->graph->syms;
+    const ab_conv_params *conv = &node->primitive.conv;
+    if (!expect_floats(builder, node, 2, 4) || !ab_expect_rank(builder, node->inputs[0], 4, 4) ||
+        !ab_expect_rank(builder, node->inputs[1], 4, 4) ||
+        !AB_EXPECT(builder, conv->groups > 0, "a convolution has %d groups", conv->groups))
+        return;
+    const ab_sym *weights = node->inputs[AB_CONV_WEIGHTS]->shape.dims;
+    ab_sym groups = ab_sym_constant(syms, conv->groups);
+    *shape = node->inputs[AB_CONV_X]->shape;
+    ab_build_require_equal(builder, shape->dims[3], ab_sym_mul(syms, weights[3], groups));
+    ab_build_require_equal(builder, weights[0],
+                           ab_sym_mul(syms, ab_sym_div(syms, weights[0], groups), groups));
+    for (int i = 0; i < 2; i++)
+        ab_build_require_equal(builder, weights[1 + i], ab_sym_constant(syms, conv->window.size[i]));
+    slide_window(builder, &conv->window, shape);
+    shape->dims[3] = weights[0];
+    expect_vector(builder, ab_node_input(node, AB_CONV_BIAS), weights[0]);
+    ab_expect_broadcast(builder, ab_node_input(node, AB_CONV_ADDEND), shape);
+}
+
+static void infer_pool(ab_builder *builder, const ab_node *node, const ab_shape *given, ab_shape *shape) {
+    if (!expect_floats(builder, node, 1, 1) || !ab_expect_rank(builder, node->inputs[0], 4, 4))
+        return;
+    *shape = node->inputs[0]->shape;
+    if (given) {
+        shape->dims[1] = given->dims[1];
+        shape->dims[2] = given->dims[2];
+    } else {
+        slide_window(builder, &node->primitive.pool.window, shape);
+    }
+}
+
+static void infer_attention(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    enum { BATCH, POSITION, HEAD, WIDTH };
+    if (!expect_floats(builder, node, 3, 4))
+        return;
+    for (int i = AB_ATTENTION_Q; i <= AB_ATTENTION_V; i++)
+        if (!ab_expect_rank(builder, node->inputs[i], 4, 4))
+            return;
+    const ab_sym *q = node->inputs[AB_ATTENTION_Q]->shape.dims, *k = node->inputs[AB_ATTENTION_K]->shape.dims,
+                 *v = node->inputs[AB_ATTENTION_V]->shape.dims;
+    for (int axis = BATCH; axis <= WIDTH; axis++) {
+        if (axis != POSITION)
+            ab_build_require_equal(builder, k[axis], q[axis]);
+        if (axis != WIDTH)
+            ab_build_require_equal(builder, v[axis], k[axis]);
+    }
+    ab_expect_broadcast(builder, ab_node_input(node, AB_ATTENTION_MASK),
+                        &(ab_shape){4, {q[BATCH], q[HEAD], q[POSITION], k[POSITION]}});
+    *shape = (ab_shape){4, {q[BATCH], q[POSITION], q[HEAD], v[WIDTH]}};
+}
+
+// A norm or a softmax.
+static void infer_rows(ab_builder *builder, const ab_node *node, size_t most_inputs, ab_shape *shape) {
+    if (!expect_floats(builder, node, 1, most_inputs) ||
+        !ab_expect_rank(builder, node->inputs[0], 1, AB_MAX_RANK))
+        return;
+    *shape = node->inputs[0]->shape;
+    expect_vector(builder, ab_node_input(node, AB_NORM_SCALE), shape->dims[shape->rank - 1]);
+    expect_vector(builder, ab_node_input(node, AB_NORM_BIAS), shape->dims[shape->rank - 1]);
+    ab_expect_broadcast(builder, ab_node_input(node, AB_NORM_RESIDUAL), shape);
+}
+
+// A reduction, or a copy, which drops no axes.
+static void drop_axes(ab_builder *builder, const ab_node *node, int count, ab_shape *shape) {
+    if (!ab_expect_inputs(builder, node, 1, 1) ||
+        !AB_EXPECT(builder, count >= 0, "%d axes are folded", count) ||
+        !ab_expect_rank(builder, node->inputs[0], count, AB_MAX_RANK))
+        return;
+    *shape = node->inputs[0]->shape;
+    shape->rank -= count;
+}
+
+static void infer_scan(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    if (ab_expect_inputs(builder, node, 1, 1) && ab_expect_rank(builder, node->inputs[0], 1, AB_MAX_RANK) &&
+        AB_EXPECT(builder, node->inputs[0]->dtype != AB_BOOL, "a scan does not take bool"))
+        *shape = node->inputs[0]->shape;
+}
+
+static void infer_determinant(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    if (!expect_floats(builder, node, 1, 1))
+        return;
+    drop_axes(builder, node, 2, shape);
+    if (ab_build_ok(builder))
+        ab_build_require_equal(builder, shape->dims[shape->rank], shape->dims[shape->rank + 1]);
+}
+
+static ab_dtype result_type(const ab_node *node) {
+    switch (node->primitive.kind) {
+    case AB_SORT: return AB_INT64;
+    case AB_INTEGER_MATMUL: return AB_INT32;
+    case AB_SUPPRESS: return AB_BOOL;
+    default: return node->inputs[0]->dtype;
+    }
+}
+
+static void infer_shape(ab_builder *builder, const ab_node *node, const ab_shape *given, ab_shape *shape) {
+    switch (node->primitive.kind) {
+    case AB_COPY: drop_axes(builder, node, 0, shape); break;
+    case AB_MATMUL: infer_matmul(builder, node, shape); break;
+    case AB_CONV: infer_conv(builder, node, shape); break;
+    case AB_POOL: infer_pool(builder, node, given, shape); break;
+    case AB_ATTENTION: infer_attention(builder, node, shape); break;
+    case AB_NORM: infer_rows(builder, node, 4, shape); break;
+    case AB_SOFTMAX: infer_rows(builder, node, 1, shape); break;
+    case AB_REDUCE: drop_axes(builder, node, node->primitive.reduce.axis_count, shape); break;
+    case AB_GATHER: ab_infer_gather(builder, node, given, shape); break;
+    case AB_SCATTER: ab_infer_scatter(builder, node, given, shape); break;
+    case AB_SORT: ab_infer_sort(builder, node, given, shape); break;
+    case AB_SCAN: infer_scan(builder, node, shape); break;
+    case AB_INTEGER_MATMUL: infer_integer_matmul(builder, node, shape); break;
+    case AB_RECURRENT: ab_infer_recurrent(builder, node, given, shape); break;
+    case AB_SUPPRESS: ab_infer_suppress(builder, node, given, shape); break;
+    case AB_DETERMINANT: infer_determinant(builder, node, shape); break;
+    default: ab_build_fail(builder, AB_INTERNAL, "primitive %d is unknown", (int)node->primitive.kind); break;
+    }
+}
+
+void ab_infer_primitive(ab_builder *builder, const ab_node *node, bool shape_given) {
+    ab_value *output = node->output;
+    if (!ab_build_check_tensor(builder, AB_BOOL, &output->shape))
+        return;
+    if (node->primitive.kind == AB_ELEMENTWISE) {
+        ab_infer_elementwise(builder, node, shape_given);
+        return;
+    }
+    ab_shape shape = {0};
+    infer_shape(builder, node, shape_given ? &output->shape : NULL, &shape);
+    if (!ab_build_ok(builder))
+        return;
+    output->dtype = result_type(node);
+    if (!shape_given)
+        output->shape = shape;
+    else if (AB_EXPECT(builder, shape.rank == output->shape.rank, "the result has rank %d, not %d",
+                       shape.rank, output->shape.rank))
+        for (int axis = 0; axis < shape.rank; axis++)
+            ab_build_require_equal(builder, shape.dims[axis], output->shape.dims[axis]);
+}

@@ -1,0 +1,72 @@
+#include "graph/optimize.h"
+
+#include "graph/passes/passes.h"
+
+// Most passes leave runs of views behind them, so views are simplified again and again.
+#define PASS(name)                                                                                           \
+    { ab_##name, #name }
+static const struct {
+    ab_pass *run;
+    const char *name;
+} pipeline[] = {
+    // One form for what exporters write in many.
+    PASS(fold_constants),
+    PASS(simplify_views),
+    PASS(simplify_gathers),
+    PASS(simplify_arithmetic),
+    PASS(simplify_views),
+    PASS(share_subexpressions),
+
+    // The large patterns, while they still have the shapes that their authors gave them.
+    PASS(fuse_norms),
+    PASS(fuse_activations),
+    PASS(fuse_attention),
+    PASS(simplify_views),
+
+    // Out with the transposes, in with the epilogues. Twice, because each uncovers work for the other.
+    PASS(sink_views),
+    PASS(simplify_views),
+    PASS(share_subexpressions),
+    PASS(fuse_casts),
+    PASS(fuse_norms),
+    PASS(fuse_residuals),
+    PASS(fuse_epilogues),
+    PASS(absorb_reshapes),
+    PASS(simplify_views),
+    PASS(sink_views),
+    PASS(simplify_views),
+    PASS(fuse_residuals),
+    PASS(fuse_epilogues),
+    PASS(share_subexpressions),
+    PASS(fold_constants),
+    PASS(fuse_siblings),
+
+    // Types come before elementwise fusion, which takes the casts in.
+    PASS(assign_precision),
+    PASS(simplify_arithmetic),
+    PASS(fold_constants),
+    PASS(share_subexpressions),
+    PASS(fuse_elementwise),
+    PASS(lift_views),
+    PASS(simplify_views),
+    PASS(fuse_elementwise),
+    PASS(share_subexpressions),
+    PASS(check_support),
+};
+
+static ab_status verify_after(const ab_graph *graph, const char *pass) {
+    ab_status status = ab_graph_verify(graph);
+    return status == AB_INTERNAL ? AB_FAIL_WITHIN(status, "after %s", pass) : status;
+}
+
+ab_status ab_graph_optimize(ab_graph *graph, const ab_target *target) {
+    for (size_t i = 0; i < AB_COUNT_OF(pipeline); i++) {
+        AB_TRY(pipeline[i].run(graph, target));
+#ifdef NDEBUG
+        if (i + 1 < AB_COUNT_OF(pipeline))
+            continue;
+#endif
+        AB_TRY(verify_after(graph, pipeline[i].name));
+    }
+    return AB_OK;
+}

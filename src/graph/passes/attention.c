@@ -1,0 +1,277 @@
+// Attention, from a product of probabilities and V, back through a softmax and whatever scales and masks the
+// scores, to the product of Q and K. The three are then read where they lie, through views.
+#include <math.h>
+
+#include "graph/passes/match.h"
+
+enum { MAX_STAGES = 12, MAX_VIEWS = 6 };
+
+// A score replaced by this much or less gets no weight, unless all in its row are.
+static const double excluding = -1e4;
+// A score added to this much or less is lost in the rounding, so adding is the same as replacing.
+static const double absorbing = -1e30;
+
+// One thing that is done to the scores.
+typedef struct stage {
+    enum { SCALE, ADD, KEEP_IF, DROP_IF } kind;
+    ab_value *operand; // the mask, or the condition
+    double number;     // the factor, or what replaces a score
+} stage;
+
+typedef struct pattern {
+    ab_rewriter *rewriter;
+    const ab_node *scores, *mixing; // the two products
+    stage stages[MAX_STAGES];       // from the softmax back
+    int stage_count;
+    const ab_shape *masked_shape; // of the scores where masks meet them
+    bool guarded;
+} pattern;
+
+static bool is_plain_product(const ab_node *node) {
+    return node && !ab_node_input(node, AB_MATMUL_BIAS) && !ab_node_input(node, AB_MATMUL_ADDEND) &&
+           node->primitive.matmul.activation == AB_ACTIVATION_NONE;
+}
+
+static bool same_matrices(const ab_shape *a, const ab_shape *b) {
+    return a->rank >= 2 && b->rank >= 2 && a->dims[a->rank - 1] == b->dims[b->rank - 1] &&
+           a->dims[a->rank - 2] == b->dims[b->rank - 2];
+}
+
+// Looks through a change of float type, or of leading axes; NULL if the value is neither.
+static ab_value *before_disguise(const ab_value *value) {
+    const ab_node *reshape = ab_made_by(value, AB_NODE_RESHAPE);
+    if (reshape)
+        return same_matrices(&reshape->inputs[0]->shape, &value->shape) ? reshape->inputs[0] : NULL;
+    return value->dtype == AB_FLOAT64 ? NULL : ab_match_float_cast(value);
+}
+
+static bool is_private(const pattern *self, const ab_value *value) {
+    return ab_use_count(self->rewriter, value) == 1;
+}
+
+static ab_value *undisguised(const pattern *self, ab_value *value) {
+    for (int i = 0; i < MAX_VIEWS && is_private(self, value) && before_disguise(value); i++)
+        value = before_disguise(value);
+    return value;
+}
+
+// The softmax behind the probabilities, and behind a guard that turns its NaNs into 0.
+static const ab_node *match_softmax(pattern *self, ab_value *probabilities) {
+    ab_value *value = undisguised(self, probabilities);
+    if (!is_private(self, value))
+        return NULL;
+    ab_operation guard = ab_operation_of(value);
+    if (guard.opcode == AB_OP_SELECT) {
+        double zero;
+        ab_value *raw = guard.arguments[2];
+        if (ab_argument_of(guard.arguments[0], AB_OP_IS_NAN) != raw ||
+            !is_private(self, guard.arguments[0]) || !ab_match_scalar(guard.arguments[1], &zero) ||
+            zero != 0 || ab_use_count(self->rewriter, raw) != 2 ||
+            !ab_shape_equal(&raw->shape, &value->shape))
+            return NULL;
+        self->guarded = true;
+        value = before_disguise(raw) ? undisguised(self, before_disguise(raw)) : raw;
+        if (value != raw && !is_private(self, value))
+            return NULL;
+    }
+    const ab_node *softmax = ab_computed_by(value, AB_SOFTMAX);
+    return softmax && !softmax->primitive.softmax.logarithm ? softmax : NULL;
+}
+
+// Such a number is lowered until it absorbs, which is safe only if no other mask competes with it.
+static bool is_barely_excluding(const stage *last) {
+    return (last->kind == KEEP_IF || last->kind == DROP_IF) && last->number > absorbing;
+}
+
+static bool match_scores(pattern *self, ab_value *value, int depth);
+
+static bool match_stage(pattern *self, const ab_value *value, ab_value *scores, stage found, int depth) {
+    const ab_shape *shape = &value->shape, *masked = self->masked_shape;
+    if (found.operand && self->stage_count > 0 && is_barely_excluding(&self->stages[0]))
+        return false;
+    if (!ab_shape_equal(&scores->shape, shape) || (found.operand && masked && !ab_shape_equal(masked, shape)))
+        return false;
+    self->stages[self->stage_count++] = found;
+    self->masked_shape = found.operand ? shape : masked;
+    if (match_scores(self, scores, depth + 1))
+        return true;
+    self->stage_count--;
+    self->masked_shape = masked;
+    return false;
+}
+
+static bool match_scores(pattern *self, ab_value *value, int depth) {
+    value = undisguised(self, value);
+    if (!is_private(self, value))
+        return false;
+    self->scores = ab_computed_by(value, AB_MATMUL);
+    if (self->scores || depth == MAX_STAGES)
+        return is_plain_product(self->scores);
+    double number;
+    ab_value *scaled = ab_match_scaled(value, &number);
+    if (scaled)
+        return number > 0 && match_stage(self, value, scaled, (stage){SCALE, NULL, number}, depth);
+    ab_operation operation = ab_operation_of(value);
+    ab_value *const *arguments = operation.arguments;
+    for (int i = 0; i < 2; i++) {
+        if (operation.opcode == AB_OP_ADD &&
+            match_stage(self, value, arguments[i], (stage){ADD, arguments[1 - i], 0}, depth))
+            return true;
+        // With nothing after it, any number that excludes will do; else it must be one that absorbs.
+        if (operation.opcode == AB_OP_SELECT && ab_match_scalar(arguments[2 - i], &number) &&
+            number <= (depth == 0 ? excluding : absorbing))
+            return match_stage(self, value, arguments[1 + i],
+                               (stage){i ? DROP_IF : KEEP_IF, arguments[0], number}, depth);
+    }
+    return false;
+}
+
+static ab_value *widen_mask(ab_builder *builder, ab_value *mask) {
+    if (ab_made_by(mask, AB_NODE_EXPAND))
+        mask = mask->producer->inputs[0];
+    return ab_build_cast(builder, mask, AB_FLOAT32);
+}
+
+// Replays the stages on a mask that starts as 0, in float32. NULL if there is none.
+static ab_value *build_mask(const pattern *self, double *scale) {
+    ab_builder *builder = self->rewriter->builder;
+    ab_value *mask = NULL;
+    for (int i = self->stage_count - 1; i >= 0; i--) {
+        const stage *next = &self->stages[i];
+        if (next->kind == ADD) {
+            ab_value *term = widen_mask(builder, next->operand);
+            mask = mask ? ab_build_binary(builder, AB_OP_ADD, mask, term) : term;
+            continue;
+        }
+        ab_value *number =
+            ab_build_scalar(builder, AB_FLOAT32, is_barely_excluding(next) ? absorbing : next->number);
+        if (next->kind == SCALE) {
+            *scale *= next->number;
+            mask = mask ? ab_build_binary(builder, AB_OP_MUL, mask, number) : NULL;
+            continue;
+        }
+        ab_value *kept = mask ? mask : ab_build_scalar(builder, AB_FLOAT32, 0);
+        bool keep = next->kind == KEEP_IF;
+        mask = ab_build_select(builder, next->operand, keep ? kept : number, keep ? number : kept);
+    }
+    return mask;
+}
+
+// Takes a factor out of Q or K, even from behind views.
+static ab_value *unscale(ab_rewriter *rewriter, ab_value *value, double *scale, int depth) {
+    double factor;
+    ab_value *x = ab_match_scaled(value, &factor);
+    if (x && factor > 0) {
+        *scale *= factor;
+        return x;
+    }
+    const ab_node *view = depth < MAX_VIEWS ? ab_viewed_by(value) : NULL;
+    return view ? ab_repeat_view(rewriter, view, unscale(rewriter, view->inputs[0], scale, depth + 1))
+                : value;
+}
+
+// Heads that were folded into the batch are taken out again, since the fold would cost a copy. Any split is
+// correct; the one that Q was folded from, or else the model's own batch, is the one that strides can follow.
+static ab_shape unfold_heads(const ab_rewriter *rewriter, const ab_value *q, ab_sym folded) {
+    const ab_node *fold = ab_made_by(q, AB_NODE_RESHAPE);
+    const ab_shape *apart = fold ? &fold->inputs[0]->shape : NULL;
+    if (apart && apart->rank == 4 && ab_shape_product(rewriter->syms, apart, 0, 2) == folded)
+        return *apart;
+    const ab_graph *graph = rewriter->graph;
+    const ab_shape *first = graph->inputs.count ? &graph->inputs.items[0].value->shape : NULL;
+    ab_sym heads;
+    if (first && first->rank > 0 && ab_size_divides(rewriter->syms, first->dims[0], folded, &heads))
+        return (ab_shape){4, {first->dims[0], heads}};
+    return (ab_shape){4, {folded, AB_SYM_ONE}};
+}
+
+// The scores' leading axes as [batch, heads], followed by two for a matrix.
+static ab_shape batch_and_heads(const pattern *self, const ab_value *q) {
+    const ab_shape *shape = self->masked_shape ? self->masked_shape : &self->scores->output->shape;
+    if (shape->rank <= 3)
+        return unfold_heads(self->rewriter, q, shape->rank == 3 ? shape->dims[0] : AB_SYM_ONE);
+    int heads = shape->rank - 3;
+    return (ab_shape){4, {ab_shape_product(self->rewriter->syms, shape, 0, heads), shape->dims[heads]}};
+}
+
+// Gives an operand that broadcasts to `of`, in all but its last two axes, the leading axes of `frame`.
+static ab_value *reframe(ab_builder *builder, ab_value *x, const ab_shape *of, ab_shape frame) {
+    if (!x)
+        return NULL;
+    ab_shape own = ab_shape_padded(&x->shape, of->rank), wide = *of;
+    for (int i = 1; i <= 2; i++)
+        frame.dims[4 - i] = wide.dims[wide.rank - i] = own.dims[own.rank - i];
+    return ab_build_reshape(builder, ab_build_expand(builder, x, &wide), &frame);
+}
+
+static ab_value *frame_mask(const pattern *self, ab_value *mask, const ab_shape *frame) {
+    if (!mask || self->masked_shape->rank == 4)
+        return mask;
+    return reframe(self->rewriter->builder, mask, self->masked_shape, *frame);
+}
+
+// A half model may widen V, or all three, only for the sake of the softmax.
+static bool agree_on_type(ab_builder *builder, ab_value **operands) {
+    ab_value *narrow[3];
+    for (int i = 0; i < 3; i++) {
+        if (!operands[i] || operands[i]->dtype == AB_FLOAT64)
+            return false;
+        ab_value *source = operands[i]->dtype == AB_FLOAT32 ? ab_match_float_cast(operands[i]) : NULL;
+        narrow[i] = source && ab_dtype_is_half(source->dtype) ? source : operands[i];
+    }
+    bool alike = narrow[0]->dtype == narrow[1]->dtype && narrow[1]->dtype == narrow[2]->dtype;
+    for (int i = 0; i < 3; i++)
+        operands[i] = alike ? narrow[i] : ab_build_cast(builder, operands[i], AB_FLOAT32);
+    return ab_build_ok(builder);
+}
+
+static ab_value *build(const pattern *self) {
+    static const int swap_heads[] = {0, 2, 1, 3}, keys_by_row[] = {0, 3, 1, 2};
+    ab_rewriter *rewriter = self->rewriter;
+    ab_builder *builder = rewriter->builder;
+    const ab_value *result = self->mixing->output;
+    const ab_shape *scores = &self->scores->output->shape;
+    double scale = self->scores->primitive.matmul.scale;
+    ab_value *qkv[] = {unscale(rewriter, self->scores->inputs[AB_MATMUL_A], &scale, 0),
+                       unscale(rewriter, self->scores->inputs[AB_MATMUL_B], &scale, 0),
+                       self->mixing->inputs[AB_MATMUL_B]};
+    ab_value *mask = build_mask(self, &scale);
+    if (!agree_on_type(builder, qkv) || !isnormal((float)scale) || scale < 0)
+        return NULL;
+    ab_shape frame = batch_and_heads(self, qkv[0]);
+    ab_sketch sketch = {
+        .primitive = {.kind = AB_ATTENTION, .attention = {(float)scale, self->guarded}},
+        .inputs = {ab_build_transpose(builder, reframe(builder, qkv[0], scores, frame), swap_heads),
+                   ab_build_transpose(builder, reframe(builder, qkv[1], scores, frame), keys_by_row),
+                   ab_build_transpose(builder, reframe(builder, qkv[2], &result->shape, frame), swap_heads),
+                   frame_mask(self, mask, &frame)}};
+    ab_value *fused = ab_sketch_fuse(rewriter, &sketch, NULL);
+    if (!fused)
+        return NULL;
+    fused = ab_build_transpose(builder, ab_build_cast(builder, fused, result->dtype), swap_heads);
+    return ab_build_reshape(builder, fused, &result->shape);
+}
+
+static ab_sym count_matrices(ab_syms *syms, const ab_value *value) {
+    return ab_shape_product(syms, &value->shape, 0, value->shape.rank - 2);
+}
+
+static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
+    pattern self = {.rewriter = rewriter, .mixing = node};
+    if (!ab_node_computes(node, AB_MATMUL) || !is_plain_product(node) || node->primitive.matmul.scale != 1)
+        return NULL;
+    const ab_node *softmax = match_softmax(&self, node->inputs[AB_MATMUL_A]);
+    if (!softmax || !match_scores(&self, softmax->inputs[0], 0))
+        return NULL;
+    ab_sym matrices = count_matrices(rewriter->syms, self.scores->output);
+    bool agree = matrices == count_matrices(rewriter->syms, node->output) &&
+                 matrices == count_matrices(rewriter->syms, node->inputs[AB_MATMUL_A]);
+    // A constant on the right makes these two dense layers, which run better with their weights packed.
+    bool has_weights = ab_value_is_fixed(rewriter->graph, self.scores->inputs[AB_MATMUL_B]) ||
+                       ab_value_is_fixed(rewriter->graph, node->inputs[AB_MATMUL_B]);
+    return agree && !has_weights ? build(&self) : NULL;
+}
+
+ab_status ab_fuse_attention(ab_graph *graph, const ab_target *target) {
+    return ab_rewrite(graph, target, fuse, NULL);
+}

@@ -1,0 +1,32 @@
+// Half models widen a tensor to sum or normalise it, and narrow the result. The primitives do that
+// themselves.
+#include "graph/passes/match.h"
+
+enum { MAX_VIEWS = 4 };
+
+// The value as it was before it was widened from `half`, or NULL.
+static ab_value *before_widening(ab_rewriter *rewriter, const ab_value *value, ab_dtype half, int depth) {
+    const ab_node *view = depth < MAX_VIEWS ? ab_viewed_by(value) : NULL;
+    if (!view) {
+        ab_value *source = ab_match_float_cast(value);
+        return source && source->dtype == half ? source : NULL;
+    }
+    ab_value *source = before_widening(rewriter, view->inputs[0], half, depth + 1);
+    return source ? ab_repeat_view(rewriter, view, source) : NULL;
+}
+
+static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
+    ab_dtype half = node->output->dtype;
+    const ab_value *wide = ab_dtype_is_half(half) ? ab_match_float_cast(node->output) : NULL;
+    if (!wide || wide->dtype != AB_FLOAT32 || ab_use_count(rewriter, wide) != 1 ||
+        !(ab_computed_by(wide, AB_NORM) || ab_computed_by(wide, AB_SOFTMAX) ||
+          ab_computed_by(wide, AB_REDUCE)) ||
+        wide->producer->input_count != 1)
+        return NULL;
+    ab_value *x = before_widening(rewriter, wide->producer->inputs[0], half, 0);
+    return x ? ab_sketch_fuse(rewriter, &(ab_sketch){wide->producer->primitive, {x}}, NULL) : NULL;
+}
+
+ab_status ab_fuse_casts(ab_graph *graph, const ab_target *target) {
+    return ab_rewrite(graph, target, fuse, NULL);
+}

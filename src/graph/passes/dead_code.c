@@ -1,0 +1,58 @@
+// Dead code goes by counting uses: all at once before a pass, and piece by piece while it rewrites.
+#include "graph/passes/rewrite.h"
+
+void ab_count_uses(ab_usage *usage, ab_node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        usage[node->inputs[i]->id].count++;
+        usage[node->inputs[i]->id].user = node;
+    }
+}
+
+static void sweep(ab_region *region, ab_usage *usage) {
+    for (ab_list *link = region->nodes.previous, *previous; link != &region->nodes; link = previous) {
+        previous = link->previous;
+        ab_node *node = ab_node_at(link);
+        if (usage[node->output->id].count == 0) {
+            ab_list_remove(link);
+            continue;
+        }
+        ab_count_uses(usage, node);
+        for (size_t i = 0; i < node->region_count; i++) {
+            usage[node->regions[i].results[0]->id].count++;
+            sweep(&node->regions[i], usage);
+        }
+    }
+}
+
+void ab_remove_dead_code(ab_graph *graph, ab_usage *usage) {
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        usage[graph->outputs.items[i].value->id].count++;
+    for (size_t i = 0; i < graph->measurements.count; i++)
+        usage[graph->measurements.items[i].value->id].count++;
+    sweep(&graph->body, usage);
+}
+
+static void condemn(ab_list *condemned, ab_node *node) {
+    ab_list_remove(&node->link);
+    ab_list_append(condemned, &node->link);
+}
+
+static void release(ab_usage *usage, ab_list *condemned, const ab_value *value) {
+    if (value && --usage[value->id].count == 0 && value->producer)
+        condemn(condemned, value->producer);
+}
+
+void ab_remove_unused(ab_usage *usage, ab_node *node) {
+    ab_list condemned;
+    ab_list_init(&condemned);
+    condemn(&condemned, node);
+    for (ab_list *link; (link = ab_list_pop(&condemned));) {
+        const ab_node *dead = ab_node_at(link);
+        for (size_t i = 0; i < dead->input_count; i++)
+            release(usage, &condemned, dead->inputs[i]);
+        for (size_t i = 0; i < dead->region_count; i++)
+            release(usage, &condemned, dead->regions[i].results[0]);
+    }
+}

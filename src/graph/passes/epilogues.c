@@ -1,0 +1,182 @@
+// What follows a product or a convolution joins it: scales, shifts, a sum with another tensor, an activation.
+// A scale for each channel, such as batch normalisation leaves, goes into the weights.
+#include <math.h>
+
+#include "graph/passes/match.h"
+
+enum { WEIGHTS = AB_MATMUL_B, BIAS = AB_MATMUL_BIAS, ADDEND = AB_MATMUL_ADDEND };
+_Static_assert((int)AB_CONV_WEIGHTS == WEIGHTS && (int)AB_CONV_BIAS == BIAS && (int)AB_CONV_ADDEND == ADDEND,
+               "products and convolutions share their input positions");
+
+typedef struct host {
+    ab_rewriter *rewriter;
+    const ab_value *output; // as it was
+    ab_sketch sketch;
+} host;
+
+static ab_activation *activation_of(ab_primitive *primitive) {
+    return primitive->kind == AB_CONV ? &primitive->conv.activation : &primitive->matmul.activation;
+}
+
+// Whether the value comes from a node with room in its epilogue, and has no uses but the pattern's.
+static bool open_host(host *self, const ab_value *value, size_t uses, const ab_value *result) {
+    const ab_node *node = value->producer;
+    if (!node || !(ab_node_computes(node, AB_MATMUL) || ab_node_computes(node, AB_CONV)) ||
+        !ab_dtype_is_float(value->dtype) || ab_use_count(self->rewriter, value) != uses ||
+        !ab_shape_equal(&value->shape, &result->shape) || ab_value_is_fixed(self->rewriter->graph, value))
+        return false;
+    self->output = value;
+    self->sketch = ab_sketch_of(node);
+    return *activation_of(&self->sketch.primitive) == AB_ACTIVATION_NONE;
+}
+
+static ab_value *close_host(host *self) {
+    return ab_sketch_fuse(self->rewriter, &self->sketch, &self->output->shape);
+}
+
+static bool is_fixed_or_absent(const host *self, const ab_value *value) {
+    return !value || ab_value_is_fixed(self->rewriter->graph, value);
+}
+
+// An operand with an element for each channel, or one for all, as a vector; NULL for any other.
+static ab_value *per_channel(const host *self, ab_value *operand) {
+    if (ab_is_row_vector(operand, self->output))
+        return ab_flatten_vector(self->rewriter, operand);
+    if (!operand->data || !ab_is_single(&operand->shape))
+        return NULL;
+    ab_value *repeated = ab_build_expand(self->rewriter->builder, ab_flatten_vector(self->rewriter, operand),
+                                         &(ab_shape){1, {ab_last_dim(self->output)}});
+    return repeated && is_fixed_or_absent(self, repeated) ? repeated : NULL;
+}
+
+static ab_value *fuse_shift(host *self, ab_opcode opcode, ab_value *operand) {
+    ab_builder *builder = self->rewriter->builder;
+    ab_value **bias = &self->sketch.inputs[BIAS];
+    bool computed = *bias || opcode == AB_OP_SUB;
+    if (computed && !(is_fixed_or_absent(self, *bias) && is_fixed_or_absent(self, operand)))
+        return NULL;
+    ab_value *shift = per_channel(self, operand);
+    if (!shift)
+        return NULL;
+    if (*bias)
+        *bias = ab_build_binary(builder, opcode, *bias, shift);
+    else
+        *bias = opcode == AB_OP_SUB ? ab_build_unary(builder, AB_OP_NEG, shift) : shift;
+    return close_host(self);
+}
+
+static ab_value *fuse_addend(host *self, ab_value *operand, const ab_value *sum) {
+    const ab_node *user = ab_some_user(self->rewriter, sum), *view = ab_viewed_by(operand);
+    bool may_be_mask =
+        user && ab_node_computes(user, AB_SOFTMAX) && ab_dtype_is_half(self->rewriter->target->dtype);
+    bool needs_copy = view && (view->kind == AB_NODE_TRANSPOSE || view->kind == AB_NODE_EXPAND);
+    if (self->sketch.inputs[ADDEND] || !ab_shape_equal(&operand->shape, &sum->shape) || may_be_mask ||
+        needs_copy)
+        return NULL;
+    self->sketch.inputs[ADDEND] = operand;
+    return close_host(self);
+}
+
+// Whether weights can take these factors on and stay in range, in whichever type they end up. In float16 that
+// has a lower end too, though a channel that is tiny beside the others may lose its digits.
+static bool are_moderate(const ab_rewriter *rewriter, const ab_value *factors) {
+    bool narrow =
+        factors->dtype == AB_FLOAT16 || ab_target_arithmetic(rewriter->target, factors->dtype) == AB_FLOAT16;
+    int64_t count = factors->data ? ab_constant_count(rewriter, factors) : 0;
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double size = fabs(ab_constant_element(factors, i));
+        if (!(size <= (narrow ? 0x1p8 : 1e4)))
+            return false;
+        largest = fmax(largest, size);
+    }
+    return count > 0 && (!narrow || largest >= 0x1p-8);
+}
+
+static bool scale_weights(host *self, ab_value *factors) {
+    ab_builder *builder = self->rewriter->builder;
+    ab_value **weights = &self->sketch.inputs[WEIGHTS];
+    ab_value *vector = per_channel(self, factors);
+    if (!vector || !are_moderate(self->rewriter, factors) || !is_fixed_or_absent(self, *weights) ||
+        ab_use_count(self->rewriter, *weights) != 1)
+        return false;
+    if (self->sketch.primitive.kind == AB_CONV)
+        vector = ab_build_reshape(
+            builder, vector, &(ab_shape){4, {vector->shape.dims[0], AB_SYM_ONE, AB_SYM_ONE, AB_SYM_ONE}});
+    *weights = ab_build_binary(builder, AB_OP_MUL, *weights, vector);
+    return *weights && is_fixed_or_absent(self, *weights);
+}
+
+static ab_value *fuse_scale(host *self, ab_opcode opcode, ab_value *operand) {
+    ab_builder *builder = self->rewriter->builder;
+    ab_primitive *primitive = &self->sketch.primitive;
+    ab_value **bias = &self->sketch.inputs[BIAS];
+    if (self->sketch.inputs[ADDEND] || !operand->data || !is_fixed_or_absent(self, *bias))
+        return NULL;
+    double number;
+    if (primitive->kind == AB_MATMUL && ab_match_scalar(operand, &number)) {
+        primitive->matmul.scale *= (float)(opcode == AB_OP_DIV ? 1 / number : number);
+        if (!isnormal(primitive->matmul.scale) || operand->dtype == AB_FLOAT64)
+            return NULL;
+    } else if (!ab_is_single(&operand->shape) && !ab_is_row_vector(operand, self->output)) {
+        return NULL;
+    } else {
+        ab_value *factors =
+            opcode == AB_OP_MUL
+                ? operand
+                : ab_build_binary(builder, AB_OP_DIV, ab_build_scalar(builder, operand->dtype, 1), operand);
+        if (!factors || !scale_weights(self, factors))
+            return NULL;
+    }
+    if (*bias)
+        *bias = ab_build_binary(builder, opcode, *bias, ab_flatten_vector(self->rewriter, operand));
+    return close_host(self);
+}
+
+static ab_value *fuse_activation(host *self, ab_activation activation) {
+    *activation_of(&self->sketch.primitive) = activation;
+    return close_host(self);
+}
+
+// For `x op operand`.
+static ab_value *fuse_binary(ab_rewriter *rewriter, ab_opcode opcode, const ab_value *x, ab_value *operand,
+                             const ab_value *result) {
+    host self = {.rewriter = rewriter};
+    bool silu = opcode == AB_OP_MUL && ab_argument_of(operand, AB_OP_SIGMOID) == x &&
+                ab_use_count(rewriter, operand) == 1;
+    if (!open_host(&self, x, silu ? 2 : 1, result))
+        return NULL;
+    if (silu)
+        return fuse_activation(&self, AB_ACTIVATION_SILU);
+    if (opcode == AB_OP_MUL || opcode == AB_OP_DIV)
+        return fuse_scale(&self, opcode, operand);
+    ab_value *fused = fuse_shift(&self, opcode, operand);
+    if (fused || opcode != AB_OP_ADD)
+        return fused;
+    self.sketch = ab_sketch_of(x->producer);
+    return fuse_addend(&self, operand, result);
+}
+
+static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
+    ab_operation operation = ab_operation_of(node->output);
+    ab_value *a = operation.arguments[0], *b = operation.arguments[1], *fused;
+    ab_activation activation;
+    switch (operation.opcode) {
+    case AB_OP_RELU: activation = AB_ACTIVATION_RELU; break;
+    case AB_OP_GELU: activation = AB_ACTIVATION_GELU; break;
+    case AB_OP_GELU_TANH: activation = AB_ACTIVATION_GELU_TANH; break;
+    case AB_OP_SUB:
+    case AB_OP_DIV: return fuse_binary(rewriter, operation.opcode, a, b, node->output);
+    case AB_OP_ADD:
+    case AB_OP_MUL:
+        fused = fuse_binary(rewriter, operation.opcode, a, b, node->output);
+        return fused ? fused : fuse_binary(rewriter, operation.opcode, b, a, node->output);
+    default: return NULL;
+    }
+    host self = {.rewriter = rewriter};
+    return open_host(&self, a, 1, node->output) ? fuse_activation(&self, activation) : NULL;
+}
+
+ab_status ab_fuse_epilogues(ab_graph *graph, const ab_target *target) {
+    return ab_rewrite(graph, target, fuse, NULL);
+}

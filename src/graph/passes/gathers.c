@@ -1,0 +1,132 @@
+// An index that follows from the output's position is no index at all: that axis of the data is sliced or
+// split, and followed. A gather with no index left is a view. Exporters write position embeddings this way,
+// and masks, with a range over the batch that would otherwise stop requests from being merged.
+#include <string.h>
+
+#include "graph/passes/affine.h"
+#include "graph/passes/match.h"
+
+typedef struct gather {
+    ab_rewriter *rewriter;
+    const ab_shape *shape; // of the output
+    ab_value *data;
+    ab_gather_params params;
+} gather;
+
+// Replaces an axis of the data by `count` axes, which follow these axes of the output.
+static void follow(gather *self, int axis, const int *sources, int count) {
+    if (!self->data)
+        return;
+    ab_shape shape = self->data->shape;
+    size_t later = (size_t)(shape.rank - axis - 1);
+    memmove(&shape.dims[axis + count], &shape.dims[axis + 1], later * sizeof(ab_sym));
+    memmove(&self->params.axes[axis + count], &self->params.axes[axis + 1],
+            later * sizeof self->params.axes[0]);
+    for (int i = 0; i < count; i++) {
+        shape.dims[axis + i] = self->shape->dims[sources[i]];
+        self->params.axes[axis + i] = (struct ab_gather_axis){.source = (int8_t)sources[i]};
+    }
+    shape.rank += count - 1;
+    self->data = ab_build_reshape(self->rewriter->builder, self->data, &shape);
+}
+
+// For an index that rises along at most one axis of the output.
+static bool slice_axis(gather *self, int axis, const ab_affine *index, const int *sources, int count) {
+    ab_syms *syms = self->rewriter->syms;
+    ab_sym slope = count ? index->slopes[sources[0]] : AB_SYM_ONE;
+    ab_sym length = count ? self->shape->dims[sources[0]] : AB_SYM_ONE;
+    int64_t step;
+    if (!ab_sym_as_constant(syms, slope, &step) || step < 1 || step > INT16_MAX)
+        return false;
+    ab_sym last =
+        ab_sym_add(syms, index->offset, ab_sym_mul(syms, slope, ab_sym_sub(syms, length, AB_SYM_ONE)));
+    if (!ab_sym_proves_at_most(syms, AB_SYM_ZERO, index->offset) ||
+        !ab_sym_proves_at_most(syms, ab_sym_add(syms, last, AB_SYM_ONE), self->data->shape.dims[axis]))
+        return false;
+    self->data = ab_build_slice(self->rewriter->builder, self->data, axis, index->offset, length, step);
+    follow(self, axis, sources, count);
+    return true;
+}
+
+// For an index that counts through several axes of the output in row-major order, and so through the data's.
+static bool split_axis(gather *self, int axis, const ab_affine *index, const int *sources, int count) {
+    ab_sym stride = AB_SYM_ONE;
+    for (int i = count - 1; i >= 0; i--) {
+        if (index->slopes[sources[i]] != stride)
+            return false;
+        stride = ab_sym_mul(self->rewriter->syms, stride, self->shape->dims[sources[i]]);
+    }
+    if (index->offset != AB_SYM_ZERO || stride != self->data->shape.dims[axis] ||
+        self->data->shape.rank + count - 1 > AB_MAX_RANK)
+        return false;
+    follow(self, axis, sources, count);
+    return true;
+}
+
+static bool resolve_axis(gather *self, int axis, const ab_value *indices) {
+    ab_affine index;
+    if (!self->data || !ab_affine_of(self->rewriter, indices, self->shape, &index))
+        return false;
+    int sources[AB_MAX_RANK] = {0}, count = 0;
+    for (int i = 0; i < self->shape->rank; i++)
+        if (index.slopes[i] != AB_SYM_ZERO)
+            sources[count++] = i;
+    return (count <= 1 ? slice_axis : split_axis)(self, axis, &index, sources, count);
+}
+
+// NULL if an axis is indexed, or two follow the same one.
+static ab_value *build_view(const gather *self) {
+    ab_builder *builder = self->rewriter->builder;
+    int rank = self->data->shape.rank, permutation[AB_MAX_RANK], count = 0;
+    ab_shape spaced = {.rank = self->shape->rank};
+    ab_value *view = self->data;
+    for (int source = 0; source < spaced.rank; source++) {
+        spaced.dims[source] = AB_SYM_ONE;
+        for (int axis = 0; axis < rank; axis++) {
+            if (self->params.axes[axis].indexed || self->params.axes[axis].source != source)
+                continue;
+            spaced.dims[source] = self->shape->dims[source];
+            view = ab_build_slice(builder, view, axis, AB_SYM_ZERO, spaced.dims[source], 1);
+            permutation[count++] = axis;
+            break;
+        }
+    }
+    if (count != rank)
+        return NULL;
+    view = ab_build_reshape(builder, ab_build_transpose(builder, view, permutation), &spaced);
+    return ab_build_expand(builder, view, self->shape);
+}
+
+static ab_value *build_gather(const gather *self, const ab_node *original) {
+    ab_sketch sketch = {.primitive = {.kind = AB_GATHER, .gather = self->params}, .inputs = {self->data}};
+    int8_t moved_to[AB_MAX_INPUTS] = {0}, count = AB_GATHER_FIRST_INDEX;
+    for (int axis = 0; axis < self->data->shape.rank; axis++) {
+        struct ab_gather_axis *from = &sketch.primitive.gather.axes[axis];
+        if (!from->indexed)
+            continue;
+        if (!moved_to[from->source]) {
+            sketch.inputs[count] = original->inputs[from->source];
+            moved_to[from->source] = count++;
+        }
+        from->source = moved_to[from->source];
+    }
+    return ab_sketch_build(self->rewriter, &sketch, self->shape);
+}
+
+static ab_value *simplify(ab_rewriter *rewriter, ab_node *node) {
+    if (!ab_node_computes(node, AB_GATHER))
+        return NULL;
+    gather self = {rewriter, &node->output->shape, node->inputs[AB_GATHER_DATA], node->primitive.gather};
+    bool changed = false;
+    for (int axis = self.data->shape.rank - 1; axis >= 0; axis--) // backwards, since later axes shift
+        if (self.params.axes[axis].indexed)
+            changed |= resolve_axis(&self, axis, node->inputs[self.params.axes[axis].source]);
+    if (!changed || !self.data)
+        return NULL;
+    ab_value *view = build_view(&self);
+    return view ? view : build_gather(&self, node);
+}
+
+ab_status ab_simplify_gathers(ab_graph *graph, const ab_target *target) {
+    return ab_rewrite(graph, target, simplify, NULL);
+}

@@ -1,0 +1,30 @@
+// Moves a view up before an elementwise node, which reads any strides at no extra launch. That lets the node
+// fuse with the next, or write its result as the next wants it, with no copy.
+#include "graph/passes/axes.h"
+#include "graph/passes/match.h"
+
+// `user` is NULL for a graph output.
+static bool gains_from_order(const ab_node *user, const ab_value *value) {
+    if (!user || user->kind == AB_NODE_RESHAPE || ab_node_computes(user, AB_ELEMENTWISE))
+        return true;
+    return user->kind == AB_NODE_PRIMITIVE && user->inputs[0] == value &&
+           ab_primitive_access(user->primitive.kind, 0) != AB_ACCESS_ANY;
+}
+
+static ab_value *lift(ab_rewriter *rewriter, ab_node *node) {
+    ab_axis_map map;
+    if (!ab_axis_map_of(node, &map))
+        return NULL;
+    const ab_node *producer = ab_computed_by(node->inputs[0], AB_ELEMENTWISE);
+    if (!producer || ab_use_count(rewriter, producer->output) != 1 ||
+        ab_value_is_fixed(rewriter->graph, node->output))
+        return NULL;
+    if (node->kind == AB_NODE_TRANSPOSE &&
+        !gains_from_order(ab_some_user(rewriter, node->output), node->output))
+        return NULL;
+    return ab_move_elementwise(rewriter, &map, producer);
+}
+
+ab_status ab_lift_views(ab_graph *graph, const ab_target *target) {
+    return ab_rewrite(graph, target, lift, NULL);
+}

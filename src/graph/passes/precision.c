@@ -1,0 +1,175 @@
+// Gives each node the float type that it will run in.
+//
+// Widening is simple: every half value becomes float32. Narrowing halves the products, convolutions and
+// attention, and what lies between them; masks, sums and elementwise arithmetic stay in float32.
+// A retyped node is followed by an adapter, a cast back to its old type. Later nodes look through adapters,
+// so that only those before the graph's outputs remain.
+#include "base/alloc.h"
+#include "graph/passes/half_range.h"
+#include "graph/passes/match.h"
+
+enum { MAX_VIEWS = 16 };
+
+typedef struct precision {
+    ab_half_range *ranges;     // of the values that were there at the start
+    AB_ARRAY(bool) is_adapter; // by value id
+} precision;
+
+static ab_value *adapt(ab_rewriter *rewriter, ab_value *value, ab_dtype dtype) {
+    precision *self = rewriter->state;
+    ab_value *adapter = ab_build_cast(rewriter->builder, value, dtype);
+    if (!adapter || adapter == value || !adapter->producer)
+        return adapter;
+    while (self->is_adapter.count <= (size_t)adapter->id)
+        if (!ab_build_check(rewriter->builder, AB_ARRAY_PUSH(&self->is_adapter, false)))
+            return NULL;
+    self->is_adapter.items[adapter->id] = true;
+    return adapter;
+}
+
+// The value in the type that it is really held in.
+static ab_value *as_held(ab_rewriter *rewriter, ab_value *value, int depth) {
+    const precision *self = rewriter->state;
+    const ab_node *view = depth < MAX_VIEWS ? ab_viewed_by(value) : NULL;
+    if (view)
+        return ab_repeat_view(rewriter, view, as_held(rewriter, view->inputs[0], depth + 1));
+    bool adapted = (size_t)value->id < self->is_adapter.count && self->is_adapter.items[value->id];
+    return adapted ? value->producer->inputs[0] : value;
+}
+
+// Brings finite values within a half type's range, and leaves the rest.
+static ab_value *saturate(ab_builder *builder, ab_value *x, ab_dtype half) {
+    double most = half == AB_FLOAT16 ? 0x1.ffcp15 : 0x1.fep127;
+    x = ab_build_cast(builder, x, AB_FLOAT32);
+    ab_value *capped = ab_build_binary(builder, AB_OP_MIN, x, ab_build_scalar(builder, AB_FLOAT32, most));
+    capped = ab_build_binary(builder, AB_OP_MAX, capped, ab_build_scalar(builder, AB_FLOAT32, -most));
+    return ab_build_select(builder, ab_build_unary(builder, AB_OP_IS_INF, x), x, capped);
+}
+
+static bool is_view_of_constant(const ab_value *value) {
+    for (int depth = 0; depth < MAX_VIEWS && ab_viewed_by(value); depth++)
+        value = value->producer->inputs[0];
+    return value->data != NULL;
+}
+
+// Casts before the views where it can, so that a constant is converted at load, and a broadcast stays one.
+static ab_value *convert(ab_rewriter *rewriter, ab_value *value, ab_dtype dtype, bool extreme, int depth) {
+    if (!value || value->dtype == dtype)
+        return value;
+    const ab_node *view = depth < MAX_VIEWS ? ab_viewed_by(value) : NULL;
+    bool takes_little = view && view->kind == AB_NODE_SLICE &&
+                        (!is_view_of_constant(value) || ab_value_is_fixed(rewriter->graph, value));
+    if (view && !takes_little)
+        return ab_repeat_view(rewriter, view, convert(rewriter, view->inputs[0], dtype, extreme, depth + 1));
+    if (extreme && ab_dtype_is_half(dtype))
+        value = saturate(rewriter->builder, value, dtype);
+    return ab_build_cast(rewriter->builder, value, dtype);
+}
+
+// A half type that is not the target's is carried as float32.
+static ab_dtype carried_as(const ab_rewriter *rewriter, ab_dtype dtype) {
+    return ab_dtype_is_half(dtype) && ab_target_arithmetic(rewriter->target, dtype) != dtype ? AB_FLOAT32
+                                                                                             : dtype;
+}
+
+static bool should_narrow(const ab_half_range *range) {
+    return range->wanted && !range->extreme_input;
+}
+
+static ab_value *retype_program(ab_rewriter *rewriter, const ab_node *node, const ab_half_range *range) {
+    ab_sketch sketch = ab_sketch_of(node);
+    ab_expression *program = &sketch.primitive.expression;
+    bool changed = false;
+    for (int i = 0; i < program->count; i++) {
+        ab_instruction *instruction = &program->instructions[i];
+        if (i + 1 < program->count || instruction->opcode != AB_OP_CAST) // a file's own rounding stays
+            instruction->dtype = carried_as(rewriter, instruction->dtype);
+        changed |= instruction->dtype != node->primitive.expression.instructions[i].dtype;
+    }
+    for (size_t i = 0; i < node->input_count; i++) {
+        ab_value *held = as_held(rewriter, node->inputs[i], 0);
+        ab_dtype carried = carried_as(rewriter, node->inputs[i]->dtype);
+        sketch.inputs[i] = ab_build_cast(rewriter->builder, held, carried);
+        changed |= held != node->inputs[i];
+    }
+    ab_dtype result = program->instructions[program->count - 1].dtype;
+    ab_dtype stored = result == AB_FLOAT32 && should_narrow(range)
+                          ? ab_target_arithmetic(rewriter->target, result)
+                          : result;
+    if (!changed && stored == result)
+        return NULL;
+    return ab_build_cast(rewriter->builder, ab_sketch_build(rewriter, &sketch, &node->output->shape), stored);
+}
+
+// `first` is the node's first input, as it is held.
+static ab_dtype choose_type(const ab_rewriter *rewriter, const ab_node *node, const ab_value *first,
+                            const ab_half_range *range) {
+    ab_dtype old = node->output->dtype, half = ab_target_arithmetic(rewriter->target, old);
+    if (half == AB_FLOAT32)
+        return AB_FLOAT32;
+    bool narrow = old == half || ab_is_heavy(node);
+    if (!narrow && !range->extreme_input) {
+        bool reduces = ab_node_computes(node, AB_REDUCE);
+        bool grows = reduces && (node->primitive.reduce.reduction == AB_SUM ||
+                                 node->primitive.reduce.reduction == AB_PRODUCT);
+        narrow = (first->dtype == half && !grows) ||
+                 (range->wanted && !reduces && !ab_node_computes(node, AB_SOFTMAX));
+    }
+    if (narrow && node->kind == AB_NODE_PRIMITIVE) {
+        ab_sketch sketch = ab_sketch_of(node);
+        narrow = ab_target_runs(rewriter, &sketch, half);
+    }
+    return narrow ? half : AB_FLOAT32;
+}
+
+static ab_value *retype_operands(ab_rewriter *rewriter, const ab_node *node, const ab_half_range *range) {
+    ab_builder *builder = rewriter->builder;
+    const ab_value *first = as_held(rewriter, node->inputs[0], 0);
+    ab_value **inputs = ab_build_alloc(builder, node->input_count, sizeof(ab_value *));
+    if (!first || !inputs)
+        return NULL;
+    ab_dtype dtype = choose_type(rewriter, node, first, range);
+    bool changed = false;
+    for (size_t i = 0; i < node->input_count; i++) {
+        ab_value *input = node->inputs[i];
+        if (input && ab_dtype_is_float(input->dtype))
+            input = as_held(rewriter, input, 0);
+        if (input && ab_dtype_is_float(input->dtype)) {
+            bool is_mask = ab_node_computes(node, AB_ATTENTION) && i == AB_ATTENTION_MASK;
+            input = convert(rewriter, input, is_mask ? AB_FLOAT32 : dtype, range->extreme_input, 0);
+        }
+        inputs[i] = input;
+        changed |= input != node->inputs[i];
+    }
+    if (!changed)
+        return NULL;
+    if (node->kind == AB_NODE_CONCAT)
+        return ab_build_concat(builder, inputs, node->input_count, node->axis);
+    return ab_build_primitive(builder, &node->primitive, inputs, node->input_count, &node->output->shape);
+}
+
+static ab_value *retype(ab_rewriter *rewriter, ab_node *node) {
+    const precision *self = rewriter->state;
+    const ab_half_range *range = &self->ranges[node->output->id];
+    ab_dtype dtype = node->output->dtype;
+    if (ab_node_is_view(node) || node->kind == AB_NODE_IF || ab_value_is_fixed(rewriter->graph, node->output))
+        return NULL;
+    ab_value *retyped = NULL;
+    if (ab_node_computes(node, AB_ELEMENTWISE))
+        retyped = retype_program(rewriter, node, range);
+    else if (dtype == AB_FLOAT32 || ab_dtype_is_half(dtype))
+        retyped = retype_operands(rewriter, node, range);
+    return retyped ? adapt(rewriter, retyped, dtype) : NULL;
+}
+
+ab_status ab_assign_precision(ab_graph *graph, const ab_target *target) {
+    precision self = {.ranges = AB_NEW_ARRAY(ab_half_range, (size_t)graph->value_count)};
+    if (!self.ranges)
+        return AB_FAIL_NO_MEMORY();
+    if (ab_dtype_is_half(ab_target_arithmetic(target, AB_FLOAT32)))
+        ab_find_half_ranges(graph, self.ranges);
+    ab_status status = ab_rewrite(graph, target, retype, &self);
+    ab_free(self.ranges);
+    ab_free(self.is_adapter.items);
+    return status;
+}

@@ -1,0 +1,135 @@
+// A graph as text, for people.
+#include <inttypes.h>
+
+#include "graph/shape.h"
+
+static void print_region(const ab_syms *syms, const ab_region *region, int indent, ab_text *text);
+
+static void print_type(const ab_syms *syms, const ab_value *value, ab_text *text) {
+    ab_text_append(text, "%s", ab_dtype_name(value->dtype));
+    ab_shape_print(syms, &value->shape, text);
+}
+
+// A constant's elements may be gone by now, so only its type is shown.
+static void print_operand(const ab_syms *syms, const ab_value *value, ab_text *text) {
+    if (!value) {
+        ab_text_append(text, "-");
+    } else if (value->data) {
+        ab_text_append(text, "constant ");
+        print_type(syms, value, text);
+    } else {
+        ab_text_append(text, "%%%d", value->id);
+    }
+}
+
+static void print_expression(const ab_syms *syms, const ab_expression *expression, ab_text *text) {
+    for (int i = 0; i < expression->count; i++) {
+        const ab_instruction *instruction = &expression->instructions[i];
+        int arity = ab_opcode_arity(instruction->opcode);
+        ab_text_append(text, "%s%s", i > 0 ? "; " : " ", ab_opcode_name(instruction->opcode));
+        for (int j = 0; j < arity; j++)
+            ab_text_append(text, " $%d", instruction->arguments[j]);
+        if (instruction->opcode == AB_OP_SIZE) {
+            ab_text_append(text, " ");
+            ab_sym_print(syms, (ab_sym)instruction->immediate.integer, text);
+        } else if (instruction->opcode == AB_OP_CONSTANT && ab_dtype_is_float(instruction->dtype)) {
+            ab_text_append(text, " %g", instruction->immediate.real);
+        } else if (arity == 0) {
+            ab_text_append(text, " %" PRId64, instruction->immediate.integer);
+        }
+    }
+}
+
+static void print_primitive(const ab_syms *syms, const ab_primitive *primitive, ab_text *text) {
+    static const char *const activations[] = {"", " relu", " gelu", " gelu_tanh", " silu"};
+    static const char *const reductions[] = {"sum", "mean", "max", "min", "product"};
+    switch (primitive->kind) {
+    case AB_ELEMENTWISE: print_expression(syms, &primitive->expression, text); break;
+    case AB_MATMUL: ab_text_append(text, "%s", activations[primitive->matmul.activation]); break;
+    case AB_CONV: ab_text_append(text, "%s", activations[primitive->conv.activation]); break;
+    case AB_POOL: ab_text_append(text, " %s", primitive->pool.pooling == AB_POOL_MAX ? "max" : "mean"); break;
+    case AB_REDUCE: ab_text_append(text, " %s", reductions[primitive->reduce.reduction]); break;
+    default: break;
+    }
+}
+
+static void print_parameters(const ab_syms *syms, const ab_node *node, ab_text *text) {
+    int rank = node->output->shape.rank;
+    if (node->kind == AB_NODE_PRIMITIVE)
+        print_primitive(syms, &node->primitive, text);
+    if (node->kind == AB_NODE_CONCAT)
+        ab_text_append(text, " axis %d", node->axis);
+    for (int axis = 0; node->kind == AB_NODE_TRANSPOSE && axis < rank; axis++)
+        ab_text_append(text, " %d", node->permutation[axis]);
+    for (int axis = 0; node->kind == AB_NODE_SLICE && axis < rank; axis++) {
+        ab_text_append(text, " ");
+        ab_sym_print(syms, node->slice.starts[axis], text);
+        ab_text_append(text, "::%" PRId64, node->slice.steps[axis]);
+    }
+    if (node->kind == AB_NODE_IF) {
+        ab_text_append(text, " ");
+        ab_sym_print(syms, node->condition, text);
+    }
+}
+
+static void print_node(const ab_syms *syms, const ab_node *node, int indent, ab_text *text) {
+    static const char *const kinds[] = {
+        [AB_NODE_RESHAPE] = "reshape", [AB_NODE_TRANSPOSE] = "transpose", [AB_NODE_SLICE] = "slice",
+        [AB_NODE_EXPAND] = "expand",   [AB_NODE_CONCAT] = "concat",       [AB_NODE_IF] = "if"};
+    ab_text_append(text, "%*s%%%d = %s(", indent, "", node->output->id,
+                   node->kind == AB_NODE_PRIMITIVE ? ab_primitive_name(node->primitive.kind)
+                                                   : kinds[node->kind]);
+    for (size_t i = 0; i < node->input_count; i++) {
+        ab_text_append(text, "%s", i > 0 ? ", " : "");
+        print_operand(syms, node->inputs[i], text);
+    }
+    ab_text_append(text, ")");
+    print_parameters(syms, node, text);
+    ab_text_append(text, " -> ");
+    print_type(syms, node->output, text);
+    ab_text_append(text, "  # ");
+    ab_text_append_name(text, node->name);
+    ab_text_append(text, "\n");
+    for (size_t i = 0; i < node->region_count; i++)
+        print_region(syms, &node->regions[i], indent + 2, text);
+}
+
+static void print_region(const ab_syms *syms, const ab_region *region, int indent, ab_text *text) {
+    AB_LIST_FOR_EACH (link, &region->nodes)
+        print_node(syms, AB_CONTAINER_OF(link, ab_node, link), indent, text);
+    for (size_t i = 0; i < region->result_count; i++) {
+        ab_text_append(text, "%*sresult ", indent, "");
+        print_operand(syms, region->results[i], text);
+        ab_text_append(text, "\n");
+    }
+}
+
+static void print_ports(const ab_syms *syms, const char *role, const ab_graph_port *ports, size_t count,
+                        ab_text *text) {
+    for (size_t i = 0; i < count; i++) {
+        ab_text_append(text, "%s ", role);
+        ab_text_append_name(text, ports[i].name);
+        ab_text_append(text, " = %%%d -> ", ports[i].value->id);
+        print_type(syms, ports[i].value, text);
+        ab_text_append(text, "\n");
+    }
+}
+
+static void print_measurement(const ab_syms *syms, const ab_measurement *measurement, ab_text *text) {
+    ab_text_append(text, "sizes ");
+    for (size_t i = 0; i < measurement->count; i++) {
+        ab_text_append_name(text, ab_syms_symbol_name(syms, measurement->first_symbol + i));
+        ab_text_append(text, " ");
+    }
+    ab_text_append(text, "= ");
+    print_operand(syms, measurement->value, text);
+    ab_text_append(text, ", after segment %d\n", measurement->segment + 1);
+}
+
+void ab_graph_print(const ab_graph *graph, ab_text *text) {
+    print_ports(graph->syms, "input", graph->inputs.items, graph->inputs.count, text);
+    print_region(graph->syms, &graph->body, 0, text);
+    for (size_t i = 0; i < graph->measurements.count; i++)
+        print_measurement(graph->syms, &graph->measurements.items[i], text);
+    print_ports(graph->syms, "output", graph->outputs.items, graph->outputs.count, text);
+}

@@ -1,0 +1,91 @@
+// What building takes to be true of sizes, and broadcasting, which is where most of that comes from.
+#include <inttypes.h>
+
+#include "graph/builder_internal.h"
+
+// A model's layers repeat the same few requirements. Looking back only so far keeps building linear.
+enum { LOOK_BACK = 64 };
+
+static void record(ab_builder *builder, ab_sym a, ab_sym b, bool or_one) {
+    ab_graph *graph = builder->graph;
+    // Where a branch does not run, both sides become 0.
+    ab_sym runs = ab_sym_sub(graph->syms, AB_SYM_ONE, builder->skipped);
+    a = ab_sym_mul(graph->syms, a, runs);
+    b = ab_sym_mul(graph->syms, b, runs);
+    if (a == b || !ab_build_ok(builder))
+        return;
+    size_t count = graph->requirements.count;
+    for (size_t i = count > LOOK_BACK ? count - LOOK_BACK : 0; i < count; i++) {
+        const ab_requirement *old = &graph->requirements.items[i];
+        if (old->a == a && old->b == b && (or_one || !old->or_one))
+            return;
+    }
+    ab_requirement requirement = {a, b, or_one, builder->name ? builder->name : ""};
+    ab_build_check(builder, AB_ARRAY_PUSH(&graph->requirements, requirement));
+}
+
+static bool both_constant(const ab_builder *builder, ab_sym a, ab_sym b, int64_t values[2]) {
+    const ab_syms *syms = builder->graph->syms;
+    return ab_sym_as_constant(syms, a, &values[0]) && ab_sym_as_constant(syms, b, &values[1]);
+}
+
+static void require(ab_builder *builder, ab_sym a, ab_sym b, bool or_one) {
+    if (a == b || (or_one && a == AB_SYM_ONE))
+        return;
+    int64_t sizes[2];
+    if (both_constant(builder, a, b, sizes))
+        ab_build_fail(builder, AB_INVALID_MODEL, "sizes %" PRId64 " and %" PRId64 " do not match", sizes[0],
+                      sizes[1]);
+    else
+        record(builder, a, b, or_one);
+}
+
+void ab_build_require_equal(ab_builder *builder, ab_sym a, ab_sym b) {
+    require(builder, a, b, false);
+}
+
+void ab_build_require_at_most(ab_builder *builder, ab_sym a, ab_sym b) {
+    int64_t sizes[2];
+    if (both_constant(builder, a, b, sizes) && sizes[0] > sizes[1])
+        ab_build_fail(builder, AB_INVALID_MODEL, "size %" PRId64 " must be at least %" PRId64, sizes[1],
+                      sizes[0]);
+    else
+        require(builder, ab_sym_min(builder->graph->syms, a, b), a, false);
+}
+
+// The larger size is the result, except when a 1 meets a 0. If both of those are dynamic, the requirements
+// refuse that case: an exact formula would hide that the result is, say, the batch size.
+static ab_sym broadcast_sizes(ab_builder *builder, ab_sym a, ab_sym b) {
+    ab_syms *syms = builder->graph->syms;
+    int64_t constant;
+    ab_sym result;
+    if (a == b || b == AB_SYM_ONE || (a != AB_SYM_ONE && ab_sym_as_constant(syms, a, &constant)))
+        result = a;
+    else if (a == AB_SYM_ONE || ab_sym_as_constant(syms, b, &constant))
+        result = b;
+    else
+        result = ab_sym_max(syms, a, b);
+    require(builder, a, result, true);
+    require(builder, b, result, true);
+    return result;
+}
+
+static ab_sym dim_from_end(const ab_shape *shape, int position) {
+    return position <= shape->rank ? shape->dims[shape->rank - position] : AB_SYM_ONE;
+}
+
+void ab_build_broadcast(ab_builder *builder, ab_shape *shape, const ab_shape *other) {
+    ab_shape result = {.rank = shape->rank > other->rank ? shape->rank : other->rank};
+    for (int i = 1; i <= result.rank; i++)
+        result.dims[result.rank - i] =
+            broadcast_sizes(builder, dim_from_end(shape, i), dim_from_end(other, i));
+    *shape = result;
+}
+
+void ab_build_require_broadcast(ab_builder *builder, const ab_shape *shape, const ab_shape *target) {
+    if (shape->rank > target->rank)
+        ab_build_fail(builder, AB_INVALID_MODEL, "rank %d does not broadcast to rank %d", shape->rank,
+                      target->rank);
+    for (int i = 1; i <= shape->rank; i++)
+        require(builder, dim_from_end(shape, i), dim_from_end(target, i), true);
+}

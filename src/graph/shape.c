@@ -1,0 +1,39 @@
+#include "graph/shape.h"
+
+#include <string.h>
+
+bool ab_shape_equal(const ab_shape *a, const ab_shape *b) {
+    return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(ab_sym)) == 0;
+}
+
+ab_sym ab_shape_product(ab_syms *syms, const ab_shape *shape, int first, int end) {
+    ab_sym product = AB_SYM_ONE;
+    for (int axis = first; axis < end; axis++)
+        product = ab_sym_mul(syms, product, shape->dims[axis]);
+    return product;
+}
+
+ab_shape ab_shape_from_dims(ab_syms *syms, int rank, const int64_t *dims) {
+    ab_shape shape = {.rank = rank};
+    for (int axis = 0; axis < rank; axis++)
+        shape.dims[axis] = ab_sym_constant(syms, dims[axis]);
+    return shape;
+}
+
+bool ab_value_fixed_layout(const ab_syms *syms, const ab_value *value, ab_layout *layout) {
+    int64_t dims[AB_MAX_RANK] = {0};
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        if (!ab_sym_as_constant(syms, value->shape.dims[axis], &dims[axis]))
+            return false;
+    *layout = ab_layout_dense(value->dtype, value->shape.rank, dims);
+    return true;
+}
+
+void ab_shape_print(const ab_syms *syms, const ab_shape *shape, ab_text *text) {
+    ab_text_append(text, "[");
+    for (int axis = 0; axis < shape->rank; axis++) {
+        ab_text_append(text, "%s", axis > 0 ? ", " : "");
+        ab_sym_print(syms, shape->dims[axis], text);
+    }
+    ab_text_append(text, "]");
+}

@@ -1,0 +1,100 @@
+// Checks a whole graph: each node against the builder's own rules, and each use against its definition.
+#include "base/alloc.h"
+#include "graph/builder_internal.h"
+
+typedef struct verifier {
+    ab_graph graph; // a shallow copy, since a builder cannot take a constant one
+    bool *in_scope; // by value id
+} verifier;
+
+static ab_status verify_region(verifier *state, const ab_region *region);
+
+static ab_status check_id(const verifier *state, const ab_value *value) {
+    if (!value || value->id < 0 || value->id >= state->graph.value_count)
+        return AB_FAIL(AB_INTERNAL, "a value is missing, or has no id");
+    return AB_OK;
+}
+
+static ab_status check_use(const verifier *state, const ab_value *value) {
+    AB_TRY(check_id(state, value));
+    if (value->producer ? !state->in_scope[value->id] : !value->data && !state->in_scope[value->id])
+        return AB_FAIL(AB_INTERNAL, "value %d is used where it is not defined", value->id);
+    return AB_OK;
+}
+
+static ab_status define(verifier *state, const ab_value *value, const ab_node *producer) {
+    AB_TRY(check_id(state, value));
+    if (value->producer != producer || value->data || state->in_scope[value->id])
+        return AB_FAIL(AB_INTERNAL, "value %d has two definitions", value->id);
+    state->in_scope[value->id] = true;
+    return AB_OK;
+}
+
+// Sizes that are dynamic may differ in form, as long as the graph's requirements tie them.
+static ab_status check_result(verifier *state, const ab_node *node) {
+    ab_builder builder = {.graph = &state->graph, .skipped = AB_SYM_ONE}; // so that it records nothing
+    const ab_value *stated = node->output;
+    ab_value inferred = *stated;
+    ab_node draft = *node;
+    draft.output = &inferred;
+    if (ab_build_check_tensor(&builder, stated->dtype, &stated->shape))
+        ab_draft_infer(&builder, &draft, true);
+    if (inferred.dtype != stated->dtype || inferred.shape.rank != stated->shape.rank)
+        ab_build_fail(&builder, AB_INTERNAL, "the result's type or rank does not follow from the operands");
+    for (int axis = 0; axis < stated->shape.rank && ab_build_ok(&builder); axis++)
+        ab_build_require_equal(&builder, inferred.shape.dims[axis], stated->shape.dims[axis]);
+    if (ab_build_ok(&builder) || builder.status == AB_OUT_OF_MEMORY)
+        return builder.status;
+    return AB_INTERNAL;
+}
+
+static ab_status verify_branch(verifier *state, const ab_region *region) {
+    AB_TRY(verify_region(state, region));
+    for (size_t i = 0; i < region->result_count; i++)
+        AB_TRY(check_use(state, region->results[i]));
+    AB_LIST_FOR_EACH (link, &region->nodes)
+        state->in_scope[AB_CONTAINER_OF(link, ab_node, link)->output->id] = false;
+    return AB_OK;
+}
+
+static ab_status verify_node(verifier *state, const ab_node *node) {
+    for (size_t i = 0; i < node->input_count; i++)
+        if (node->inputs[i])
+            AB_TRY(check_use(state, node->inputs[i]));
+    for (size_t i = 0; i < node->region_count; i++)
+        AB_TRY(verify_branch(state, &node->regions[i]));
+    AB_TRY(define(state, node->output, node));
+    return check_result(state, node);
+}
+
+static ab_status verify_region(verifier *state, const ab_region *region) {
+    AB_LIST_FOR_EACH (link, &region->nodes) {
+        const ab_node *node = AB_CONTAINER_OF(link, ab_node, link);
+        ab_status status = verify_node(state, node);
+        if (status != AB_OK)
+            return AB_FAIL_WITHIN(status, "verifying node \"%s\"", node->name);
+    }
+    return AB_OK;
+}
+
+static ab_status verify_graph(verifier *state, const ab_graph *graph) {
+    AB_TRY(ab_syms_status(graph->syms));
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        AB_TRY(define(state, graph->inputs.items[i].value, NULL));
+    AB_TRY(verify_region(state, &graph->body));
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        if (check_use(state, graph->outputs.items[i].value) != AB_OK)
+            return AB_FAIL_WITHIN(AB_INTERNAL, "verifying output \"%s\"", graph->outputs.items[i].name);
+    for (size_t i = 0; i < graph->measurements.count; i++)
+        AB_TRY(check_use(state, graph->measurements.items[i].value));
+    return AB_OK;
+}
+
+ab_status ab_graph_verify(const ab_graph *graph) {
+    verifier state = {.graph = *graph, .in_scope = AB_NEW_ARRAY(bool, (size_t)graph->value_count)};
+    if (!state.in_scope)
+        return AB_FAIL_NO_MEMORY();
+    ab_status status = verify_graph(&state, graph);
+    ab_free(state.in_scope);
+    return status;
+}

@@ -1,0 +1,233 @@
+// A walk from the outputs back decides what runs and what is stored: it stops at the first fixed value.
+#include "graph/weights.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "graph/bind_views.h"
+#include "graph/constants.h"
+#include "graph/nodes.h"
+
+_Static_assert((int)AB_MATMUL_B == AB_PACKED_INPUT && (int)AB_CONV_WEIGHTS == AB_PACKED_INPUT &&
+                   (int)AB_RECURRENT_WEIGHTS == AB_PACKED_INPUT,
+               "weights' position");
+
+// A large constant is written in parts, so that little of it is ever resident twice.
+enum { PART_BYTES = 4 << 20 };
+
+typedef struct piece {
+    ab_extent extent;
+    const ab_value *value;
+    const ab_node *packed_for; // NULL for dense elements
+    size_t skipped;            // bytes of the constant in earlier parts
+    size_t other_form;         // the number, from 1, of the value's previous packed piece
+} piece;
+
+// What is known of one value. Pieces are numbered from 1, so that 0 is none.
+typedef struct entry {
+    size_t dense;        // its first piece
+    size_t last_form;    // its latest packed piece
+    size_t packed_input; // the piece that its producer takes as weights
+    bool needed, computed;
+} entry;
+
+struct ab_weights {
+    const ab_graph *graph;
+    entry *entries; // by value id
+    AB_ARRAY(piece) pieces;
+    size_t bytes;
+};
+
+static ab_status add_piece(ab_weights *weights, piece added, size_t bytes) {
+    if (bytes > AB_MAX_TENSOR_BYTES || weights->bytes + bytes > AB_MAX_TENSOR_BYTES)
+        return AB_FAIL(AB_UNSUPPORTED, "the weights take more than %lld bytes",
+                       (long long)AB_MAX_TENSOR_BYTES);
+    added.extent = (ab_extent){weights->bytes, bytes};
+    weights->bytes += ab_align(bytes, AB_SLOT_ALIGNMENT);
+    return AB_ARRAY_PUSH(&weights->pieces, added);
+}
+
+static ab_status fixed_layout(const ab_weights *weights, const ab_value *value, ab_layout *layout) {
+    return ab_sizes_layout((ab_sizes){weights->graph->syms, NULL}, value, layout);
+}
+
+static ab_status store_dense(ab_weights *weights, const ab_value *value) {
+    entry *known = &weights->entries[value->id];
+    if (known->dense)
+        return AB_OK;
+    ab_layout layout;
+    AB_TRY(fixed_layout(weights, value, &layout));
+    size_t bytes = (size_t)ab_layout_elements(&layout) * ab_dtype_size(value->dtype), done = 0;
+    known->dense = weights->pieces.count + 1;
+    do {
+        size_t part = value->producer || bytes - done < PART_BYTES ? bytes - done : PART_BYTES;
+        AB_TRY(add_piece(weights, (piece){.value = value, .skipped = done}, part));
+        done += part;
+    } while (done < bytes);
+    return AB_OK;
+}
+
+// Most views cost nothing at run time, and share what they view. A transpose is stored, to be read in order.
+static bool is_worth_storing(const ab_graph *graph, const ab_value *value) {
+    return (!ab_viewed_by(value) || ab_made_by(value, AB_NODE_TRANSPOSE)) && ab_value_is_fixed(graph, value);
+}
+
+static ab_status need(ab_weights *weights, const ab_value *value) {
+    weights->entries[value->id].needed = true;
+    return !value->producer && value->data ? store_dense(weights, value) : AB_OK;
+}
+
+static bool same_form(const ab_primitive *a, const ab_primitive *b) {
+    if (a->kind != AB_CONV || b->kind != AB_CONV)
+        return a->kind == b->kind;
+    return a->conv.groups == b->conv.groups && !memcmp(&a->conv.window, &b->conv.window, sizeof(ab_window));
+}
+
+static bool has_fixed_weights(const ab_graph *graph, const ab_node *node) {
+    if (!ab_node_computes(node, AB_MATMUL) && !ab_node_computes(node, AB_CONV) &&
+        !ab_node_computes(node, AB_INTEGER_MATMUL) && !ab_node_computes(node, AB_RECURRENT))
+        return false;
+    const ab_value *value = node->inputs[AB_PACKED_INPUT];
+    return (node->primitive.kind == AB_CONV || value->shape.rank == 2) && ab_value_is_fixed(graph, value);
+}
+
+static ab_status store_weights(ab_weights *weights, const ab_packer *packer, const ab_node *node) {
+    const ab_value *value = node->inputs[AB_PACKED_INPUT];
+    entry *known = &weights->entries[value->id];
+    size_t form = known->last_form;
+    while (form && !same_form(&weights->pieces.items[form - 1].packed_for->primitive, &node->primitive))
+        form = weights->pieces.items[form - 1].other_form;
+    if (!form) {
+        ab_layout layout;
+        AB_TRY(fixed_layout(weights, value, &layout));
+        size_t bytes = ab_layout_elements(&layout)
+                           ? packer->size(packer->context, &node->primitive, AB_PACKED_INPUT, &layout)
+                           : 0;
+        if (!bytes)
+            return store_dense(weights, value);
+        AB_TRY(add_piece(weights, (piece){.value = value, .packed_for = node, .other_form = known->last_form},
+                         bytes));
+        form = known->last_form = weights->pieces.count;
+    }
+    weights->entries[node->output->id].packed_input = form;
+    return AB_OK;
+}
+
+static ab_status visit_region(ab_weights *weights, const ab_packer *packer, const ab_region *region);
+
+static ab_status visit_node(ab_weights *weights, const ab_packer *packer, const ab_node *node) {
+    entry *known = &weights->entries[node->output->id];
+    if (!known->needed || known->dense)
+        return AB_OK;
+    if (is_worth_storing(weights->graph, node->output))
+        return store_dense(weights, node->output);
+    known->computed = true;
+    for (size_t i = 0; i < node->input_count; i++) {
+        if (i == AB_PACKED_INPUT && has_fixed_weights(weights->graph, node))
+            AB_TRY(store_weights(weights, packer, node));
+        else if (node->inputs[i])
+            AB_TRY(need(weights, node->inputs[i]));
+    }
+    for (size_t i = 0; i < node->region_count; i++) {
+        AB_TRY(need(weights, node->regions[i].results[0]));
+        AB_TRY(visit_region(weights, packer, &node->regions[i]));
+    }
+    return AB_OK;
+}
+
+static ab_status visit_region(ab_weights *weights, const ab_packer *packer, const ab_region *region) {
+    for (const ab_list *link = region->nodes.previous; link != &region->nodes; link = link->previous)
+        AB_TRY(visit_node(weights, packer, ab_node_at(link)));
+    return AB_OK;
+}
+
+static ab_status lay_out(ab_weights *weights, const ab_packer *packer) {
+    const ab_graph *graph = weights->graph;
+    weights->entries = AB_NEW_ARRAY(entry, (size_t)graph->value_count);
+    if (!weights->entries)
+        return AB_FAIL_NO_MEMORY();
+    for (size_t i = 0; i < graph->outputs.count; i++)
+        AB_TRY(need(weights, graph->outputs.items[i].value));
+    for (size_t i = 0; i < graph->measurements.count; i++)
+        AB_TRY(need(weights, graph->measurements.items[i].value));
+    return visit_region(weights, packer, &graph->body);
+}
+
+ab_status ab_weights_create(const ab_graph *graph, const ab_packer *packer, ab_weights **weights) {
+    ab_weights *made = AB_NEW(ab_weights);
+    if (!made)
+        return AB_FAIL_NO_MEMORY();
+    made->graph = graph;
+    ab_status status = lay_out(made, packer);
+    if (status == AB_OK)
+        *weights = made;
+    else
+        ab_weights_destroy(made);
+    return status;
+}
+
+void ab_weights_destroy(ab_weights *weights) {
+    if (!weights)
+        return;
+    ab_free(weights->entries);
+    ab_free(weights->pieces.items);
+    ab_free(weights);
+}
+
+size_t ab_weights_bytes(const ab_weights *weights) {
+    return weights->bytes;
+}
+
+size_t ab_weights_piece_count(const ab_weights *weights) {
+    return weights->pieces.count;
+}
+
+ab_extent ab_weights_piece(const ab_weights *weights, size_t number) {
+    return weights->pieces.items[number].extent;
+}
+
+static ab_status write_packed(const ab_graph *graph, const ab_packer *packer, const piece *part,
+                              void *destination) {
+    ab_fixed fixed;
+    AB_TRY(ab_fixed_read(graph, part->value, &fixed));
+    packer->pack(packer->context, &part->packed_for->primitive, AB_PACKED_INPUT, &fixed.layout, fixed.data,
+                 destination);
+    ab_free(fixed.owned);
+    return AB_OK;
+}
+
+ab_status ab_weights_write(const ab_weights *weights, const ab_packer *packer, size_t number,
+                           void *destination) {
+    const piece *part = &weights->pieces.items[number];
+    if (!part->extent.bytes)
+        return AB_OK;
+    if (part->packed_for || part->value->producer) {
+        AB_TRY(part->packed_for ? write_packed(weights->graph, packer, part, destination)
+                                : ab_fixed_write(weights->graph, part->value, destination));
+        ab_fixed_evict(weights->graph, part->value);
+        return AB_OK;
+    }
+    const char *source = (const char *)part->value->data + part->skipped;
+    memcpy(destination, source, part->extent.bytes);
+    ab_constant_evict(weights->graph, source, part->extent.bytes);
+    return AB_OK;
+}
+
+bool ab_weights_node_runs(const ab_weights *weights, const ab_node *node) {
+    return weights->entries[node->output->id].computed;
+}
+
+static bool find_piece(const ab_weights *weights, size_t number, size_t *offset) {
+    if (number)
+        *offset = weights->pieces.items[number - 1].extent.offset;
+    return number != 0;
+}
+
+bool ab_weights_find(const ab_weights *weights, const ab_value *value, size_t *offset) {
+    return find_piece(weights, weights->entries[value->id].dense, offset);
+}
+
+bool ab_weights_find_packed(const ab_weights *weights, const ab_node *node, size_t *offset) {
+    return find_piece(weights, weights->entries[node->output->id].packed_input, offset);
+}
