@@ -1,0 +1,123 @@
+// Finds a node's operator, and holds every lowering to the rules that all of them share.
+#include <string.h>
+
+#include "base/alloc.h"
+#include "onnx/ops/op.h"
+
+static bool is_named(const ab_onnx_node *node, const char *name) {
+    size_t prefix = strlen(node->domain);
+    if (prefix > 0 && (strncmp(name, node->domain, prefix) != 0 || name[prefix++] != '.'))
+        return false;
+    return strcmp(name + prefix, node->op_type) == 0;
+}
+
+static const ab_operator *find_in_family(const ab_operator *family, const ab_onnx_node *node) {
+    for (const ab_operator *entry = family; entry->name; entry++)
+        if (is_named(node, entry->name))
+            return entry;
+    return NULL;
+}
+
+static const ab_operator *find_operator(const ab_onnx_node *node) {
+#define FAMILY(name) ab_##name##_operators,
+    static const ab_operator *const families[] = {AB_OPERATOR_FAMILIES(FAMILY)};
+    const ab_operator *entry = NULL;
+    for (size_t i = 0; i < AB_COUNT_OF(families) && !entry; i++)
+        entry = find_in_family(families[i], node);
+    return entry;
+}
+
+// Each name in the list stands between a space and a comma. It stops growing once it would fill a message.
+static void list_unsupported(const ab_importer *importer, const ab_onnx_graph *graph, ab_text *list) {
+    for (size_t i = 0; i < graph->node_count && list->length < AB_MESSAGE_SIZE && !list->failed; i++) {
+        const ab_onnx_node *node = &graph->nodes[i];
+        if (!ab_import_find_function(importer, node) && !find_operator(node)) {
+            size_t start = list->length;
+            ab_text_append(list, " %s%s%s,", node->domain, *node->domain ? "." : "", node->op_type);
+            if (!list->failed && strstr(list->data, list->data + start) < list->data + start)
+                list->data[list->length = start] = '\0';
+        }
+        for (size_t j = 0; j < node->attribute_count; j++)
+            if (node->attributes[j].graph)
+                list_unsupported(importer, node->attributes[j].graph, list);
+    }
+}
+
+void ab_import_check_operators(ab_importer *importer, const ab_onnx_graph *graph) {
+    ab_text list = {0};
+    list_unsupported(importer, graph, &list);
+    for (size_t i = 0; i < importer->function_count; i++)
+        if (importer->functions[i].state != AB_UNCALLED)
+            list_unsupported(importer, &importer->functions[i].source->body, &list);
+    if (list.failed)
+        ab_build_fail(&importer->builder, AB_OUT_OF_MEMORY, "out of host memory");
+    else if (list.length > 0)
+        ab_build_fail(&importer->builder, AB_UNSUPPORTED, "unsupported operators:%.*s", (int)list.length - 1,
+                      list.data);
+    ab_free(list.data);
+}
+
+static bool check_inputs(ab_op *op, const ab_operator *entry) {
+    size_t required =
+        entry->most_inputs == AB_VARIADIC && op->input_count > 0 ? op->input_count : entry->least_inputs;
+    for (size_t i = 0; i < required; i++)
+        if (!ab_op_input(op, i))
+            AB_OP_INVALID(op, "input %zu is missing", i);
+    if (entry->most_inputs != AB_VARIADIC && op->input_count > entry->most_inputs)
+        AB_OP_INVALID(op, "%zu inputs are too many", op->input_count);
+    for (size_t i = 0; i < op->input_count; i++)
+        if (ab_import_is_sequence(op->inputs[i]) &&
+            (i > 0 || !find_in_family(ab_sequence_reading_operators, op->node)))
+            AB_OP_UNSUPPORTED(op, "a sequence as input %zu is not supported", i);
+    if (op->output_count == 0)
+        AB_OP_INVALID(op, "it has no outputs");
+    return ab_build_ok(op->builder);
+}
+
+// Whatever a lowering did not look at could have changed the answer.
+static void refuse_leftovers(ab_op *op) {
+    const ab_onnx_node *node = op->node;
+    for (size_t i = 0; i < node->attribute_count; i++)
+        if (!node->attributes[i].read)
+            AB_OP_UNSUPPORTED(op, "attribute \"%s\" is not supported at opset %d", node->attributes[i].name,
+                              op->opset);
+    for (size_t i = 0; i < op->output_count; i++)
+        if (ab_op_wants_output(op, i) && !op->outputs[i])
+            AB_OP_UNSUPPORTED(op, "output %zu (\"%s\") is not supported", i, node->outputs.items[i]);
+}
+
+ab_value **ab_import_node(ab_importer *importer, ab_scope *scope, const ab_onnx_node *node,
+                          ab_value **inputs) {
+    ab_builder *builder = &importer->builder;
+    node = ab_import_bind_attributes(importer, node);
+    const ab_import_function *function = ab_import_find_function(importer, node);
+    if (function)
+        return ab_import_call(importer, function->source, node, inputs);
+    if (!*node->domain)
+        ab_import_check_opset(importer, importer->opset, "the model");
+    const ab_operator *entry = find_operator(node);
+    if (!entry || importer->nodes_left-- == 0) {
+        ab_build_fail(builder, AB_UNSUPPORTED, "%s",
+                      entry ? "its branches nest too much" : "it is not supported");
+        return NULL;
+    }
+    ab_op op = {.importer = importer,
+                .builder = builder,
+                .syms = builder->graph->syms,
+                .scope = scope,
+                .node = node,
+                .opset = importer->opset,
+                .variant = entry->variant,
+                .inputs = inputs,
+                .input_count = node->inputs.count,
+                .outputs = ab_import_alloc(importer, node->outputs.count, sizeof(ab_value *)),
+                .output_count = node->outputs.count};
+    if (!op.outputs || !check_inputs(&op, entry))
+        return NULL;
+    const char *outer_name = builder->name;
+    builder->name = ab_import_name(importer, node->name);
+    op.outputs[0] = entry->lower(&op);
+    builder->name = outer_name;
+    refuse_leftovers(&op);
+    return ab_build_ok(builder) ? op.outputs : NULL;
+}

@@ -1,0 +1,144 @@
+// Operators that take sizes from an input, for when that input depends on data. This family is searched
+// first: each has the input measured, which makes it a list of symbols, and leaves the rest to its usual
+// lowering.
+#include <string.h>
+
+#include "graph/nodes.h"
+#include "onnx/ops/formula.h"
+
+// A variant has a bit for each input that is measured.
+#define SIZES(position) (1 << (position))
+enum { MAY_BE_NEGATIVE = 1 << 8 };
+
+static ab_value *lower_as_usual(ab_op *op) {
+    static const ab_operator *const families[] = {ab_view_operators, ab_source_operators,
+                                                  ab_slicing_operators};
+    for (size_t i = 0; i < AB_COUNT_OF(families); i++) {
+        for (const ab_operator *entry = families[i]; entry->name && ab_build_ok(op->builder); entry++) {
+            op->variant = entry->variant;
+            if (strcmp(entry->name, op->node->op_type) == 0)
+                return entry->lower(op);
+        }
+    }
+    return ab_build_fail(op->builder, AB_INTERNAL, "the operator has no lowering");
+}
+
+static bool is_known(const ab_value *x) {
+    return !x || x->data || x->elements;
+}
+
+// Where it cannot be, the usual lowering says which input is at fault.
+static bool must_measure(ab_op *op, const ab_value *x) {
+    return !is_known(x) && ab_build_can_measure(op->builder, x);
+}
+
+static ab_value *with_sizes(ab_op *op) {
+    for (size_t i = 0; i < op->input_count; i++)
+        if (op->variant & SIZES(i) && must_measure(op, op->inputs[i]))
+            op->inputs[i] = ab_build_measure(op->builder, op->inputs[i], op->variant & MAY_BE_NEGATIVE);
+    return lower_as_usual(op);
+}
+
+// A target with its 0 and -1 worked out. As formulas, those would multiply past all limits.
+static ab_value *resolved_target(ab_op *op, ab_value *target, int rank) {
+    const ab_shape *from = &op->inputs[0]->shape;
+    if (!ab_op_int(op, "allowzero", 0)) {
+        ab_sym copied[AB_MAX_ELEMENTS] = {0};
+        for (int axis = 0; axis < rank && axis < from->rank; axis++)
+            copied[axis] = from->dims[axis];
+        target = either(op, ab_op_with(op, AB_OP_EQUAL, target, 0),
+                        ab_build_sizes(op->builder, AB_INT64, &target->shape, copied), target);
+    }
+    ab_value *open = ab_op_with(op, AB_OP_EQUAL, target, -1);
+    ab_axis_list all = ab_axes_between(0, 1);
+    ab_value *others =
+        ab_op_reduce(op, AB_PRODUCT, either(op, open, number_like(op, target, 1), target), &all, false);
+    ab_value *elements = ab_op_size_value(op, ab_shape_product(op->syms, from, 0, from->rank));
+    return either(op, open, over(op, elements, others), target);
+}
+
+static ab_value *reshape(ab_op *op) {
+    ab_builder *builder = op->builder;
+    ab_value *target = op->inputs[1];
+    if (!must_measure(op, target) || target->dtype != AB_INT64 || target->shape.rank != 1)
+        return lower_as_usual(op);
+    ab_size_list dims, resolved;
+    if (!ab_build_read_sizes(builder, ab_build_measure(builder, target, true), dims.items, &dims.count) ||
+        !ab_build_read_sizes(builder,
+                             ab_build_measure(builder, resolved_target(op, target, dims.count), false),
+                             resolved.items, &resolved.count))
+        return NULL;
+    int64_t fixed;
+    for (int i = 0; i < dims.count; i++)
+        if (!ab_sym_as_constant(op->syms, dims.items[i], &fixed) &&
+            !ab_sym_proves_at_most(op->syms, AB_SYM_ZERO, dims.items[i]))
+            dims.items[i] = resolved.items[i];
+    op->inputs[1] = ab_build_sizes(builder, AB_INT64, &target->shape, dims.items);
+    return lower_as_usual(op);
+}
+
+// The usual Range also sees through a size that has been cast to a float.
+static bool follows_from_sizes(const ab_value *x) {
+    const ab_node *node = ab_computed_by(x, AB_ELEMENTWISE);
+    return is_known(x) || (node && node->input_count == 1 && node->inputs[0]->elements &&
+                           node->primitive.expression.instructions[1].opcode == AB_OP_CAST &&
+                           (x->dtype == AB_FLOAT32 || x->dtype == AB_FLOAT64));
+}
+
+static ab_value *real_steps(ab_op *op, ab_value *start, ab_value *limit, ab_value *delta) {
+    ab_value *steps = apply(op, AB_OP_CEIL, over(op, minus(op, limit, start), delta));
+    return ab_op_with(op, AB_OP_MAX, as_type(op, steps, AB_INT64), 0);
+}
+
+// The distance is unsigned, since that between two integers may not fit their own type.
+static ab_value *whole_steps(ab_op *op, ab_value *start, ab_value *limit, ab_value *delta) {
+    ab_value *falls = is_below(op, delta, 0);
+    ab_value *low = either(op, falls, limit, start), *high = either(op, falls, start, limit);
+    ab_value *distance = minus(op, as_type(op, high, AB_UINT64), as_type(op, low, AB_UINT64));
+    ab_value *stride = as_type(op, apply(op, AB_OP_ABS, delta), AB_UINT64);
+    ab_value *steps = shifted(op, over(op, ab_op_with(op, AB_OP_SUB, distance, 1), stride), 1);
+    return kept_or(op, combine(op, AB_OP_LESS, low, high), as_type(op, steps, AB_INT64), 0);
+}
+
+// -1, which is no size, for a step of 0.
+static ab_value *range_length(ab_op *op, ab_value *start, ab_value *limit, ab_value *delta) {
+    bool real = ab_dtype_is_float(start->dtype);
+    ab_dtype wide = real ? AB_FLOAT64 : AB_INT64;
+    start = as_type(op, start, wide);
+    limit = as_type(op, limit, wide);
+    delta = as_type(op, delta, wide);
+    ab_value *length = (real ? real_steps : whole_steps)(op, start, limit, delta);
+    return either(op, ab_op_with(op, AB_OP_EQUAL, delta, 0), number_like(op, length, -1), length);
+}
+
+static ab_value *range(ab_op *op) {
+    ab_value *given[3];
+    bool known = true;
+    for (size_t i = 0; i < AB_COUNT_OF(given); i++)
+        known &= follows_from_sizes(op->inputs[i]);
+    if (known || op->builder->skipped != AB_SYM_ZERO)
+        return lower_as_usual(op);
+    for (size_t i = 0; i < AB_COUNT_OF(given); i++)
+        given[i] = ab_op_widen(op, ab_build_reshape(op->builder, op->inputs[i], &(ab_shape){0}));
+    if (!ab_build_ok(op->builder))
+        return NULL;
+    ab_dtype dtype = op->inputs[0]->dtype;
+    op->inputs[0] = ab_op_size_value(op, AB_SYM_ZERO);
+    op->inputs[1] = ab_build_measure(op->builder, range_length(op, given[0], given[1], given[2]), false);
+    op->inputs[2] = ab_op_size_value(op, AB_SYM_ONE);
+    ab_value *positions = as_type(op, lower_as_usual(op), given[0]->dtype);
+    return as_type(op, plus(op, times(op, positions, given[2]), given[0]), dtype);
+}
+
+const ab_operator ab_measured_operators[] = {
+    {"CenterCropPad", with_sizes, 2, 2, SIZES(1)},
+    {"ConstantOfShape", with_sizes, 1, 1, SIZES(0)},
+    {"Expand", with_sizes, 2, 2, SIZES(1)},
+    {"Pad", with_sizes, 1, 4, SIZES(1) | MAY_BE_NEGATIVE},
+    {"Range", range, 3, 3, 0},
+    {"Reshape", reshape, 2, 2, 0},
+    {"Slice", with_sizes, 1, 5, SIZES(1) | SIZES(2) | MAY_BE_NEGATIVE},
+    {"Split", with_sizes, 1, 2, SIZES(1)},
+    {"Tile", with_sizes, 2, 2, SIZES(1)},
+    {0},
+};

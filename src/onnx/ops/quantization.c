@@ -1,0 +1,158 @@
+// Between floats and the small integers that stand for them. What lies between a dequantisation and the next
+// quantisation is computed in floats, and weights are dequantised once, at load.
+#include "onnx/ops/formula.h"
+
+enum { X, SCALE, ZERO_POINT };
+
+// The operands in float32, shaped to broadcast. The result is then given the input's shape again.
+typedef struct operands {
+    ab_value *x, *scale, *zero_point;
+} operands;
+
+// Where whole blocks fill the axis it is split, so that the parameters need not be written out in full.
+static operands arrange_blocks(ab_op *op, operands given, int axis, int64_t block) {
+    ab_shape shape = given.x->shape;
+    ab_sym size = shape.dims[axis], blocks = shape.dims[axis] = ab_op_ceil_div(op, size, block);
+    bool whole = size_times(op, blocks, block) == size;
+    ab_value **parameters[] = {&given.scale, &given.zero_point};
+    for (size_t i = 0; i < AB_COUNT_OF(parameters) && *parameters[i]; i++) {
+        ab_value *each = ab_build_expand(op->builder, *parameters[i], &shape);
+        *parameters[i] =
+            whole ? ab_op_insert_axes(op, each, axis + 1, 1)
+                  : ab_build_slice(op->builder, ab_op_repeat_each(op, each, axis, size_of_number(op, block)),
+                                   axis, AB_SYM_ZERO, size, 1);
+    }
+    if (whole)
+        given.x = ab_op_split_axis(op, given.x, axis, blocks);
+    return given;
+}
+
+static ab_value *along_axis(ab_op *op, const ab_value *x, int64_t named_axis, ab_value *parameter) {
+    if (!parameter)
+        return NULL;
+    if (ab_shape_product(op->syms, &parameter->shape, 0, parameter->shape.rank) == AB_SYM_ONE)
+        return ab_build_reshape(op->builder, parameter, &(ab_shape){0});
+    int axis = ab_op_axis(op, named_axis, x->shape.rank);
+    parameter = ab_build_expand(op->builder, parameter, &(ab_shape){1, {x->shape.dims[axis]}});
+    return ab_op_insert_axes(op, parameter, 1, x->shape.rank - 1 - axis);
+}
+
+static operands read_operands(ab_op *op) {
+    ab_value *zero_point = ab_op_input(op, ZERO_POINT);
+    int64_t axis = ab_op_int(op, "axis", 1);
+    operands given = {as_type(op, op->inputs[X], AB_FLOAT32), as_type(op, op->inputs[SCALE], AB_FLOAT32),
+                      zero_point ? as_type(op, zero_point, AB_FLOAT32) : NULL};
+    if (!given.x)
+        return given;
+    if (ab_op_int(op, "block_size", 0) != 0)
+        return arrange_blocks(op, given, ab_op_axis(op, axis, given.x->shape.rank),
+                              ab_op_count(op, "block_size", 0));
+    given.scale = along_axis(op, given.x, axis, given.scale);
+    given.zero_point = along_axis(op, given.x, axis, given.zero_point);
+    return given;
+}
+
+static ab_dtype read_dtype(ab_op *op, const char *name, ab_dtype fallback) {
+    int64_t named = ab_op_int(op, name, 0);
+    return named != 0 ? ab_import_dtype(op->importer, named) : fallback;
+}
+
+// The cast saturates. `zero_point` may be absent.
+static ab_value *to_steps(ab_op *op, ab_value *quotient, ab_value *zero_point, ab_dtype dtype) {
+    return as_type(op, plus_optional(op, apply(op, AB_OP_ROUND, quotient), zero_point), dtype);
+}
+
+static ab_value *rounded_to(ab_op *op, ab_value *x, ab_dtype precision) {
+    return as_type(op, as_type(op, x, precision), AB_FLOAT32);
+}
+
+static ab_value *quantize(ab_op *op) {
+    const ab_value *zero_point = ab_op_input(op, ZERO_POINT);
+    ab_op_int(op, "saturate", 1); // concerns only 8-bit floats, which are refused
+    ab_dtype dtype = read_dtype(op, "output_dtype", zero_point ? zero_point->dtype : AB_UINT8);
+    ab_dtype precision = read_dtype(op, "precision", op->inputs[SCALE]->dtype);
+    if (ab_dtype_is_float(dtype) || dtype == AB_BOOL || ab_dtype_size(dtype) > 2 ||
+        (precision != AB_FLOAT32 && !ab_dtype_is_half(precision)))
+        return AB_OP_UNSUPPORTED(op, "quantising to %s by a division in %s is not supported",
+                                 ab_dtype_name(dtype), ab_dtype_name(precision));
+    operands given = read_operands(op);
+    ab_value *quotient = over(op, rounded_to(op, given.x, precision), rounded_to(op, given.scale, precision));
+    ab_value *steps = to_steps(op, rounded_to(op, quotient, precision), given.zero_point, dtype);
+    return ab_build_reshape(op->builder, steps, &op->inputs[X]->shape);
+}
+
+static ab_value *dequantize(ab_op *op) {
+    operands given = read_operands(op);
+    ab_value *steps = given.zero_point ? minus(op, given.x, given.zero_point) : given.x;
+    ab_value *real =
+        as_type(op, times(op, steps, given.scale), read_dtype(op, "output_dtype", op->inputs[SCALE]->dtype));
+    return ab_build_reshape(op->builder, real, &op->inputs[X]->shape);
+}
+
+// The range is that of the whole tensor, so each row's result depends on the others.
+static ab_value *quantize_dynamically(ab_op *op) {
+    ab_value *x = op->inputs[X];
+    if (x->dtype != AB_FLOAT32)
+        return AB_OP_INVALID(op, "it does not take %s", ab_dtype_name(x->dtype));
+    ab_axis_list all = ab_axes_between(0, x->shape.rank);
+    ab_value *low = ab_op_with(op, AB_OP_MIN, ab_op_reduce(op, AB_MIN, x, &all, false), 0);
+    ab_value *high = ab_op_with(op, AB_OP_MAX, ab_op_reduce(op, AB_MAX, x, &all, false), 0);
+    ab_value *scale = either(op, combine(op, AB_OP_EQUAL, low, high), number_like(op, x, 1),
+                             ab_op_with(op, AB_OP_DIV, minus(op, high, low), UINT8_MAX));
+    ab_value *zero_point = to_steps(op, apply(op, AB_OP_NEG, over(op, low, scale)), NULL, AB_UINT8);
+    if (op->output_count > SCALE)
+        op->outputs[SCALE] = scale;
+    if (op->output_count > ZERO_POINT)
+        op->outputs[ZERO_POINT] = zero_point;
+    return to_steps(op, over(op, x, scale), as_type(op, zero_point, AB_FLOAT32), AB_UINT8);
+}
+
+// Takes `rows` rows of bytes apart, low bits first, and gives the first `count` numbers of each as floats.
+static ab_value *unpacked(ab_op *op, ab_value *bytes, ab_sym rows, ab_sym count, int64_t bits) {
+    ab_value *fields[4];
+    bytes = ab_op_insert_axes(op, ab_op_split_axis(op, ab_op_flatten_from(op, bytes, 0), 0, rows), 2, 1);
+    for (int64_t i = 0; i < 8 / bits; i++)
+        fields[i] =
+            ab_op_with(op, AB_OP_AND, ab_op_with(op, AB_OP_DIV, bytes, 1 << (i * bits)), (1 << bits) - 1);
+    ab_value *numbers =
+        ab_op_flatten_from(op, ab_build_concat(op->builder, fields, (size_t)(8 / bits), 2), 1);
+    if (numbers)
+        ab_build_require_at_most(op->builder, count, numbers->shape.dims[1]);
+    return as_type(op, ab_build_slice(op->builder, numbers, 1, AB_SYM_ZERO, count, 1), AB_FLOAT32);
+}
+
+// A product with weights of a few bits each, which lie column by column, in blocks.
+static ab_value *few_bit_product(ab_op *op) {
+    enum { A, WEIGHTS, SCALES, ZERO_POINTS, GROUPS, BIAS };
+    int64_t bits = ab_op_int(op, "bits", 4), block = ab_op_count(op, "block_size", 0);
+    ab_sym depth = size_of_number(op, ab_op_count(op, "K", 0)),
+           columns = size_of_number(op, ab_op_count(op, "N", 0));
+    ab_op_int(op, "accuracy_level", 0); // the least that will do
+    if ((bits != 2 && bits != 4 && bits != 8) || op->inputs[WEIGHTS]->dtype != AB_UINT8 ||
+        ab_op_input(op, GROUPS))
+        return AB_OP_UNSUPPORTED(op, "only 2, 4 or 8 bits, packed in bytes and with no g_idx, are supported");
+    ab_shape each_block = {3, {columns, ab_op_ceil_div(op, depth, block), AB_SYM_ONE}};
+    ab_sym blocks = each_block.dims[1];
+    ab_value *zeros = ab_op_input(op, ZERO_POINTS);
+    if (zeros && zeros->dtype == AB_UINT8)
+        zeros = unpacked(op, zeros, columns, blocks, bits);
+    zeros = zeros ? as_type(op, ab_build_reshape(op->builder, zeros, &each_block), AB_FLOAT32)
+                  : ab_build_scalar(op->builder, AB_FLOAT32, 1 << (bits - 1));
+    ab_value *steps = unpacked(op, op->inputs[WEIGHTS], columns, size_times(op, blocks, block), bits);
+    ab_value *scales =
+        as_type(op, ab_build_reshape(op->builder, op->inputs[SCALES], &each_block), AB_FLOAT32);
+    ab_value *weights = times(op, minus(op, ab_op_split_axis(op, steps, 1, blocks), zeros), scales);
+    weights = ab_op_flatten_from(op, as_type(op, weights, op->inputs[A]->dtype), 1);
+    weights = ab_op_move_axis(op, ab_build_slice(op->builder, weights, 1, AB_SYM_ZERO, depth, 1), 0, 1);
+    return plus_optional(op, ab_op_matmul(op, op->inputs[A], weights, 1), ab_op_input(op, BIAS));
+}
+
+const ab_operator ab_quantization_operators[] = {
+    {"DequantizeLinear", dequantize, 2, 3, 0},
+    {"DynamicQuantizeLinear", quantize_dynamically, 1, 1, 0},
+    {"QuantizeLinear", quantize, 2, 3, 0},
+    {"com.microsoft.DequantizeLinear", dequantize, 2, 3, 0},
+    {"com.microsoft.MatMulNBits", few_bit_product, 3, 6, 0},
+    {"com.microsoft.QuantizeLinear", quantize, 2, 3, 0},
+    {0},
+};

@@ -1,0 +1,142 @@
+// Recurrent layers. The input's share of every gate is one product over all of time, and a primitive for each
+// direction does the rest. The batch comes first here, whatever the node's layout.
+#include <string.h>
+
+#include "onnx/ops/formula.h"
+
+enum { X, W, R, B, LENGTHS, FIRST_STATE, FIRST_CELLS, PEEPHOLES };
+enum { FORWARD, REVERSE, BOTH };
+
+typedef struct layer {
+    ab_op *op;
+    ab_cell cell;
+    int heading, directions;
+    bool batch_first;
+    ab_sym units, width; // of one gate, and of all
+} layer;
+
+// One direction's part of an optional input that has the directions along `axis`.
+static ab_value *part(const layer *self, size_t position, int rank, int axis, int direction) {
+    ab_value *whole = ab_op_input(self->op, position);
+    if (!whole || !ab_op_expect_rank(self->op, whole, rank, rank))
+        return NULL;
+    ab_build_require_equal(self->op->builder, whole->shape.dims[axis],
+                           size_of_number(self->op, self->directions));
+    return ab_op_widen(self->op, ab_op_pick(self->op, whole, axis, size_of_number(self->op, direction)));
+}
+
+// The input's and the state's biases are one sum, but for the part that a GRU's late reset multiplies.
+static ab_value *join_biases(const layer *self, ab_value *biases, ab_value **late) {
+    ab_op *op = self->op;
+    ab_builder *builder = op->builder;
+    ab_build_require_equal(builder, biases->shape.dims[0], size_times(op, self->width, 2));
+    ab_sym early = self->cell == AB_CELL_GRU_LATE_RESET ? size_times(op, self->units, 2) : self->width;
+    ab_value *of_state = ab_build_slice(builder, biases, 0, self->width, early, 1);
+    if (self->cell == AB_CELL_GRU_LATE_RESET) {
+        *late = ab_build_slice(builder, biases, 0, ab_sym_add(op->syms, self->width, early), self->units, 1);
+        of_state = ab_op_pad(op, of_state, 0, AB_SYM_ZERO, self->units, 0);
+    }
+    return plus(op, ab_build_slice(builder, biases, 0, AB_SYM_ZERO, self->width, 1), of_state);
+}
+
+static ab_opcode find_activation(ab_op *op, const char *name) {
+    static const struct {
+        const char *name;
+        ab_opcode opcode;
+    } known[] = {{"Relu", AB_OP_RELU}, {"Sigmoid", AB_OP_SIGMOID}, {"Tanh", AB_OP_TANH}};
+    for (size_t i = 0; i < AB_COUNT_OF(known); i++)
+        if (strcmp(name, known[i].name) == 0)
+            return known[i].opcode;
+    AB_OP_UNSUPPORTED(op, "activation \"%.64s\" is not supported", name);
+    return AB_OP_TANH;
+}
+
+static void read_activations(const layer *self, int direction, ab_opcode *activations) {
+    activations[0] = self->cell == AB_CELL_PLAIN ? AB_OP_TANH : AB_OP_SIGMOID;
+    activations[1] = activations[2] = AB_OP_TANH;
+    const ab_onnx_attribute *named = ab_op_attribute(self->op, "activations", AB_ATTRIBUTE_STRINGS);
+    size_t count = self->cell == AB_CELL_PLAIN ? 1 : self->cell == AB_CELL_LSTM ? 3 : 2;
+    if (named && named->count < count * (size_t)self->directions)
+        AB_OP_INVALID(self->op, "%zu activations are too few", named->count);
+    for (size_t i = 0; named && i < count && ab_build_ok(self->op->builder); i++)
+        activations[i] =
+            find_activation(self->op, ((const char *const *)named->items)[direction * count + i]);
+}
+
+// [batch, time + 2, 1, units], as the primitive gives it but for the axis of directions.
+static ab_value *run_direction(const layer *self, ab_value *x, int direction) {
+    ab_op *op = self->op;
+    ab_primitive primitive = {
+        .kind = AB_RECURRENT,
+        .recurrent = {self->cell, .reverse = self->heading == REVERSE || direction == 1}};
+    read_activations(self, direction, primitive.recurrent.activations);
+    ab_value *lengths = ab_op_input(op, LENGTHS), *biases = part(self, B, 2, 0, direction);
+    ab_value *inputs[] = {
+        [AB_RECURRENT_X] = ab_op_matmul(op, x, ab_op_move_axis(op, part(self, W, 3, 0, direction), 0, 1), 1),
+        [AB_RECURRENT_WEIGHTS] = ab_op_move_axis(op, part(self, R, 3, 0, direction), 0, 1),
+        [AB_RECURRENT_STATE] = part(self, FIRST_STATE, 3, self->batch_first, direction),
+        [AB_RECURRENT_CELLS] = part(self, FIRST_CELLS, 3, self->batch_first, direction),
+        [AB_RECURRENT_LENGTHS] = lengths,
+        [AB_RECURRENT_EXTRA] = part(self, PEEPHOLES, 2, 0, direction)};
+    if (biases)
+        inputs[AB_RECURRENT_X] =
+            plus(op, inputs[AB_RECURRENT_X], join_biases(self, biases, &inputs[AB_RECURRENT_EXTRA]));
+    return ab_op_insert_axes(
+        op, ab_build_primitive(op->builder, &primitive, inputs, AB_COUNT_OF(inputs), NULL), 2, 1);
+}
+
+// `count` of the results' entries, in the node's layout and type.
+static ab_value *entries(const layer *self, ab_value *const *results, ab_sym first, ab_sym count) {
+    ab_op *op = self->op;
+    ab_value *parts[2];
+    for (int i = 0; i < self->directions; i++)
+        parts[i] = ab_build_slice(op->builder, results[i], 1, first, count, 1);
+    ab_value *joined = ab_build_concat(op->builder, parts, (size_t)self->directions, 2);
+    return as_type(op, self->batch_first ? joined : ab_op_move_axis(op, joined, 0, 2), op->inputs[X]->dtype);
+}
+
+static layer read_layer(ab_op *op) {
+    layer self = {.op = op, .cell = op->variant, .batch_first = ab_op_int(op, "layout", 0)};
+    self.heading =
+        ab_op_choice(op, "direction", (const char *[]){"forward", "reverse", "bidirectional", NULL});
+    self.directions = self.heading == BOTH ? 2 : 1;
+    if (self.cell == AB_CELL_GRU && ab_op_int(op, "linear_before_reset", 0))
+        self.cell = AB_CELL_GRU_LATE_RESET;
+    if (self.cell == AB_CELL_LSTM && ab_op_int(op, "input_forget", 0))
+        AB_OP_UNSUPPORTED(op, "input_forget is not supported");
+    // These two concern only activations that are refused.
+    ab_op_attribute(op, "activation_alpha", AB_ATTRIBUTE_FLOATS);
+    ab_op_attribute(op, "activation_beta", AB_ATTRIBUTE_FLOATS);
+    if (!ab_op_expect_rank(op, op->inputs[X], 3, 3) || !ab_op_expect_rank(op, op->inputs[R], 3, 3))
+        return self;
+    int64_t units = ab_op_int(op, "hidden_size", 0);
+    units = units != 0 ? units : ab_op_fixed(op, op->inputs[R]->shape.dims[2], "the number of units");
+    if (units > AB_MAX_RECURRENT_UNITS)
+        AB_OP_UNSUPPORTED(op, "more than %d units are not supported", AB_MAX_RECURRENT_UNITS);
+    self.units = size_of_number(op, units);
+    self.width = size_times(op, self.units, ab_cell_gates(self.cell));
+    ab_build_require_equal(op->builder, op->inputs[R]->shape.dims[2], self.units);
+    return self;
+}
+
+static ab_value *recur(ab_op *op) {
+    layer self = read_layer(op);
+    ab_value *x = ab_op_widen(op, ab_op_move_axis(op, op->inputs[X], !self.batch_first, 0)), *results[2];
+    if (!x)
+        return NULL;
+    for (int i = 0; i < self.directions; i++)
+        results[i] = run_direction(&self, x, i);
+    ab_sym length = x->shape.dims[1];
+    for (size_t i = 1; i < op->output_count && i < (self.cell == AB_CELL_LSTM ? 3 : 2); i++) {
+        ab_value *last = entries(&self, results, size_plus(op, length, (int64_t)i - 1), AB_SYM_ONE);
+        op->outputs[i] = ab_op_pick(op, last, self.batch_first, AB_SYM_ZERO);
+    }
+    return entries(&self, results, AB_SYM_ZERO, length);
+}
+
+const ab_operator ab_recurrent_operators[] = {
+    {"GRU", recur, 3, 6, AB_CELL_GRU},
+    {"LSTM", recur, 3, 8, AB_CELL_LSTM},
+    {"RNN", recur, 3, 6, AB_CELL_PLAIN},
+    {0},
+};
