@@ -1,0 +1,145 @@
+// The whole contract between Abreast and a back end. Nothing above it asks which back end it has.
+//
+// Every call may come from any thread, and several at once, except that calls which put work on one stream
+// come one at a time. A back end leaves the calling thread as it found it (its current context, say), never
+// aborts, and reports a failure through base/status.h with nothing half made. Calls that destroy cannot fail,
+// do not allocate, and come only after the work that uses the object has finished.
+#ifndef AB_DEVICE_BACKEND_H
+#define AB_DEVICE_BACKEND_H
+
+#include "base/status.h"
+#include "os/clock.h"
+#include "primitives/step.h"
+
+// Each back end gives these its own meaning, and casts.
+typedef struct ab_driver ab_driver;   // one opened device
+typedef struct ab_queue ab_queue;     // a stream: runs its work in order, while the host goes on
+typedef struct ab_marker ab_marker;   // an event: a point in a queue's work
+typedef struct ab_program ab_program; // steps with their kernels chosen; immutable, shared by all queues
+typedef struct ab_replay ab_replay;   // a program fixed to addresses, for cheap launches by one queue
+
+// Memory is named by handle plus offset, because not every driver has device pointers.
+typedef struct ab_buffer {
+    uint64_t handle; // for a back end with pointers, the address on the device
+    void *host;      // where the host sees it; NULL if it does not
+    size_t size;
+} ab_buffer;
+
+// A place in a buffer, or in ordinary host memory, for which the handle is 0.
+typedef struct ab_place {
+    uint64_t handle;
+    size_t offset;
+    void *host; // where the host sees this very place; NULL if it does not
+} ab_place;
+
+static inline ab_place ab_place_advance(ab_place place, size_t bytes) {
+    ab_place next = {place.handle, place.offset + bytes, place.host ? (char *)place.host + bytes : NULL};
+    return next;
+}
+
+static inline ab_place ab_buffer_place(const ab_buffer *buffer, size_t offset) {
+    ab_place start = {buffer->handle, 0, buffer->host};
+    return ab_place_advance(start, offset);
+}
+
+typedef struct ab_transfer {
+    ab_place from, to;
+    size_t bytes;
+} ab_transfer;
+
+typedef struct ab_driver_info {
+    char description[128];
+    int lanes;               // batches in flight that keep the device busy
+    bool shares_host_memory; // a slot may be ordinary host memory, so requests need no staging
+    bool prefers_buckets;    // a new shape costs enough that batches should be rounded up to a few sizes
+    size_t batch_bytes;      // merging stops paying once a batch's activations pass this; 0 if it never does
+} ab_driver_info;
+
+typedef struct ab_program_options {
+    bool reproducible; // a row's bits may not depend on its position, or on how many rows there are
+    bool tf32;
+} ab_program_options;
+
+// When a launch held the device, on a clock that all the device's queues share.
+typedef struct ab_interval {
+    int64_t begin, end;
+} ab_interval;
+
+// One run of a program: the uploads, then the steps, then the downloads. The transfers are between pinned or
+// device buffers, of any size and alignment, and may differ from one launch of a replay to the next.
+// The arrays are borrowed for the call only.
+typedef struct ab_launch {
+    const ab_program *program;
+    ab_replay *replay; // NULL, or one made from this program and these slots
+    const ab_place *slots;
+    const ab_transfer *uploads, *downloads;
+    size_t slot_count, upload_count, download_count;
+    // If set, the call returns only when the work is done (or, after a failure, can touch no memory any
+    // more), and fills this in. The back end may then do the work on the calling thread.
+    ab_interval *finished;
+} ab_launch;
+
+typedef struct ab_backend {
+    const char *name;
+
+    // A missing device is AB_UNAVAILABLE, with a message of the form "cause. Remedy." `threads` is 0 or a
+    // limit.
+    ab_status (*open)(int ordinal, int threads, ab_driver_info *info, ab_driver **driver);
+    void (*close)(ab_driver *driver);
+    // AB_OK, or for good the error that ruined the device.
+    ab_status (*health)(ab_driver *driver);
+
+    // `memory` is pinned or device, and `size` is not 0. Buffers are aligned to AB_SLOT_ALIGNMENT. Both may
+    // block.
+    ab_status (*buffer_create)(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer);
+    void (*buffer_destroy)(ab_driver *driver, ab_memory memory, const ab_buffer *buffer);
+
+    // A higher `priority` is more urgent; 0 is normal. Destroying a queue first waits for its work.
+    ab_status (*queue_create)(ab_driver *driver, int priority, ab_queue **queue);
+    void (*queue_destroy)(ab_driver *driver, ab_queue *queue);
+    void *(*queue_native)(ab_queue *queue);
+    // Either end may be ordinary host memory, which must stay valid until the queue has passed the copy.
+    ab_status (*queue_copy)(ab_driver *driver, ab_queue *queue, const ab_transfer *transfer);
+    // Later work on `queue` waits for the marker's latest record; recording it again does not move the wait.
+    ab_status (*queue_wait)(ab_driver *driver, ab_queue *queue, ab_marker *marker);
+
+    // A marker that was never recorded counts as reached. It may be destroyed while it is pending.
+    ab_status (*marker_create)(ab_driver *driver, bool timed, ab_marker **marker);
+    void (*marker_destroy)(ab_driver *driver, ab_marker *marker);
+    ab_status (*marker_record)(ab_driver *driver, ab_marker *marker, ab_queue *queue);
+    // Spins briefly, then sleeps. Past `deadline` (0 polls) it gives AB_TIMED_OUT, and sets no message.
+    ab_status (*marker_wait)(ab_driver *driver, ab_marker *marker, ab_time deadline);
+    // Between two timed markers that have been reached.
+    ab_status (*marker_elapsed)(ab_driver *driver, ab_marker *from, ab_marker *to, int64_t *nanoseconds);
+
+    // Whether the back end runs `primitive` with an output of this type. It is asked before each fusion too,
+    // so that a back end chooses its own. `widths` is the last dim of each input, or 0 where that is not
+    // fixed.
+    bool (*supports)(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths);
+    // A back end chooses its layouts for constants. This gives the bytes of its form of `input`, or 0 to have
+    // it dense. It is asked about a product's B of rank 2, and a convolution's weights.
+    size_t (*packed_size)(ab_driver *driver, const ab_primitive *primitive, int input,
+                          const ab_layout *layout);
+    // Writes that form to host memory. `data` has any strides and any alignment. The form may depend on the
+    // primitive's kind, window and groups, but not on its epilogue.
+    void (*pack)(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
+                 const void *data, void *packed);
+
+    // Fixes every algorithm, so that the program's bits never change. The steps are borrowed for the call.
+    ab_status (*program_create)(ab_driver *driver, const ab_step *steps, size_t step_count,
+                                const ab_program_options *options, size_t *scratch_bytes,
+                                ab_program **program);
+    void (*program_destroy)(ab_driver *driver, ab_program *program);
+    // Both NULL in a back end where launches cost nothing. A replay needs its program only while it is
+    // launched.
+    ab_status (*replay_create)(ab_driver *driver, ab_queue *queue, const ab_program *program,
+                               const ab_place *slots, size_t slot_count, ab_replay **replay);
+    void (*replay_destroy)(ab_driver *driver, ab_replay *replay);
+    ab_status (*launch)(ab_driver *driver, ab_queue *queue, const ab_launch *launch);
+} ab_backend;
+
+extern const ab_backend ab_cpu_backend;
+extern const ab_backend ab_cuda_backend; // in a build without nvcc, its `open` says so
+ab_evaluator ab_cpu_evaluate;
+
+#endif

@@ -1,0 +1,127 @@
+// Host callbacks. The driver never calls back: each channel that has callbacks has a thread which waits for
+// their markers. So they may call the driver, run after a device error, and are ordered by plain locks, which
+// ThreadSanitizer sees even where this library is not instrumented.
+#include "base/alloc.h"
+#include "base/scope.h"
+#include "device/event.h"
+
+#define RETRY_PERIOD AB_MILLISECONDS(2)
+
+static _Thread_local ab_courier *serving; // set on a courier's thread, until that thread closes the device
+
+void ab_courier_init(ab_courier *courier) {
+    *courier = (ab_courier){.started = false};
+    ab_mutex_init(&courier->lock, AB_LOCK_CALLBACKS);
+    ab_cond_init(&courier->posted_one);
+    ab_cond_init(&courier->finished_one);
+    ab_list_init(&courier->queue);
+}
+
+void ab_courier_deinit(ab_courier *courier) {
+    if (courier == serving) {
+        serving = NULL;
+        ab_thread_detach(&courier->thread);
+    } else if (courier->started) {
+        ab_mutex_lock(&courier->lock);
+        courier->stopping = true;
+        ab_cond_signal(&courier->posted_one);
+        ab_mutex_unlock(&courier->lock);
+        ab_thread_join(&courier->thread);
+    }
+    ab_cond_deinit(&courier->finished_one);
+    ab_cond_deinit(&courier->posted_one);
+    ab_mutex_deinit(&courier->lock);
+}
+
+// NULL when it is time to stop.
+static ab_event *next_callback(ab_courier *courier) {
+    ab_mutex_lock(&courier->lock);
+    while (ab_list_empty(&courier->queue) && !courier->stopping)
+        ab_cond_wait(&courier->posted_one, &courier->lock, AB_NEVER);
+    ab_list *link = ab_list_pop(&courier->queue);
+    ab_mutex_unlock(&courier->lock);
+    return link ? AB_CONTAINER_OF(link, ab_event, link) : NULL;
+}
+
+static ab_status try_to_reach(ab_event *slot) {
+    if (!slot->fence) {
+        ab_turn_take(&slot->channel->turn, AB_NEVER);
+        ab_status status = ab_event_mark(slot);
+        ab_turn_give(&slot->channel->turn);
+        AB_TRY(status);
+    }
+    return ab_channel_await(slot->channel, slot->marker, slot->fence, AB_NEVER);
+}
+
+// A callback may free what the work uses, so only ruin may end the wait early.
+static ab_status reach(ab_event *slot) {
+    while (try_to_reach(slot) != AB_OK) {
+        AB_TRY(ab_device_health(slot->channel->device));
+        ab_clock_sleep(RETRY_PERIOD);
+    }
+    return AB_OK;
+}
+
+static void serve(void *argument) {
+    ab_courier *courier = serving = argument;
+    for (ab_event *slot; (slot = next_callback(courier));) {
+        ab_scope_frame scope;
+        ab_scope_push(&scope);
+        slot->callback(reach(slot), slot->context);
+        ab_scope_pop(&scope);
+
+        // Let go before waking the waiters, so that it is they who close the device, and not this thread
+        // while their process exits.
+        ab_event_release(slot);
+        if (!serving)
+            return;
+        ab_mutex_lock(&courier->lock);
+        courier->finished++;
+        ab_cond_broadcast(&courier->finished_one);
+        ab_mutex_unlock(&courier->lock);
+    }
+}
+
+bool ab_courier_wait(ab_courier *courier, uint64_t count, ab_time deadline) {
+    if (count == 0 || serving)
+        return true;
+    ab_mutex_lock(&courier->lock);
+    while (courier->finished < count && ab_cond_wait(&courier->finished_one, &courier->lock, deadline)) {
+    }
+    bool finished = courier->finished >= count;
+    ab_mutex_unlock(&courier->lock);
+    return finished;
+}
+
+ab_status ab_callback_prepare(ab_channel *channel, ab_event **slot) {
+    *slot = NULL;
+    ab_courier *courier = &channel->courier;
+    if (!courier->started)
+        AB_TRY(ab_spawn("ab-callbacks", serve, courier, &courier->thread));
+    courier->started = true;
+    return ab_event_create(channel, false, slot);
+}
+
+void ab_callback_post(ab_event *slot, ab_stream_callback *callback, void *context) {
+    ab_courier *courier = &slot->channel->courier;
+    slot->callback = callback;
+    slot->context = context;
+    (void)ab_event_mark(slot); // if this fails, the courier tries again
+    atomic_fetch_add_explicit(&courier->posted, 1, memory_order_relaxed);
+    ab_mutex_lock(&courier->lock);
+    ab_list_append(&courier->queue, &slot->link);
+    ab_cond_signal(&courier->posted_one);
+    ab_mutex_unlock(&courier->lock);
+}
+
+ab_status ab_stream_add_callback(ab_stream stream, ab_stream_callback *callback, void *context) {
+    AB_TRY(AB_CHECK_GIVEN(callback));
+    ab_channel *channel;
+    AB_TRY(ab_stream_enter(stream, &channel));
+    ab_event *slot;
+    ab_status status = ab_callback_prepare(channel, &slot);
+    if (status == AB_OK)
+        ab_callback_post(slot, callback, context);
+    ab_stream_leave(channel);
+    return status;
+}

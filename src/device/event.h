@@ -1,0 +1,49 @@
+// Events and callbacks inside the library. A pending callback is an event that carries a function.
+#ifndef AB_DEVICE_EVENT_H
+#define AB_DEVICE_EVENT_H
+
+#include <abreast/event.h>
+
+#include "device/channel.h"
+
+// Immutable from its record until its last release, but for `ref` and `link`.
+struct ab_event {
+    ab_ref ref;
+    ab_channel *channel; // held, unless the event is idle
+    ab_marker *marker;
+    bool timed;
+    uint64_t fence;     // 0 until it is recorded
+    uint64_t callbacks; // how many the channel had been given by then
+    ab_stream_callback *callback;
+    void *context;
+    ab_list link; // among its channel's idle events, in its courier's queue, or its only holder's to use
+    ab_tracked tracked;
+};
+
+// An event that is not recorded yet, of a channel whose device the caller keeps open.
+ab_status ab_event_create(ab_channel *channel, bool timed, ab_event **event);
+// Records it. The caller has the channel's turn.
+ab_status ab_event_mark(ab_event *event);
+void ab_events_destroy_idle(ab_channel *channel);
+
+// Waits for the work enqueued so far, but not for callbacks. The caller keeps the device open.
+ab_status ab_channel_catch_up(ab_channel *channel, ab_time deadline);
+
+// A callback in two halves, so that work can be enqueued between them with nothing left to fail. Both are for
+// a caller that has entered the channel. Posting takes over `slot`; one that is not posted is released.
+// The callback runs only when the queue has passed it or the device is ruined: after any lesser failure of
+// the driver, its thread keeps trying.
+ab_status ab_callback_prepare(ab_channel *channel, ab_event **slot);
+void ab_callback_post(ab_event *slot, ab_stream_callback *callback, void *context);
+
+void ab_courier_init(ab_courier *courier);
+// Ends its thread, which has nothing left to run, and which may be the calling one.
+void ab_courier_deinit(ab_courier *courier);
+// Whether `count` callbacks have returned by `deadline`. A callback does not wait for others, nor for itself.
+bool ab_courier_wait(ab_courier *courier, uint64_t count, ab_time deadline);
+
+static inline uint64_t ab_courier_posted(const ab_courier *courier) {
+    return atomic_load_explicit(&courier->posted, memory_order_relaxed);
+}
+
+#endif

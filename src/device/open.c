@@ -1,0 +1,146 @@
+// Opening devices by name, and the process's shared instances.
+#include <string.h>
+
+#include "device/device.h"
+
+enum { MAX_ORDINAL = 9999, AUTO_ORDINALS = 8 };
+
+// In the order that "auto" tries them.
+static const ab_backend *const backends[] = {&ab_cuda_backend, &ab_cpu_backend};
+
+// Held while a back end's shared device is opened, so that a crowd of first callers opens it once.
+static ab_turn opening[AB_COUNT_OF(backends)];
+
+static ab_mutex registry_lock = AB_MUTEX_INIT(AB_LOCK_REGISTRY);
+static ab_device *shared_devices; // guarded by `registry_lock`; holds no references
+
+// A GPU's driver does not work in the child of a process that has started it.
+static atomic_int gpu_openings; // those under way, and those that succeeded. Relaxed: only a child reads it.
+static bool gpu_inherited;      // written only in a new child
+
+static void start_afresh(void) {
+    ab_mutex_init(&registry_lock, AB_LOCK_REGISTRY);
+    shared_devices = NULL;
+    memset(opening, 0, sizeof(opening));
+    gpu_inherited = atomic_load_explicit(&gpu_openings, memory_order_relaxed) > 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    ab_fork_watch(NULL, NULL, start_afresh);
+}
+
+static ab_device *find_shared(const ab_backend *backend, int ordinal) {
+    ab_mutex_lock(&registry_lock);
+    ab_device *device = shared_devices;
+    while (device &&
+           !(device->backend == backend && device->ordinal == ordinal && ab_ref_try_retain(&device->ref)))
+        device = device->next_shared;
+    ab_mutex_unlock(&registry_lock);
+    return device;
+}
+
+static void share(ab_device *device) {
+    device->shared = true;
+    ab_mutex_lock(&registry_lock);
+    device->next_shared = shared_devices;
+    shared_devices = device;
+    ab_mutex_unlock(&registry_lock);
+}
+
+void ab_registry_remove(ab_device *device) {
+    if (!device->shared)
+        return;
+    ab_mutex_lock(&registry_lock);
+    ab_device **link = &shared_devices;
+    while (*link != device)
+        link = &(*link)->next_shared;
+    *link = device->next_shared;
+    ab_mutex_unlock(&registry_lock);
+}
+
+// What a caller asked for.
+typedef struct request {
+    ab_device_options options;
+    const void *site;
+} request;
+
+static ab_status create(size_t backend, int ordinal, const request *wanted, ab_device **device) {
+    int gpus = backends[backend] != &ab_cpu_backend;
+    if (gpus && gpu_inherited)
+        return AB_FAIL_INHERITED();
+    atomic_fetch_add_explicit(&gpu_openings, gpus, memory_order_relaxed);
+    ab_status status = ab_device_create(backends[backend], ordinal, &wanted->options, device);
+    if (status != AB_OK) {
+        atomic_fetch_sub_explicit(&gpu_openings, gpus, memory_order_relaxed);
+        return status;
+    }
+    ab_track(&(*device)->tracked, "device", wanted->site);
+    return AB_OK;
+}
+
+static ab_status open_on(size_t backend, int ordinal, const request *wanted, ab_device **device) {
+    const ab_device_options *options = &wanted->options;
+    if (options->memory_limit || options->threads || options->lanes || options->streams)
+        return create(backend, ordinal, wanted, device);
+
+    ab_status status = AB_OK;
+    ab_turn_take(&opening[backend], AB_NEVER);
+    *device = find_shared(backends[backend], ordinal);
+    if (!*device) {
+        status = create(backend, ordinal, wanted, device);
+        if (status == AB_OK)
+            share(*device);
+    }
+    ab_turn_give(&opening[backend]);
+    return status;
+}
+
+static ab_status open_any(const request *wanted, ab_device **device) {
+    const size_t cpu = AB_COUNT_OF(backends) - 1;
+    for (size_t backend = 0; backend < cpu; backend++)
+        for (int ordinal = 0; ordinal < AUTO_ORDINALS; ordinal++)
+            if (open_on(backend, ordinal, wanted, device) == AB_OK)
+                return AB_OK;
+    return open_on(cpu, 0, wanted, device);
+}
+
+// Reads what follows a back end's name: nothing, or a colon and a number.
+static bool parse_ordinal(const char *suffix, int *ordinal) {
+    *ordinal = 0;
+    if (!*suffix)
+        return true;
+    if (suffix[0] != ':' || !suffix[1])
+        return false;
+    for (const char *digit = suffix + 1; *digit; digit++) {
+        if (*digit < '0' || *digit > '9' || *ordinal > MAX_ORDINAL / 10)
+            return false;
+        *ordinal = *ordinal * 10 + (*digit - '0');
+    }
+    return true;
+}
+
+static ab_status open_named(const char *name, const request *wanted, ab_device **device) {
+    for (size_t backend = 0; backend < AB_COUNT_OF(backends); backend++) {
+        size_t length = strlen(backends[backend]->name);
+        int ordinal;
+        if (strncmp(name, backends[backend]->name, length) != 0 || !parse_ordinal(name + length, &ordinal) ||
+            (backends[backend] == &ab_cpu_backend && name[length]))
+            continue;
+        ab_status status = open_on(backend, ordinal, wanted, device);
+        return status == AB_OK ? AB_OK : AB_FAIL_WITHIN(status, "cannot open device \"%s\"", name);
+    }
+    return AB_FAIL(AB_INVALID_ARGUMENT,
+                   "unknown device \"%.64s\": use \"auto\", \"cpu\", \"cuda\" or \"cuda:N\"", name);
+}
+
+ab_status ab_device_open(const char *name, const ab_device_options *options, ab_device **device) {
+    AB_TRY(AB_CHECK_GIVEN(device));
+    *device = NULL;
+    request wanted = {.site = AB_CALLER};
+    AB_TRY(ab_device_options_read(options, &wanted.options));
+    return !name || strcmp(name, "auto") == 0 ? open_any(&wanted, device) : open_named(name, &wanted, device);
+}
+
+const char *ab_backend_name(size_t index) {
+    return index < AB_COUNT_OF(backends) ? backends[index]->name : NULL;
+}

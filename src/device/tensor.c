@@ -1,0 +1,174 @@
+// Making tensors, and what they tell about themselves.
+#include "device/tensor.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "base/dtype.h"
+#include "base/scope.h"
+#include "device/allocator.h"
+#include "device/pool.h"
+
+static ab_status measure(ab_dtype dtype, int rank, const int64_t *shape, size_t *bytes) {
+    if (ab_dtype_size(dtype) == 0)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "%d is not an element type", (int)dtype);
+    if (rank < 0 || rank > AB_MAX_RANK)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "rank %d is not from 0 to %d", rank, AB_MAX_RANK);
+    if (rank > 0 && !shape)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "`shape` is NULL");
+    if (!ab_dense_bytes(dtype, rank, shape, bytes))
+        return AB_FAIL(AB_INVALID_ARGUMENT,
+                       "shape %s has a negative size, or is past the limit of %lld bytes",
+                       ab_shape_text(rank, shape).text, (long long)AB_MAX_TENSOR_BYTES);
+    return AB_OK;
+}
+
+// Makes a tensor in ordinary memory. Its elements follow it in one allocation, or are left for the caller.
+static ab_status make(ab_dtype dtype, int rank, const int64_t *shape, bool with_elements,
+                      ab_tensor **tensor) {
+    AB_TRY(AB_CHECK_GIVEN(tensor));
+    *tensor = NULL;
+    size_t bytes = 0, header = ab_align(sizeof(ab_tensor), AB_CACHE_LINE);
+    AB_TRY(measure(dtype, rank, shape, &bytes));
+    ab_tensor *made = with_elements ? ab_alloc_aligned(header + bytes) : AB_NEW(ab_tensor);
+    if (!made)
+        return AB_FAIL_NO_MEMORY();
+    *made = (ab_tensor){.dtype = dtype, .rank = rank, .bytes = bytes, .memory = AB_MEMORY_HOST};
+    ab_ref_init(&made->ref);
+    if (rank > 0)
+        memcpy(made->shape, shape, (size_t)rank * sizeof(*shape));
+    if (with_elements)
+        made->place.host = (char *)made + header;
+    *tensor = made;
+    return AB_OK;
+}
+
+// Ends the making of a tensor, for better or worse.
+static ab_status finish(ab_status status, const void *site, ab_tensor **tensor) {
+    if (status == AB_OK) {
+        ab_track(&(*tensor)->tracked, "tensor", site);
+    } else {
+        ab_free(*tensor);
+        *tensor = NULL;
+    }
+    return status;
+}
+
+static ab_status allocate(ab_channel *channel, ab_memory memory, ab_tensor *tensor) {
+    ab_chunk *chunk;
+    AB_TRY(ab_allocate(channel, memory, tensor->bytes, &chunk));
+    tensor->memory = memory;
+    tensor->device = channel->device;
+    tensor->place = ab_buffer_place(&chunk->buffer, 0);
+    tensor->block = ab_chunk_block(chunk);
+    return AB_OK;
+}
+
+static ab_status allocate_on_device(ab_device *device, ab_memory memory, ab_tensor *tensor) {
+    AB_TRY(ab_device_check(device));
+    ab_channel *channel;
+    AB_TRY(ab_plain_channel(device, &channel));
+    ab_channel_lock_and_hold(channel);
+    return allocate(channel, memory, tensor);
+}
+
+static ab_status allocate_on_stream(ab_stream stream, ab_memory memory, ab_tensor *tensor) {
+    ab_channel *channel;
+    AB_TRY(ab_stream_lock_and_hold(stream, &channel));
+    return allocate(channel, memory, tensor);
+}
+
+static ab_status borrow(void *data, ab_tensor *tensor) {
+    if (tensor->bytes > 0)
+        AB_TRY(AB_CHECK_GIVEN(data));
+    if ((uintptr_t)data % ab_dtype_size(tensor->dtype) != 0)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "`data` is not aligned for %s", ab_dtype_name(tensor->dtype));
+    tensor->place.host = data;
+    return AB_OK;
+}
+
+ab_status ab_tensor_create(ab_dtype dtype, int rank, const int64_t *shape, ab_tensor **tensor) {
+    AB_TRY(make(dtype, rank, shape, true, tensor));
+    return finish(AB_OK, AB_CALLER, tensor);
+}
+
+ab_status ab_tensor_create_on(ab_device *device, ab_memory memory, ab_dtype dtype, int rank,
+                              const int64_t *shape, ab_tensor **tensor) {
+    bool ordinary = memory == AB_MEMORY_HOST;
+    AB_TRY(make(dtype, rank, shape, ordinary, tensor));
+    return finish(ordinary ? AB_OK : allocate_on_device(device, memory, *tensor), AB_CALLER, tensor);
+}
+
+ab_status ab_tensor_create_on_stream(ab_stream stream, ab_memory memory, ab_dtype dtype, int rank,
+                                     const int64_t *shape, ab_tensor **tensor) {
+    bool ordinary = memory == AB_MEMORY_HOST;
+    AB_TRY(make(dtype, rank, shape, ordinary, tensor));
+    return finish(ordinary ? AB_OK : allocate_on_stream(stream, memory, *tensor), AB_CALLER, tensor);
+}
+
+ab_status ab_tensor_wrap(ab_dtype dtype, int rank, const int64_t *shape, void *data, ab_tensor **tensor) {
+    AB_TRY(make(dtype, rank, shape, false, tensor));
+    return finish(borrow(data, *tensor), AB_CALLER, tensor);
+}
+
+void ab_tensor_retain(ab_tensor *tensor) {
+    ab_ref_retain(&tensor->ref);
+}
+
+void ab_tensor_release(ab_tensor *tensor) {
+    if (!tensor || !ab_ref_release(&tensor->ref))
+        return;
+    ab_untrack(&tensor->tracked);
+    ab_block_free(tensor->block);
+    ab_free(tensor);
+}
+
+static void release_from_scope(void *tensor) {
+    ab_tensor_release(tensor);
+}
+
+ab_status ab_scope_add_tensor(ab_tensor *tensor) {
+    return ab_scope_add_from(AB_CALLER, release_from_scope, tensor);
+}
+
+static ab_status check_cached(const ab_tensor *tensor) {
+    AB_TRY(AB_CHECK_GIVEN(tensor));
+    if (tensor->memory == AB_MEMORY_HOST)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "the tensor is in ordinary memory, not pinned or on the device");
+    return AB_OK;
+}
+
+ab_status ab_tensor_record_stream(ab_tensor *tensor, ab_stream stream) {
+    AB_TRY(check_cached(tensor));
+    return ab_block_record_stream(tensor->block, stream);
+}
+
+ab_status ab_tensor_record_channel(const ab_tensor *tensor, ab_channel *channel) {
+    AB_TRY(check_cached(tensor));
+    return ab_block_record_channel(tensor->block, channel);
+}
+
+ab_dtype ab_tensor_dtype(const ab_tensor *tensor) {
+    return tensor->dtype;
+}
+
+int ab_tensor_rank(const ab_tensor *tensor) {
+    return tensor->rank;
+}
+
+const int64_t *ab_tensor_shape(const ab_tensor *tensor) {
+    return tensor->shape;
+}
+
+size_t ab_tensor_bytes(const ab_tensor *tensor) {
+    return tensor->bytes;
+}
+
+ab_memory ab_tensor_memory(const ab_tensor *tensor) {
+    return tensor->memory;
+}
+
+void *ab_tensor_data(const ab_tensor *tensor) {
+    return ab_place_address(tensor->place);
+}

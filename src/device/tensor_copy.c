@@ -1,0 +1,98 @@
+// Copies between tensors.
+#include <string.h>
+
+#include "base/dtype.h"
+#include "device/event.h"
+#include "device/tensor.h"
+
+static ab_status check_alike(const ab_tensor *from, const ab_tensor *to) {
+    if (!from || !to)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "a tensor to copy is NULL");
+    if (from->dtype != to->dtype || from->rank != to->rank ||
+        memcmp(from->shape, to->shape, (size_t)from->rank * sizeof(*from->shape)) != 0)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "cannot copy %s %s to %s %s", ab_dtype_name(from->dtype),
+                       ab_shape_text(from->rank, from->shape).text, ab_dtype_name(to->dtype),
+                       ab_shape_text(to->rank, to->shape).text);
+    return AB_OK;
+}
+
+// A forked child does not even inherit a GPU's pinned pages.
+static ab_status check_reachable(const ab_tensor *tensor) {
+    return tensor->device && !tensor->device->info.shares_host_memory ? ab_device_check(tensor->device)
+                                                                      : AB_OK;
+}
+
+// To `device`, another device's pinned memory is ordinary memory.
+static ab_place place_for(const ab_device *device, const ab_tensor *tensor) {
+    return tensor->device == device ? tensor->place : (ab_place){.host = tensor->place.host};
+}
+
+// For tensors of which the host sees one, or which share a device.
+static ab_status copy_directly(const ab_tensor *from, const ab_tensor *to) {
+    ab_device *device = from->place.host ? to->device : from->device;
+    ab_transfer transfer = {place_for(device, from), place_for(device, to), from->bytes};
+    return ab_device_copy(device, &transfer);
+}
+
+static ab_status copy_through_host(const ab_tensor *from, const ab_tensor *to) {
+    ab_tensor *staging;
+    AB_TRY(ab_tensor_create(from->dtype, from->rank, from->shape, &staging));
+    ab_status status = copy_directly(from, staging);
+    if (status == AB_OK)
+        status = copy_directly(staging, to);
+    ab_tensor_release(staging);
+    return status;
+}
+
+ab_status ab_tensor_copy(const ab_tensor *from, ab_tensor *to) {
+    AB_TRY(check_alike(from, to));
+    AB_TRY(check_reachable(from));
+    AB_TRY(check_reachable(to));
+    if (from == to)
+        return AB_OK;
+    if (!from->place.host && !to->place.host && from->device != to->device)
+        return copy_through_host(from, to);
+    return copy_directly(from, to);
+}
+
+static void release_after_copy(ab_status status, void *tensor) {
+    (void)status;
+    ab_tensor_release(tensor);
+}
+
+// Sees to it that the tensor's memory outlasts the copy: the allocator looks after its own, and a callback
+// keeps ordinary memory.
+static ab_status protect(ab_channel *channel, const ab_tensor *tensor, ab_event **callback) {
+    return tensor->memory == AB_MEMORY_HOST ? ab_callback_prepare(channel, callback)
+                                            : ab_tensor_record_channel(tensor, channel);
+}
+
+static ab_status enqueue_copy(ab_channel *channel, ab_tensor *from, ab_tensor *to) {
+    ab_tensor *ends[] = {from, to};
+    ab_event *callbacks[] = {NULL, NULL};
+    ab_status status = protect(channel, from, &callbacks[0]);
+    if (status == AB_OK)
+        status = protect(channel, to, &callbacks[1]);
+    if (status == AB_OK && from != to && from->bytes > 0) {
+        ab_transfer transfer = {from->place, to->place, from->bytes};
+        status = channel->device->backend->queue_copy(channel->device->driver, channel->queue, &transfer);
+    }
+    for (size_t i = 0; i < AB_COUNT_OF(ends); i++) {
+        if (status == AB_OK && callbacks[i]) {
+            ab_tensor_retain(ends[i]);
+            ab_callback_post(callbacks[i], release_after_copy, ends[i]);
+        } else {
+            ab_event_release(callbacks[i]);
+        }
+    }
+    return status;
+}
+
+ab_status ab_stream_copy(ab_stream stream, ab_tensor *from, ab_tensor *to) {
+    AB_TRY(check_alike(from, to));
+    ab_channel *channel;
+    AB_TRY(ab_stream_enter(stream, &channel));
+    ab_status status = enqueue_copy(channel, from, to);
+    ab_stream_leave(channel);
+    return status;
+}

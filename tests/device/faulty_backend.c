@@ -1,0 +1,475 @@
+#include "device/faulty_backend.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "device/channel.h"
+
+// One record of a marker. A held wait keeps the record that it was given, whatever the marker does next.
+typedef struct point {
+    ab_marker *inner;
+    int references;
+    bool held;
+} point;
+
+typedef struct marker {
+    point *latest;
+    bool timed;
+} marker;
+
+typedef struct queue {
+    ab_queue *inner;
+    void *native;
+    bool held;
+    ab_list link;
+} queue;
+
+// A call that puts work on a queue. While it is held, it owns the launch's arrays.
+typedef struct work {
+    enum { COPY, RECORD, WAIT, LAUNCH } kind;
+    queue *on;
+    ab_transfer transfer;
+    point *at;
+    ab_launch launch;
+    ab_list link;
+} work;
+
+typedef struct faulty {
+    const ab_backend *real;
+    ab_driver *inner;
+    ab_mutex lock; // guards the rest, and the queues, markers and points
+    ab_cond changed;
+    ab_list queues, held_work;
+    bool ruined, gate_closed, hides_memory;
+    int at_gate, launching, peak_launching;
+} faulty;
+
+static const ab_backend *being_opened;
+static atomic_long live_objects, calls; // relaxed: they only count
+
+// The wrapper's own memory is no fault point.
+static void *copy_of(const void *data, size_t size) {
+    void *copy = malloc(size + 1);
+    if (!copy)
+        abort();
+    return size ? memcpy(copy, data, size) : copy;
+}
+
+static ab_status count_created(ab_status status) {
+    atomic_fetch_add_explicit(&live_objects, status == AB_OK, memory_order_relaxed);
+    return status;
+}
+
+static void count_destroyed(void) {
+    atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
+    atomic_fetch_sub_explicit(&live_objects, 1, memory_order_relaxed);
+}
+
+static faulty *lock(ab_driver *driver) {
+    faulty *self = (faulty *)driver;
+    ab_mutex_lock(&self->lock);
+    return self;
+}
+
+static ab_status unlock(faulty *self, ab_status status) {
+    ab_mutex_unlock(&self->lock);
+    return status;
+}
+
+static ab_status check_ruin(const faulty *self) {
+    return self->ruined ? AB_FAIL(AB_DEVICE_ERROR, FAULTY_RUIN_MESSAGE) : AB_OK;
+}
+
+static ab_status health(ab_driver *driver) {
+    faulty *self = lock(driver);
+    AB_TRY(unlock(self, check_ruin(self)));
+    return self->real->health(self->inner);
+}
+
+static ab_status admit(ab_driver *driver, ab_status fault, const char *call) {
+    atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
+    AB_TRY(health(driver));
+    return ab_fault_point() ? AB_FAIL(fault, "injected fault in %s", call) : AB_OK;
+}
+#define ADMIT(driver) AB_TRY(admit((driver), AB_DEVICE_ERROR, __func__))
+
+static ab_status driver_open(int ordinal, int threads, ab_driver_info *info, ab_driver **driver) {
+    if (ab_fault_point())
+        return AB_FAIL(AB_DEVICE_ERROR, "injected fault in open");
+    faulty made = {.real = being_opened};
+    AB_TRY(count_created(made.real->open(ordinal, threads, info, &made.inner)));
+    faulty *self = copy_of(&made, sizeof(made));
+    ab_mutex_init(&self->lock, AB_LOCK_EVENT_POOL); // the last before the real back end's
+    ab_cond_init(&self->changed);
+    ab_list_init(&self->queues);
+    ab_list_init(&self->held_work);
+    *driver = (ab_driver *)self;
+    return AB_OK;
+}
+
+static void driver_close(ab_driver *driver) {
+    faulty *self = (faulty *)driver;
+    self->real->close(self->inner);
+    ab_cond_deinit(&self->changed);
+    ab_mutex_deinit(&self->lock);
+    free(self);
+    count_destroyed();
+}
+
+static ab_status buffer_create(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer) {
+    AB_TRY(admit(driver, AB_OUT_OF_MEMORY, __func__));
+    faulty *self = (faulty *)driver;
+    AB_TRY(count_created(self->real->buffer_create(self->inner, memory, size, buffer)));
+    lock(driver);
+    if (self->hides_memory && memory == AB_MEMORY_DEVICE)
+        buffer->host = NULL;
+    return unlock(self, AB_OK);
+}
+
+// Undoes that hiding. The CPU's handles are addresses.
+static ab_place reveal(const faulty *self, ab_place place) {
+    if (self->real == &ab_cpu_backend)
+        place.host = ab_place_address(place);
+    return place;
+}
+
+static void buffer_destroy(ab_driver *driver, ab_memory memory, const ab_buffer *buffer) {
+    faulty *self = (faulty *)driver;
+    ab_buffer real = {buffer->handle, reveal(self, ab_buffer_place(buffer, 0)).host, buffer->size};
+    self->real->buffer_destroy(self->inner, memory, &real);
+    count_destroyed();
+}
+
+// Held work. All of this is under the lock.
+
+static void drop_point(faulty *self, point *at) {
+    if (at && --at->references == 0) {
+        self->real->marker_destroy(self->inner, at->inner);
+        free(at);
+    }
+}
+
+static ab_status perform(faulty *self, const work *item) {
+    switch (item->kind) {
+    case COPY: return self->real->queue_copy(self->inner, item->on->inner, &item->transfer);
+    case RECORD: return self->real->marker_record(self->inner, item->at->inner, item->on->inner);
+    case WAIT: return self->real->queue_wait(self->inner, item->on->inner, item->at->inner);
+    default: return self->real->launch(self->inner, item->on->inner, &item->launch);
+    }
+}
+
+static ab_status submit(faulty *self, work item) {
+    AB_TRY(check_ruin(self));
+    item.on->held |= item.kind == WAIT && item.at->held;
+    if (!item.on->held)
+        return perform(self, &item);
+    if (item.at) {
+        item.at->references++;
+        item.at->held |= item.kind == RECORD;
+    }
+    ab_launch *launch = &item.launch;
+    launch->slots = copy_of(launch->slots, launch->slot_count * sizeof(ab_place));
+    launch->uploads = copy_of(launch->uploads, launch->upload_count * sizeof(ab_transfer));
+    launch->downloads = copy_of(launch->downloads, launch->download_count * sizeof(ab_transfer));
+    ab_list_append(&self->held_work, &((work *)copy_of(&item, sizeof(item)))->link);
+    return AB_OK;
+}
+
+// Performs the held work, or on a ruined device forgets it.
+static void let_go(faulty *self) {
+    for (ab_list *link; (link = ab_list_pop(&self->held_work));) {
+        work *item = AB_CONTAINER_OF(link, work, link);
+        if (!self->ruined && perform(self, item) != AB_OK)
+            abort(); // it was accepted, so nobody is left to tell: arm no fault across a resume
+        if (item->kind == RECORD)
+            item->at->held = false;
+        drop_point(self, item->at);
+        free((void *)item->launch.slots);
+        free((void *)item->launch.uploads);
+        free((void *)item->launch.downloads);
+        free(item);
+    }
+    AB_LIST_FOR_EACH (link, &self->queues)
+        AB_CONTAINER_OF(link, queue, link)->held = false;
+    self->gate_closed = false;
+    ab_cond_broadcast(&self->changed);
+}
+
+static bool wait_while(faulty *self, const bool *held, ab_time deadline) {
+    while (*held && ab_cond_wait(&self->changed, &self->lock, deadline)) {
+    }
+    return !*held;
+}
+
+// Queues and markers.
+
+static ab_status queue_create(ab_driver *driver, int priority, ab_queue **result) {
+    ADMIT(driver);
+    faulty *self = (faulty *)driver;
+    queue made = {0};
+    AB_TRY(count_created(self->real->queue_create(self->inner, priority, &made.inner)));
+    made.native = self->real->queue_native(made.inner);
+    queue *wrapped = copy_of(&made, sizeof(made));
+    ab_list_append(&lock(driver)->queues, &wrapped->link);
+    *result = (ab_queue *)wrapped;
+    return unlock(self, AB_OK);
+}
+
+static void queue_destroy(ab_driver *driver, ab_queue *target) {
+    queue *wrapped = (queue *)target;
+    faulty *self = lock(driver);
+    wait_while(self, &wrapped->held, AB_NEVER);
+    ab_list_remove(&wrapped->link);
+    unlock(self, AB_OK);
+    self->real->queue_destroy(self->inner, wrapped->inner);
+    free(wrapped);
+    count_destroyed();
+}
+
+static void *queue_native(ab_queue *target) {
+    return ((queue *)target)->native;
+}
+
+static ab_status queue_copy(ab_driver *driver, ab_queue *on, const ab_transfer *transfer) {
+    ADMIT(driver);
+    faulty *self = lock(driver);
+    ab_transfer real = {reveal(self, transfer->from), reveal(self, transfer->to), transfer->bytes};
+    return unlock(self, submit(self, (work){.kind = COPY, .on = (queue *)on, .transfer = real}));
+}
+
+static ab_status queue_wait(ab_driver *driver, ab_queue *on, ab_marker *target) {
+    ADMIT(driver);
+    faulty *self = lock(driver);
+    return unlock(self,
+                  submit(self, (work){.kind = WAIT, .on = (queue *)on, .at = ((marker *)target)->latest}));
+}
+
+static ab_status renew_point(faulty *self, marker *wrapped) {
+    point made = {.references = 1};
+    AB_TRY(self->real->marker_create(self->inner, wrapped->timed, &made.inner));
+    drop_point(self, wrapped->latest);
+    wrapped->latest = copy_of(&made, sizeof(made));
+    return AB_OK;
+}
+
+static ab_status marker_create(ab_driver *driver, bool timed, ab_marker **result) {
+    ADMIT(driver);
+    marker made = {.timed = timed};
+    AB_TRY(count_created(renew_point((faulty *)driver, &made)));
+    *result = copy_of(&made, sizeof(made));
+    return AB_OK;
+}
+
+static void marker_destroy(ab_driver *driver, ab_marker *target) {
+    faulty *self = lock(driver);
+    drop_point(self, ((marker *)target)->latest);
+    unlock(self, AB_OK);
+    free(target);
+    count_destroyed();
+}
+
+static ab_status marker_record(ab_driver *driver, ab_marker *target, ab_queue *on) {
+    ADMIT(driver);
+    marker *wrapped = (marker *)target;
+    faulty *self = lock(driver);
+    ab_status status = wrapped->latest->references > 1 ? renew_point(self, wrapped) : AB_OK;
+    if (status == AB_OK)
+        status = submit(self, (work){.kind = RECORD, .on = (queue *)on, .at = wrapped->latest});
+    return unlock(self, status);
+}
+
+static ab_status marker_wait(ab_driver *driver, ab_marker *target, ab_time deadline) {
+    ADMIT(driver);
+    faulty *self = lock(driver);
+    point *at = ((marker *)target)->latest;
+    AB_TRY(unlock(self, wait_while(self, &at->held, deadline) ? check_ruin(self) : AB_TIMED_OUT));
+    return self->real->marker_wait(self->inner, at->inner, deadline);
+}
+
+static ab_status marker_elapsed(ab_driver *driver, ab_marker *from, ab_marker *to, int64_t *nanoseconds) {
+    ADMIT(driver);
+    faulty *self = (faulty *)driver;
+    return self->real->marker_elapsed(self->inner, ((marker *)from)->latest->inner,
+                                      ((marker *)to)->latest->inner, nanoseconds);
+}
+
+// Programs.
+
+static size_t packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
+                          const ab_layout *layout) {
+    faulty *self = (faulty *)driver;
+    return self->real->packed_size(self->inner, primitive, input, layout);
+}
+
+static void pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
+                 const void *data, void *packed) {
+    faulty *self = (faulty *)driver;
+    self->real->pack(self->inner, primitive, input, layout, data, packed);
+}
+
+static ab_status program_create(ab_driver *driver, const ab_step *steps, size_t step_count,
+                                const ab_program_options *options, size_t *scratch_bytes,
+                                ab_program **program) {
+    ADMIT(driver);
+    faulty *self = (faulty *)driver;
+    return count_created(
+        self->real->program_create(self->inner, steps, step_count, options, scratch_bytes, program));
+}
+
+static void program_destroy(ab_driver *driver, ab_program *program) {
+    faulty *self = (faulty *)driver;
+    self->real->program_destroy(self->inner, program);
+    count_destroyed();
+}
+
+static ab_status replay_create(ab_driver *driver, ab_queue *on, const ab_program *program,
+                               const ab_place *slots, size_t slot_count, ab_replay **replay) {
+    ADMIT(driver);
+    faulty *self = (faulty *)driver;
+    return count_created(
+        self->real->replay_create(self->inner, ((queue *)on)->inner, program, slots, slot_count, replay));
+}
+
+static void replay_destroy(ab_driver *driver, ab_replay *replay) {
+    faulty *self = (faulty *)driver;
+    self->real->replay_destroy(self->inner, replay);
+    count_destroyed();
+}
+
+// Under the lock, which it lets go of, so that blocking launches overlap as they really would.
+static ab_status launch_and_wait(faulty *self, const work *item) {
+    wait_while(self, &item->on->held, AB_NEVER);
+    AB_TRY(check_ruin(self));
+    ab_mutex_unlock(&self->lock);
+    ab_status status = perform(self, item);
+    ab_mutex_lock(&self->lock);
+    return status;
+}
+
+static ab_status launch(ab_driver *driver, ab_queue *on, const ab_launch *request) {
+    ADMIT(driver);
+    faulty *self = lock(driver);
+    if (++self->launching > self->peak_launching)
+        self->peak_launching = self->launching;
+    self->at_gate++;
+    ab_cond_broadcast(&self->changed);
+    wait_while(self, &self->gate_closed, AB_NEVER);
+    self->at_gate--;
+    work item = {.kind = LAUNCH, .on = (queue *)on, .launch = *request};
+    ab_status status = request->finished ? launch_and_wait(self, &item) : submit(self, item);
+    self->launching--;
+    return unlock(self, status);
+}
+
+static ab_backend wrap(const ab_backend *real) {
+    return (ab_backend){
+        .name = "faulty",
+        .open = driver_open,
+        .close = driver_close,
+        .health = health,
+        .buffer_create = buffer_create,
+        .buffer_destroy = buffer_destroy,
+        .queue_create = queue_create,
+        .queue_destroy = queue_destroy,
+        .queue_native = queue_native,
+        .queue_copy = queue_copy,
+        .queue_wait = queue_wait,
+        .marker_create = marker_create,
+        .marker_destroy = marker_destroy,
+        .marker_record = marker_record,
+        .marker_wait = marker_wait,
+        .marker_elapsed = marker_elapsed,
+        .supports = real->supports,
+        .packed_size = packed_size,
+        .pack = pack,
+        .program_create = program_create,
+        .program_destroy = program_destroy,
+        .replay_create = real->replay_create ? replay_create : NULL,
+        .replay_destroy = real->replay_destroy ? replay_destroy : NULL,
+        .launch = launch,
+    };
+}
+
+// Controls.
+
+ab_status faulty_open(const char *name, const ab_device_options *options, ab_device **device) {
+    static ab_backend wrapped[2];
+    bool cuda = strcmp(name, "cuda") == 0;
+    being_opened = cuda ? &ab_cuda_backend : &ab_cpu_backend;
+    if (!wrapped[cuda].name)
+        wrapped[cuda] = wrap(being_opened);
+    return ab_device_create(&wrapped[cuda], 0, options, device);
+}
+
+void faulty_hide_device_memory(ab_device *device) {
+    faulty *self = lock(device->driver);
+    self->hides_memory = true;
+    unlock(self, AB_OK);
+}
+
+// A device that is really ruined touches no memory any more, so the real queues must be empty first.
+static void drain(faulty *self, const queue *target) {
+    ab_marker *end;
+    if (self->real->marker_create(self->inner, false, &end) != AB_OK ||
+        self->real->marker_record(self->inner, end, target->inner) != AB_OK ||
+        self->real->marker_wait(self->inner, end, AB_NEVER) != AB_OK)
+        abort();
+    self->real->marker_destroy(self->inner, end);
+}
+
+void faulty_ruin(ab_device *device) {
+    faulty *self = lock(device->driver);
+    AB_LIST_FOR_EACH (link, &self->queues)
+        drain(self, AB_CONTAINER_OF(link, queue, link));
+    self->ruined = true;
+    let_go(self);
+    unlock(self, AB_OK);
+}
+
+void faulty_hold_stream(ab_stream stream) {
+    ab_channel *channel;
+    if (ab_stream_enter(stream, &channel) != AB_OK)
+        abort();
+    faulty *self = lock(channel->device->driver);
+    ((queue *)channel->queue)->held = true;
+    unlock(self, AB_OK);
+    ab_stream_leave(channel);
+}
+
+void faulty_hold_launches(ab_device *device) {
+    faulty *self = lock(device->driver);
+    self->gate_closed = true;
+    unlock(self, AB_OK);
+}
+
+void faulty_resume(ab_device *device) {
+    faulty *self = lock(device->driver);
+    let_go(self);
+    unlock(self, AB_OK);
+}
+
+bool faulty_await_launches(ab_device *device, int count, ab_timeout timeout) {
+    ab_time deadline = ab_deadline(timeout);
+    faulty *self = lock(device->driver);
+    while (self->at_gate < count && ab_cond_wait(&self->changed, &self->lock, deadline)) {
+    }
+    bool arrived = self->at_gate >= count;
+    unlock(self, AB_OK);
+    return arrived;
+}
+
+int faulty_peak_launches(ab_device *device) {
+    faulty *self = lock(device->driver);
+    int peak = self->peak_launching;
+    unlock(self, AB_OK);
+    return peak;
+}
+
+long faulty_live_objects(void) {
+    return atomic_load_explicit(&live_objects, memory_order_relaxed);
+}
+
+long faulty_calls(void) {
+    return atomic_load_explicit(&calls, memory_order_relaxed);
+}
