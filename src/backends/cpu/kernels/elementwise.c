@@ -1,0 +1,102 @@
+// Elementwise programs, interpreted a block at a time so that the interpreter costs little and the values
+// stay in the first-level cache.
+#include "backends/cpu/kernels/strided.h"
+#include "backends/cpu/kernels/values.h"
+
+typedef struct elementwise_plan {
+    const ab_simd *simd;
+    ab_expression expression;
+    ab_layout inputs[AB_MAX_INPUTS]; // each with as few axes as it can have by itself
+    ab_layout output;
+    int64_t element_count;
+} elementwise_plan;
+
+typedef struct machine {
+    const void *values[AB_MAX_INSTRUCTIONS]; // each in its block, or in place in an input
+    _Alignas(64) ab_block elements;          // on their way to becoming values
+    ab_block blocks[AB_MAX_INSTRUCTIONS];
+} machine;
+_Static_assert(sizeof(machine) <= AB_WORKSPACE_BYTES, "the machine lives in the workspace");
+
+static void write_positions(const ab_layout *output, int axis, ab_span span, int64_t *positions) {
+    int64_t period = output->dims[axis], dwell = 1;
+    for (int later = axis + 1; later < output->rank; later++)
+        dwell *= output->dims[later];
+    int64_t position = span.first / dwell % period, left = dwell - span.first % dwell;
+    for (int64_t i = 0; i < span.count; i++) {
+        positions[i] = position;
+        if (--left == 0) {
+            left = dwell;
+            position = position + 1 == period ? 0 : position + 1;
+        }
+    }
+}
+
+// Computes value number `index`, normally into `result`, and returns where it is.
+static const void *execute(const ab_call *call, machine *state, int index, ab_span span, void *result) {
+    const elementwise_plan *plan = call->plan;
+    const ab_instruction *instructions = plan->expression.instructions, *instruction = &instructions[index];
+    const uint8_t *arguments = instruction->arguments;
+    const void **values = state->values;
+    ab_dtype dtype = instruction->dtype;
+    int64_t immediate = instruction->immediate.integer;
+    switch ((ab_opcode)instruction->opcode) {
+    case AB_OP_INPUT: {
+        void *buffer = ab_values_are_plain(dtype) ? result : &state->elements;
+        const void *elements = ab_read_span(&plan->inputs[immediate], call->inputs[immediate], span, buffer);
+        return ab_values_load(dtype, elements, span.count, result);
+    }
+    case AB_OP_CONSTANT:
+        ab_values_fill(dtype, instruction->immediate.real, immediate, span.count, result);
+        break;
+    case AB_OP_INDEX: write_positions(&plan->output, (int)immediate, span, result); break;
+    case AB_OP_CAST:
+        ab_values_cast(instructions[arguments[0]].dtype, values[arguments[0]], dtype, span.count, result);
+        break;
+    case AB_OP_SELECT:
+        ab_values_select(dtype, values[arguments[0]], values[arguments[1]], values[arguments[2]], span.count,
+                         result);
+        break;
+    default:
+        ab_values_apply(plan->simd, instruction->opcode, instructions[arguments[0]].dtype,
+                        values[arguments[0]], values[arguments[ab_opcode_arity(instruction->opcode) - 1]],
+                        span.count, result);
+    }
+    return result;
+}
+
+static void run_block(const ab_call *call, machine *state, ab_span span, bool has_constants) {
+    const elementwise_plan *plan = call->plan;
+    int last = plan->expression.count - 1;
+    for (int i = 0; i < last; i++)
+        if (!has_constants || plan->expression.instructions[i].opcode != AB_OP_CONSTANT)
+            state->values[i] = execute(call, state, i, span, &state->blocks[i]);
+    ab_dtype dtype = plan->output.dtype;
+    void *output = (char *)call->output + span.first * ab_dtype_size(dtype);
+    const void *result =
+        execute(call, state, last, span, ab_values_are_plain(dtype) ? output : &state->blocks[last]);
+    if (result != output)
+        ab_values_store(dtype, result, span.count, output);
+}
+
+static void elementwise_task(const ab_call *call, int64_t task, void *workspace) {
+    const elementwise_plan *plan = call->plan;
+    ab_span all = ab_piece(plan->element_count, AB_TASK_ELEMENTS, task);
+    for (int64_t done = 0; done < all.count; done += AB_BLOCK)
+        run_block(call, workspace, (ab_span){all.first + done, ab_min(AB_BLOCK, all.count - done)}, done > 0);
+}
+
+ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *step) {
+    elementwise_plan plan = {.simd = planner->target.simd,
+                             .expression = step->primitive.expression,
+                             .output = step->output.layout,
+                             .element_count = ab_layout_elements(&step->output.layout)};
+    for (int i = 0; i < plan.expression.count; i++)
+        if (plan.expression.instructions[i].opcode == AB_OP_SIZE)
+            return AB_FAIL(AB_INTERNAL, "an elementwise program still has a symbolic size");
+    for (int i = 0; i < AB_MAX_INPUTS; i++)
+        if (ab_operand_present(&step->inputs[i]))
+            plan.inputs[i] = ab_axes_of(&step->inputs[i].layout, 0, step->inputs[i].layout.rank);
+    return ab_planner_add(planner, step, elementwise_task, ab_ceil_div(plan.element_count, AB_TASK_ELEMENTS),
+                          &plan, sizeof plan);
+}

@@ -1,0 +1,87 @@
+// What every kernel shares. A kernel plans its step as one or more stages; a stage is a parallel loop of
+// tasks. How a stage is cut into tasks never changes the order in which any one element is summed.
+#ifndef AB_CPU_KERNEL_H
+#define AB_CPU_KERNEL_H
+
+#include "backends/cpu/simd/simd.h"
+#include "base/arena.h"
+#include "base/array.h"
+#include "base/checked.h"
+#include "primitives/step.h"
+
+enum {
+    AB_WORKSPACE_BYTES = 1088 * 1024, // for a Winograd block; other tasks touch under a quarter of it
+    // Elements in a task of a stage that does little with each: a few microseconds, well above a hand-off.
+    AB_TASK_ELEMENTS = 8 * 1024,
+};
+
+// A stage with its addresses, for one launch.
+typedef struct ab_call {
+    const void *plan;
+    const void *inputs[AB_MAX_INPUTS]; // NULL where absent
+    void *output;
+    void *faults;
+} ab_call;
+
+// `workspace` is AB_WORKSPACE_BYTES on a cache line, the task's own until it returns.
+typedef void ab_task_function(const ab_call *call, int64_t task, void *workspace);
+
+typedef struct ab_location {
+    int32_t slot; // -1 where absent
+    size_t offset;
+} ab_location;
+
+typedef struct ab_stage {
+    ab_task_function *run;
+    int64_t task_count;
+    const void *plan;
+    ab_location inputs[AB_MAX_INPUTS], output;
+    bool flushes_denormals;
+} ab_stage;
+
+// What a program is planned for.
+typedef struct ab_target {
+    const ab_simd *simd;
+    int cores;
+    int64_t cache_bytes; // one core's second level
+} ab_target;
+
+// A program under construction.
+typedef struct ab_planner {
+    ab_target target;
+    ab_arena plans;
+    AB_ARRAY(ab_stage) stages;
+    size_t scratch_used; // by the step being planned
+} ab_planner;
+
+// Adds a stage over the operands of `step`, with a copy of `plan`.
+ab_status ab_planner_add(ab_planner *planner, const ab_step *step, ab_task_function *run, int64_t task_count,
+                         const void *plan, size_t plan_size);
+// A dense float32 tensor in the scratch slot, which lasts to the end of the step.
+ab_status ab_planner_scratch(ab_planner *planner, int rank, const int64_t *dims, ab_operand *operand);
+
+typedef ab_status ab_kernel(ab_planner *planner, const ab_step *step);
+ab_kernel ab_plan_copy, ab_plan_elementwise, ab_plan_matmul, ab_plan_conv, ab_plan_pool, ab_plan_attention,
+    ab_plan_norm, ab_plan_softmax, ab_plan_reduce, ab_plan_gather, ab_plan_scatter, ab_plan_sort,
+    ab_plan_scan, ab_plan_integer_matmul, ab_plan_plain_matmul, ab_plan_recurrent, ab_plan_suppress,
+    ab_plan_determinant;
+
+// Stores a step's tag in a row's flag, unless that is set. Any number of tasks may do so at once.
+void ab_raise_fault(const ab_call *call, int64_t row, uint32_t tag);
+
+typedef struct ab_span {
+    int64_t first, count;
+} ab_span;
+
+// Piece number `index` of `total` things cut into pieces of `size`.
+static inline ab_span ab_piece(int64_t total, int64_t size, int64_t index) {
+    ab_span piece = {index * size, ab_min(size, total - index * size)};
+    return piece;
+}
+
+// How many things of `elements` elements each make a task.
+static inline int64_t ab_per_task(int64_t elements) {
+    return ab_max(1, AB_TASK_ELEMENTS / ab_max(1, elements));
+}
+
+#endif

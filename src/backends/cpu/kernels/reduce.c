@@ -1,0 +1,128 @@
+// Reductions, carried out in float64 or 64-bit integers.
+//
+// Term number t goes to partial result t % PARTIALS, and the partial results are then folded in order. A task
+// walks along the terms of one output or across many outputs, whichever lies denser in memory, and both keep
+// that order. So the choice, which may depend on the number of rows, never shows in the bits.
+#include <math.h>
+#include <stdlib.h>
+
+#include "backends/cpu/kernels/strided.h"
+#include "backends/cpu/kernels/values.h"
+
+enum { PARTIALS = 32, ACROSS_OUTPUTS = 128 };
+
+typedef struct reduce_plan {
+    const ab_simd *simd;
+    ab_layout outputs, terms; // x's kept axes, and its folded ones
+    int64_t output_count, term_count, outputs_per_task;
+    ab_dtype dtype, wide; // of the operands, and of the arithmetic
+    ab_reduction reduction;
+    ab_opcode opcode;
+    bool across;
+} reduce_plan;
+
+typedef struct buffers {
+    ab_block elements, values, terms;
+    ab_block partials[PARTIALS]; // the results end in the first
+} buffers;
+_Static_assert(sizeof(buffers) <= AB_WORKSPACE_BYTES, "the buffers live in the workspace");
+
+// Both wide forms take 8 bytes.
+static void *wide_at(ab_block *block, int64_t index) {
+    return &block->integers[index];
+}
+
+static void fold(const reduce_plan *plan, void *totals, const void *terms, int64_t count) {
+    ab_values_apply(plan->simd, plan->opcode, plan->wide, totals, terms, count, totals);
+}
+
+static void read_wide(const ab_call *call, const ab_layout *layout, int64_t offset, ab_span span,
+                      buffers *work, ab_block *wide) {
+    const reduce_plan *plan = call->plan;
+    const char *data = (const char *)call->inputs[0] + offset * (int64_t)ab_dtype_size(plan->dtype);
+    ab_values_widen(plan->dtype, ab_read_span(layout, data, span, &work->elements), span.count, wide);
+}
+
+static void fold_across(const ab_call *call, ab_span outputs, buffers *work) {
+    const reduce_plan *plan = call->plan;
+    ab_cursor term;
+    ab_cursor_seek(&term, &plan->terms, 0);
+    for (int64_t t = 0; t < plan->term_count; t++, ab_cursor_advance(&term, 1)) {
+        ab_block *partial = &work->partials[t % PARTIALS];
+        read_wide(call, &plan->outputs, term.offset, outputs, work, t < PARTIALS ? partial : &work->terms);
+        if (t >= PARTIALS)
+            fold(plan, partial, &work->terms, outputs.count);
+    }
+}
+
+static void fold_along(const ab_call *call, ab_span outputs, buffers *work) {
+    const reduce_plan *plan = call->plan;
+    for (int64_t i = 0; i < outputs.count; i++) {
+        int64_t offset = ab_layout_offset(&plan->outputs, plan->outputs.rank, outputs.first + i);
+        ab_block partials; // only the first PARTIALS last beyond the first block
+        for (int64_t block = 0; block * AB_BLOCK < plan->term_count; block++) {
+            ab_span span = ab_piece(plan->term_count, AB_BLOCK, block);
+            ab_block *terms = block == 0 ? &partials : &work->terms;
+            read_wide(call, &plan->terms, offset, span, work, terms);
+            for (int64_t t = block == 0 ? PARTIALS : 0; t < span.count; t += PARTIALS)
+                fold(plan, &partials, wide_at(terms, t), ab_min(PARTIALS, span.count - t));
+        }
+        for (int64_t p = 0; p < ab_min(PARTIALS, plan->term_count); p++)
+            work->partials[p].integers[i] = partials.integers[p];
+    }
+}
+
+// What a reduction of no terms gives. Casts saturate, so the infinities stand for every type's limits.
+static double empty_result(const reduce_plan *plan) {
+    switch (plan->reduction) {
+    case AB_MEAN: return plan->dtype == AB_BOOL ? 0 : NAN;
+    case AB_MAX: return plan->dtype == AB_BOOL ? 0 : -INFINITY;
+    case AB_MIN: return INFINITY;
+    case AB_PRODUCT: return 1;
+    default: return 0;
+    }
+}
+
+static void reduce_task(const ab_call *call, int64_t task, void *workspace) {
+    const reduce_plan *plan = call->plan;
+    buffers *work = workspace;
+    ab_span outputs = ab_piece(plan->output_count, plan->outputs_per_task, task);
+    ab_block *results = &work->partials[0];
+    if (plan->term_count == 0) {
+        ab_values_fill(AB_FLOAT64, empty_result(plan), 0, outputs.count, results);
+        ab_values_cast(AB_FLOAT64, results, plan->dtype, outputs.count, &work->values);
+    } else {
+        (plan->across ? fold_across : fold_along)(call, outputs, work);
+        for (int64_t p = 1; p < ab_min(PARTIALS, plan->term_count); p++)
+            fold(plan, results, &work->partials[p], outputs.count);
+        if (plan->reduction == AB_MEAN) {
+            ab_values_fill(plan->wide, (double)plan->term_count, plan->term_count, outputs.count,
+                           &work->terms);
+            ab_values_apply(plan->simd, AB_OP_DIV, plan->wide, results, &work->terms, outputs.count, results);
+        }
+        ab_values_cast(plan->wide, results, plan->dtype, outputs.count, &work->values);
+    }
+    ab_values_store(plan->dtype, &work->values, outputs.count,
+                    (char *)call->output + outputs.first * ab_dtype_size(plan->dtype));
+}
+
+ab_status ab_plan_reduce(ab_planner *planner, const ab_step *step) {
+    const ab_layout *x = &step->inputs[0].layout;
+    int kept = x->rank - step->primitive.reduce.axis_count;
+    reduce_plan plan = {.simd = planner->target.simd,
+                        .outputs = ab_axes_of(x, 0, kept),
+                        .terms = ab_axes_of(x, kept, x->rank),
+                        .dtype = x->dtype,
+                        .reduction = step->primitive.reduce.reduction,
+                        .opcode = ab_reduction_opcode(step->primitive.reduce.reduction),
+                        .wide = ab_values_wide_type(x->dtype)};
+    plan.output_count = ab_layout_elements(&plan.outputs);
+    plan.term_count = ab_layout_elements(&plan.terms);
+    bool outputs_are_denser = llabs(ab_last_stride(&plan.outputs)) < llabs(ab_last_stride(&plan.terms));
+    plan.across = plan.output_count >= 8 && (outputs_are_denser || plan.term_count < 8);
+    plan.outputs_per_task = ab_min(AB_BLOCK, ab_per_task(plan.term_count));
+    if (plan.across)
+        plan.outputs_per_task = ab_max(plan.outputs_per_task, ACROSS_OUTPUTS);
+    return ab_planner_add(planner, step, reduce_task, ab_ceil_div(plan.output_count, plan.outputs_per_task),
+                          &plan, sizeof plan);
+}

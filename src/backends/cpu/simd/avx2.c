@@ -1,0 +1,46 @@
+// AVX2 with FMA: 16 registers of 8 lanes.
+#include <immintrin.h>
+
+#include "backends/cpu/simd/simd.h"
+
+#define SIMD_TABLE ab_simd_avx2
+#define SIMD_NAME "avx2"
+#define TILE_VECTORS 2
+enum { LANES = 8 };
+typedef __m256 vec;
+
+#define vec_splat _mm256_set1_ps
+#define vec_fma _mm256_fmadd_ps
+#define vec_min _mm256_min_ps
+#define vec_max _mm256_max_ps
+#define vec_sqrt _mm256_sqrt_ps
+
+AB_INLINE __m256i first_lanes(int count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+AB_INLINE vec vec_load_part(const float *from, int count) {
+    return _mm256_maskload_ps(from, first_lanes(count));
+}
+
+AB_INLINE void vec_store_part(float *to, int count, vec value) {
+    _mm256_maskstore_ps(to, first_lanes(count), value);
+}
+
+AB_INLINE vec vec_if_less(vec a, vec b, vec x, vec y) {
+    return _mm256_blendv_ps(y, x, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+
+AB_INLINE float vec_sum(vec x) {
+    __m128 sums = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    sums += _mm_movehl_ps(sums, sums);
+    return sums[0] + sums[1];
+}
+
+AB_INLINE float vec_peak(vec x) {
+    __m128 peaks = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    peaks = _mm_max_ps(peaks, _mm_movehl_ps(peaks, peaks));
+    return _mm_max_ss(peaks, _mm_movehdup_ps(peaks))[0];
+}
+
+#include "backends/cpu/simd/routines.h"

@@ -1,0 +1,28 @@
+// Defines an instruction set's table, from the vector operations that vector.h lists.
+#ifndef AB_CPU_ROUTINES_H
+#define AB_CPU_ROUTINES_H
+
+#include "backends/cpu/simd/rows.h"
+#include "backends/cpu/simd/tiles.h"
+#include "backends/cpu/simd/transforms.h"
+
+#define NAME_MAP(name, formula) [AB_OP_##name] = map_##name,
+
+const ab_simd SIMD_TABLE = {
+    .name = SIMD_NAME,
+    .lanes = LANES,
+    .panel_width = PANEL_WIDTH,
+    .opcodes = {VECTOR_OPCODES(NAME_MAP)},
+    .multiply = multiply,
+    .patch_max = patch_max,
+    .patch_mean = patch_mean,
+    .patch_dot = patch_dot,
+    .winograd_spread = winograd_spread,
+    .winograd_collect = winograd_collect,
+    .normalize = normalize,
+    .peak = peak,
+    .exponentiate = exponentiate,
+    .rescale = rescale,
+};
+
+#endif

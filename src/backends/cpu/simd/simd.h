@@ -1,0 +1,89 @@
+// The float32 inner loops. They are written once, in the headers that routines.h gathers, and compiled for
+// each instruction set by a file that defines a few vector operations and then includes routines.h.
+//
+// No routine touches memory beyond its operands, and none gives bits that depend on an address or on which
+// lane an element falls in: a loop's tail goes through the same vector code as its body.
+#ifndef AB_CPU_SIMD_H
+#define AB_CPU_SIMD_H
+
+#include "primitives/primitive.h"
+
+#define AB_INLINE static inline __attribute__((always_inline))
+
+// The most of a product that is held in registers at once.
+enum { AB_TILE_ROWS = 6, AB_MAX_PANEL_WIDTH = 64 };
+
+// y = f(a, b), or f(a) if f takes one argument. y may be a or b.
+typedef void ab_map_function(const float *a, const float *b, int64_t count, float *y);
+
+// What becomes of a finished sum: activation(scale * sum + bias + addend).
+typedef struct ab_epilogue {
+    float scale;
+    ab_activation activation;
+    const float *bias, *addend; // NULL where absent
+    int64_t addend_stride;
+} ab_epilogue;
+
+// C (+)= A B for one panel of B, which is at most `panel_width` columns wide. Each element of C is one chain
+// of multiply-adds in the order of B's rows, however the work is cut up.
+//
+// A row of A is made of segments, each found through a pointer, so that a convolution reads its windows in
+// place.
+typedef struct ab_panel_product {
+    const float *const *a; // [segments][rows]
+    int64_t rows, segments;
+    int64_t start, depth; // the part of each segment to use
+    const float *b;       // segments * depth rows, each readable to a whole number of vectors
+    int64_t b_stride;
+    float *c;
+    int64_t c_stride, columns;
+    bool resumes;                // C holds sums so far
+    const ab_epilogue *epilogue; // NULL to leave the sums as they are
+    // As many bytes as B has are fetched from here meanwhile; any address will do. With 0, A is fetched
+    // ahead.
+    uintptr_t upcoming;
+} ab_panel_product;
+
+// A rectangle of channels-last pixels, folded into one.
+typedef struct ab_patch {
+    const float *x, *weights; // the first tap of each
+    int64_t rows, columns, channels;
+    int64_t row_stride, column_stride;
+    int64_t weights_row_stride; // their column stride is `channels`
+} ab_patch;
+
+typedef struct ab_norm_row {
+    const float *x, *residual, *scale, *bias; // all but x may be NULL
+    int64_t count;
+    ab_norm_params params;
+} ab_norm_row;
+
+typedef struct ab_simd {
+    const char *name;
+    int lanes, panel_width;
+    ab_map_function *opcodes[AB_OPCODE_COUNT]; // NULL for those that are left to scalar code
+    void (*multiply)(const ab_panel_product *product);
+    void (*patch_max)(const ab_patch *patch, float *y);
+    void (*patch_mean)(const ab_patch *patch, float divisor, float *y);
+    void (*patch_dot)(const ab_patch *patch, const ab_epilogue *epilogue, float *y);
+    // Winograd's F(2x2, 3x3) for one tile. The 16 terms of a channel lie `stride` apart. The 4 x 4 input
+    // pixels are `taps[i * tap_stride]`; the 2 x 2 output pixels are rows of `y` and the addend, or -1. Terms
+    // are read to a whole number of vectors.
+    void (*winograd_spread)(const float *const *taps, int64_t tap_stride, int64_t channels, float *terms,
+                            int64_t stride);
+    void (*winograd_collect)(const float *terms, int64_t stride, int64_t channels,
+                             const ab_epilogue *epilogue, const int64_t *pixels, float *y, int64_t y_stride);
+    void (*normalize)(const ab_norm_row *row, float *y);
+    // The greatest of `least` and those x that are not NaN.
+    float (*peak)(const float *x, int64_t count, float least);
+    // y = exp(x - shift); returns their sum. y may be x.
+    float (*exponentiate)(const float *x, int64_t count, float shift, float *y);
+    // y = (x - shift) * factor + offset. y may be x.
+    void (*rescale)(const float *x, int64_t count, float shift, float factor, float offset, float *y);
+} ab_simd;
+
+extern const ab_simd ab_simd_portable;
+extern const ab_simd ab_simd_avx2, ab_simd_avx512; // on x86-64
+extern const ab_simd ab_simd_neon;                 // on 64-bit Arm
+
+#endif

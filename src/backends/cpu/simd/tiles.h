@@ -1,0 +1,186 @@
+// The matrix product's inner loop: a tile of C stays in registers while B's rows stream past.
+#ifndef AB_CPU_TILES_H
+#define AB_CPU_TILES_H
+
+#include "backends/cpu/simd/functions.h"
+
+enum { PANEL_WIDTH = TILE_VECTORS * LANES, LINE_FLOATS = 16, RUN_PER_FETCH = 8, STREAM_LEAD_BYTES = 8192 };
+_Static_assert((int)PANEL_WIDTH <= (int)AB_MAX_PANEL_WIDTH, "raise the limit");
+
+// Some rows of a panel product, a whole number of vectors wide.
+typedef struct tile {
+    int64_t row;
+    float *c;
+    int64_t c_stride;
+    const ab_epilogue *epilogue;       // NULL, or one of which the tile does what `finish_sum` does
+    uintptr_t upcoming, upcoming_step; // its share of the upcoming bytes: one address for each row of B
+} tile;
+
+typedef vec tile_sums[AB_TILE_ROWS][TILE_VECTORS];
+
+// In all of these `rows` and `vectors` are constants, so the loops over them unroll into registers.
+#define FOR_TILE(i, j)                                                                                       \
+    UNROLL for (int64_t i = 0; (i) < rows; (i)++) UNROLL for (int64_t j = 0; (j) < vectors; (j)++)
+
+// Hides where a pointer came from. Else the compiler works out every address of a tile before the inner loop,
+// and spills them all.
+AB_INLINE float *afresh(float *pointer) {
+    __asm__ volatile("" : "+r"(pointer));
+    return pointer;
+}
+
+// Where the inner loop is in B, and in the upcoming bytes.
+typedef struct streams {
+    const float *b;
+    int64_t b_stride;
+    uintptr_t upcoming, upcoming_step;
+} streams;
+
+AB_INLINE void add_products(const float *const *a, int64_t from, int64_t to, streams *at, int rows,
+                            int vectors, tile_sums sums) {
+    for (int64_t k = from; k < to; k++, at->b += at->b_stride, at->upcoming += at->upcoming_step) {
+        vec b_row[TILE_VECTORS];
+        UNROLL
+        for (int64_t j = 0; j < vectors; j++)
+            b_row[j] = vec_load(at->b + j * LANES, LANES);
+        __builtin_prefetch((const void *)at->upcoming, 0, 2);
+        FOR_TILE(i, j) {
+            sums[i][j] = vec_fma(vec_splat(a[i][k]), b_row[j], sums[i][j]);
+        }
+    }
+}
+
+AB_INLINE void fetch_row(const float *row, int vectors) {
+    UNROLL
+    for (int64_t at = 0; at < (int64_t)vectors * LANES; at += LINE_FLOATS)
+        __builtin_prefetch(row + at);
+}
+
+// The tile's rows of C and of the addend are fetched between the first runs of products. All at once, they
+// would stall the processor just as they would at the end.
+AB_INLINE void accumulate(const ab_panel_product *product, const tile *place, int rows, int vectors,
+                          tile_sums sums) {
+    const float *const *a = product->a + place->row;
+    const int64_t end = product->start + product->depth;
+    streams at = {product->b, product->b_stride, place->upcoming, place->upcoming_step};
+    int64_t fetched = place->epilogue ? 0 : rows;
+    for (int64_t left = product->segments; left > 0; left--, a += product->rows) {
+        int64_t k = product->start;
+        for (; fetched < rows && k + RUN_PER_FETCH <= end; fetched++, k += RUN_PER_FETCH) {
+            const ab_epilogue *epilogue = place->epilogue;
+            fetch_row(place->c + fetched * place->c_stride, vectors);
+            if (epilogue->addend)
+                fetch_row(epilogue->addend + (place->row + fetched) * epilogue->addend_stride, vectors);
+            add_products(a, k, k + RUN_PER_FETCH, &at, rows, vectors, sums);
+        }
+        add_products(a, k, end, &at, rows, vectors, sums);
+    }
+}
+
+// `finish_sum` for a whole tile, with its tests outside the loops.
+AB_INLINE void finish_sums(const ab_epilogue *epilogue, int64_t row, int rows, int vectors, tile_sums sums) {
+    static const float no_bias[PANEL_WIDTH];
+    const float *bias = epilogue->bias ? epilogue->bias : no_bias;
+    FOR_TILE(i, j) {
+        sums[i][j] = vec_fma(sums[i][j], vec_splat(epilogue->scale), vec_load(bias + j * LANES, LANES));
+    }
+    if (epilogue->addend) {
+        const float *addend = epilogue->addend + row * epilogue->addend_stride;
+        FOR_TILE(i, j) {
+            sums[i][j] += vec_load(addend + i * epilogue->addend_stride + j * LANES, LANES);
+        }
+    }
+    if (epilogue->activation == AB_ACTIVATION_RELU) {
+        FOR_TILE(i, j) {
+            sums[i][j] = vec_relu(sums[i][j]);
+        }
+    }
+}
+
+AB_INLINE void multiply_tile(const ab_panel_product *product, const tile *place, int rows, int vectors) {
+    tile_sums sums;
+    FOR_TILE(i, j) {
+        sums[i][j] = vec_splat(0);
+    }
+    if (product->resumes) {
+        FOR_TILE(i, j) {
+            sums[i][j] = vec_load(place->c + i * place->c_stride + j * LANES, LANES);
+        }
+    }
+    accumulate(product, place, rows, vectors, sums);
+    if (place->epilogue)
+        finish_sums(place->epilogue, place->row, rows, vectors, sums);
+    int64_t stride = place->c_stride;
+    float *c = afresh(place->c);
+    FOR_TILE(i, j) {
+        vec_store(c + i * stride + j * LANES, LANES, sums[i][j]);
+    }
+}
+
+typedef void tile_function(const ab_panel_product *product, const tile *place);
+
+#define FOR_TILE_HEIGHTS(X, vectors)                                                                         \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#if TILE_VECTORS == 2
+#define FOR_TILE_SHAPES(X) FOR_TILE_HEIGHTS(X, 1) FOR_TILE_HEIGHTS(X, 2)
+#elif TILE_VECTORS == 4
+#define FOR_TILE_SHAPES(X)                                                                                   \
+    FOR_TILE_HEIGHTS(X, 1) FOR_TILE_HEIGHTS(X, 2) FOR_TILE_HEIGHTS(X, 3) FOR_TILE_HEIGHTS(X, 4)
+#endif
+
+#define DEFINE_TILE(rows, vectors)                                                                           \
+    static void tile_##rows##x##vectors(const ab_panel_product *product, const tile *place) {                \
+        multiply_tile(product, place, rows, vectors);                                                        \
+    }
+FOR_TILE_SHAPES(DEFINE_TILE)
+
+#define NAME_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
+static tile_function *const tile_functions[TILE_VECTORS][AB_TILE_ROWS] = {FOR_TILE_SHAPES(NAME_TILE)};
+
+// A tile whose last vector would hang over the end of C works on a copy.
+static void multiply_ragged(const ab_panel_product *product, tile_function *run, const tile *place,
+                            int64_t rows) {
+    _Alignas(vec) float sums[AB_TILE_ROWS][PANEL_WIDTH];
+    for (int64_t i = 0; product->resumes && i < rows; i++)
+        FOR_VECTORS(product->columns,
+                    vec_store(sums[i] + at, LANES, vec_load(place->c + i * place->c_stride + at, n)));
+    run(product, &(tile){place->row, sums[0], PANEL_WIDTH, NULL, place->upcoming, place->upcoming_step});
+    for (int64_t i = 0; i < rows; i++) {
+        FOR_VECTORS(product->columns, {
+            vec sum = vec_load(sums[i] + at, LANES);
+            if (place->epilogue)
+                sum = finish_sum(place->epilogue, sum, place->row + i, at, n);
+            vec_store(place->c + i * place->c_stride + at, n, sum);
+        });
+    }
+}
+
+// The rows are dealt evenly, as a tile of one or two would leave the multipliers waiting.
+static void multiply(const ab_panel_product *product) {
+    int64_t vectors = ab_ceil_div(product->columns, LANES),
+            tile_count = ab_ceil_div(product->rows, AB_TILE_ROWS);
+    int64_t least_rows = product->rows / tile_count, taller_tiles = product->rows % tile_count;
+    const ab_epilogue *epilogue = product->epilogue;
+    tile place = {0,        product->c,        product->c_stride,
+                  epilogue, product->upcoming, ab_ceil_div(vectors * (int64_t)sizeof(vec), tile_count)};
+    if (tile_count == 1) // B is read once, as fast as it comes: stay just ahead, across the ends of pages
+        place.upcoming = (uintptr_t)product->b + STREAM_LEAD_BYTES;
+    for (int64_t index = 0; index < tile_count; index++) {
+        int64_t rows = least_rows + (index < taller_tiles);
+        if (!product->upcoming) { // the next tile's rows, if A is dense
+            place.upcoming_step = rows * sizeof(float);
+            place.upcoming = (uintptr_t)product->a[place.row] + place.upcoming_step * product->depth;
+        }
+        if (product->columns % LANES == 0)
+            tile_functions[vectors - 1][rows - 1](product, &place);
+        else
+            multiply_ragged(product, tile_functions[vectors - 1][rows - 1], &place, rows);
+        if (epilogue)
+            finish_rows(epilogue, place.c, place.c_stride, rows, product->columns);
+        place.row += rows;
+        place.c += rows * place.c_stride;
+        place.upcoming += place.upcoming_step * product->segments * product->depth;
+    }
+}
+
+#endif

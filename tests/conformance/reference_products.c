@@ -1,0 +1,170 @@
+// Matrix products, convolution and attention.
+#include "reference.h"
+#include "suite.h"
+
+double gelu(double x) {
+    return x / 2 * erfc(-x / sqrt(2));
+}
+
+double gelu_tanh(double x) {
+    return x / 2 * (1 + tanh(sqrt(2 / acos(-1)) * (x + 0.044715 * x * x * x)));
+}
+
+static double activate(ab_activation activation, double x) {
+    switch (activation) {
+    case AB_ACTIVATION_RELU: return x < 0 ? 0 : x;
+    case AB_ACTIVATION_GELU: return gelu(x);
+    case AB_ACTIVATION_GELU_TANH: return gelu_tanh(x);
+    case AB_ACTIVATION_SILU: return x / (1 + exp(-x));
+    default: return x;
+    }
+}
+
+typedef struct dot {
+    double sum, magnitude; // of the terms, and of their absolute values
+} dot;
+
+static inline void accumulate(dot *total, double term) {
+    total->sum += term;
+    total->magnitude += fabs(term);
+}
+
+// The error of a dot product with terms of both signs, relative to its magnitude. Matrix units, which take
+// the half types, truncate their partial sums rather than round them.
+static double dot_error(const problem *given, int64_t terms) {
+    ab_dtype dtype = given->step->output.layout.dtype;
+    if (dtype == AB_FLOAT32 && given->tf32)
+        return 0x1p-9;
+    return roundoff(dtype) * (8 + (ab_dtype_is_half(dtype) ? sqrt((double)terms) : 0));
+}
+
+// Products and convolutions have their bias and addend at the same positions.
+static wanted finish(const problem *given, ab_activation activation, dot total, int64_t terms, int64_t row,
+                     int64_t column) {
+    const ab_layout *output = &given->step->output.layout;
+    const double *bias = given->reals[AB_MATMUL_BIAS], *addend = given->reals[AB_MATMUL_ADDEND];
+    if (bias)
+        accumulate(&total, bias[column]);
+    if (addend)
+        accumulate(&total, addend[row * row_length(output) + column]);
+    wanted result = {.real = activate(activation, total.sum)};
+    if (!ab_dtype_is_float(output->dtype))
+        return (wanted){.integer = (int64_t)result.real};
+    result.slack = dot_error(given, terms) * total.magnitude;
+    if (activation > AB_ACTIVATION_RELU) // none of these is steeper than 1.13
+        result.slack = 1.13 * result.slack + 8 * roundoff(output->dtype) * fabs(total.sum);
+    return result;
+}
+
+void reference_matmul(const problem *given, int64_t row, wanted *result) {
+    const ab_layout *output = &given->step->output.layout;
+    const ab_matmul_params *params = &given->step->primitive.matmul;
+    int64_t m = output->dims[output->rank - 2], n = row_length(output);
+    int64_t k = row_length(&given->step->inputs[AB_MATMUL_A].layout);
+    const double *a = given->reals[AB_MATMUL_A] + row * k, *b = given->reals[AB_MATMUL_B] + row / m * k * n;
+    dot *totals = allocate(n, sizeof *totals);
+    for (int64_t i = 0; i < k; i++) {
+        double factor = params->scale * a[i];
+        for (int64_t column = 0; column < n; column++)
+            accumulate(&totals[column], factor * b[i * n + column]);
+    }
+    for (int64_t column = 0; column < n; column++)
+        result[column] = finish(given, params->activation, totals[column], k, row, column);
+    free(totals);
+}
+
+// `at` is the output's image, row, column and channel.
+static dot convolve(const problem *given, const int64_t *at) {
+    const ab_conv_params *params = &given->step->primitive.conv;
+    const ab_window *window = &params->window;
+    const int64_t *x = given->step->inputs[AB_CONV_X].layout.dims;
+    const int64_t *w = given->step->inputs[AB_CONV_WEIGHTS].layout.dims;
+    int64_t group = at[3] / (w[0] / params->groups);
+    dot total = {0};
+    for (int64_t i = 0; i < w[1]; i++)
+        for (int64_t j = 0; j < w[2]; j++) {
+            int64_t down = at[1] * window->stride[0] - window->pad_before[0] + i * window->dilation[0];
+            int64_t across = at[2] * window->stride[1] - window->pad_before[1] + j * window->dilation[1];
+            if (down < 0 || down >= x[1] || across < 0 || across >= x[2])
+                continue;
+            const double *pixel = given->reals[AB_CONV_X] + ((at[0] * x[1] + down) * x[2] + across) * x[3];
+            const double *weights = given->reals[AB_CONV_WEIGHTS] + ((at[3] * w[1] + i) * w[2] + j) * w[3];
+            for (int64_t c = 0; c < w[3]; c++)
+                accumulate(&total, pixel[group * w[3] + c] * weights[c]);
+        }
+    return total;
+}
+
+void reference_conv(const problem *given, int64_t row, wanted *result) {
+    const ab_layout *output = &given->step->output.layout;
+    const int64_t *w = given->step->inputs[AB_CONV_WEIGHTS].layout.dims;
+    int64_t at[AB_MAX_RANK];
+    position_of(output, row * w[0], at);
+    for (; at[3] < w[0]; at[3]++)
+        result[at[3]] = finish(given, given->step->primitive.conv.activation, convolve(given, at),
+                               w[1] * w[2] * w[3], row, at[3]);
+}
+
+// `at` is the output's batch, query and head.
+static wanted score(const problem *given, const int64_t *at, int64_t key) {
+    const ab_step *step = given->step;
+    const int64_t *q = step->inputs[AB_ATTENTION_Q].layout.dims;
+    int64_t queries = q[1], heads = q[2], width = q[3], keys = step->inputs[AB_ATTENTION_K].layout.dims[1];
+    const double *query = given->reals[AB_ATTENTION_Q] + ((at[0] * queries + at[1]) * heads + at[2]) * width;
+    const double *other = given->reals[AB_ATTENTION_K] + ((at[0] * keys + key) * heads + at[2]) * width;
+    const double *masks = given->reals[AB_ATTENTION_MASK];
+    double mask = masks ? masks[((at[0] * heads + at[2]) * queries + at[1]) * keys + key] : 0;
+    if (mask < -1e30) // the product is lost in the sum, without a trace
+        return (wanted){.real = mask};
+    dot total = {0};
+    for (int64_t i = 0; i < width; i++)
+        accumulate(&total, step->primitive.attention.scale * query[i] * other[i]);
+    double slack =
+        dot_error(given, width) * total.magnitude + 4 * roundoff(step->output.layout.dtype) * fabs(mask);
+    return (wanted){.real = total.sum + mask, .slack = slack};
+}
+
+// Turns scores into weights that sum to 1, each with its error. False if every score is -infinity.
+static bool weigh(const problem *given, wanted *scores, int64_t keys) {
+    ab_dtype dtype = given->step->output.layout.dtype;
+    double top = -INFINITY, sum = 0, shared_error = 0;
+    for (int64_t key = 0; key < keys; key++)
+        top = fmax(top, scores[key].real);
+    if (top == -INFINITY)
+        return false;
+    for (int64_t key = 0; key < keys; key++) {
+        scores[key].real = exp(scores[key].real - top);
+        sum += scores[key].real;
+        shared_error += scores[key].real * scores[key].slack;
+    }
+    // A matrix unit needs the weights in the half type, where float16's smallest are subnormal.
+    double rounding = dtype == AB_FLOAT16 ? 0x1p-10 : dtype == AB_BFLOAT16 ? 0x1p-7 : 0;
+    double least = dtype == AB_FLOAT16 ? 0x1p-25 : underflow(dtype);
+    shared_error = shared_error / sum + rounding + dot_error(given, keys) + summing_error(dtype, keys);
+    for (int64_t key = 0; key < keys; key++) {
+        scores[key].real /= sum;
+        scores[key].slack = scores[key].real * (scores[key].slack + shared_error) + least / sum;
+    }
+    return true;
+}
+
+void reference_attention(const problem *given, int64_t row, wanted *result) {
+    const int64_t *v = given->step->inputs[AB_ATTENTION_V].layout.dims;
+    int64_t keys = v[1], heads = v[2], width = v[3], at[AB_MAX_RANK];
+    position_of(&given->step->output.layout, row * width, at);
+    wanted *weights = allocate(keys, sizeof *weights);
+    for (int64_t key = 0; key < keys; key++)
+        weights[key] = score(given, at, key);
+    bool attends = weigh(given, weights, keys);
+    bool defined = attends || keys == 0 || given->step->primitive.attention.zero_masked_rows;
+    for (int64_t i = 0; i < width; i++)
+        result[i] = (wanted){.real = defined ? 0 : NAN};
+    for (int64_t key = 0; attends && key < keys; key++) {
+        const double *value = given->reals[AB_ATTENTION_V] + ((at[0] * keys + key) * heads + at[2]) * width;
+        for (int64_t i = 0; i < width; i++) {
+            result[i].real += weights[key].real * value[i];
+            result[i].slack += weights[key].slack * fabs(value[i]);
+        }
+    }
+    free(weights);
+}

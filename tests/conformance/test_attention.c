@@ -1,0 +1,226 @@
+// Attention.
+#include <float.h>
+#include <math.h>
+
+#include "trial.h"
+
+typedef struct heads {
+    int64_t batch, queries, keys, count, width, value_width;
+} heads;
+
+typedef enum masking {
+    NO_MASK,
+    BIASES,      // finite, and with any strides
+    RAGGED,      // one row of keys for each batch, with its end hidden
+    LEFT_PADDED, // the same with its start hidden, so that a row's first tiles hold nothing
+    CAUSAL,      // one matrix for all
+    HIDDEN_ROWS, // some queries see no key at all
+    MASKING_COUNT
+} masking;
+
+static void finish_attention(trial *t, heads h) {
+    trial_output(t, SHAPE(t->dtype, h.batch, h.queries, h.count, h.value_width));
+    t->step.primitive.attention.scale = 1 / sqrtf((float)h.width);
+}
+
+static void attend(trial *t, heads h, style how) {
+    ab_dtype dtype = t->dtype;
+    trial_input(t, AB_ATTENTION_Q, restyle(SHAPE(dtype, h.batch, h.queries, h.count, h.width), how), -2, 2);
+    trial_input(t, AB_ATTENTION_K, restyle(SHAPE(dtype, h.batch, h.keys, h.count, h.width), how), -2, 2);
+    trial_input(t, AB_ATTENTION_V, restyle(SHAPE(dtype, h.batch, h.keys, h.count, h.value_width), how), -1,
+                2);
+    finish_attention(t, h);
+}
+
+// Q, K and V are views into the output of one product.
+static void attend_in_place(trial *t, heads h) {
+    ab_operand all = *trial_input(t, 0, SHAPE(t->dtype, h.batch, h.keys, 3 * h.count, h.width), -2, 2);
+    all.layout.dims[2] = h.count;
+    for (int input = AB_ATTENTION_Q; input <= AB_ATTENTION_V; input++) {
+        t->step.inputs[input] = all;
+        all.offset += h.count * h.width * ab_dtype_size(t->dtype);
+    }
+    finish_attention(t, h);
+}
+
+static double lowest(ab_dtype dtype) {
+    switch (dtype) {
+    case AB_FLOAT16: return -65504;
+    case AB_BFLOAT16: return -0x1.fep127;
+    case AB_FLOAT32: return -FLT_MAX;
+    default: return -DBL_MAX;
+    }
+}
+
+static void hide_keys(trial *t, masking how, double hidden) {
+    const ab_layout *mask = &t->step.inputs[AB_ATTENTION_MASK].layout;
+    int64_t keys = row_length(mask);
+    for (int64_t row = 0; row < row_count(mask); row++) {
+        int64_t begin = 0, end = keys;
+        if (how == LEFT_PADDED)
+            begin = random_between(0, keys - 1);
+        else if (how == CAUSAL)
+            end = row + 1;
+        else
+            end = how == HIDDEN_ROWS && one_in(3) ? 0 : random_between(1, keys);
+        for (int64_t key = 0; key < keys; key++)
+            trial_set(t, AB_ATTENTION_MASK, row * keys + key, key >= begin && key < end ? 0 : hidden);
+    }
+}
+
+static void add_mask(trial *t, heads h, masking how, ab_dtype dtype, bool infinite) {
+    static const char *const notes[MASKING_COUNT][2] = {
+        [RAGGED] = {"ragged, lowest", "ragged, -inf"},
+        [LEFT_PADDED] = {"left padded, lowest", "left padded, -inf"},
+        [CAUSAL] = {"causal, lowest", "causal, -inf"},
+        [HIDDEN_ROWS] = {"rows wholly lowest", "rows wholly -inf"}};
+    ab_layout full = SHAPE(dtype, h.batch, h.count, h.queries, h.keys);
+    t->note = notes[how][infinite];
+    if (how == BIASES)
+        trial_input(t, AB_ATTENTION_MASK, restyle(full, random_between(0, STYLE_COUNT - 1)), -3, 3);
+    if (how <= BIASES)
+        return;
+    ab_layout stored = SHAPE(dtype, how == CAUSAL ? 1 : h.batch, 1, how >= CAUSAL ? h.queries : 1, h.keys);
+    ab_operand *mask = trial_input(t, AB_ATTENTION_MASK, stored, 0, 0);
+    hide_keys(t, how, infinite ? -INFINITY : lowest(dtype));
+    for (int axis = 0; axis < 3; axis++)
+        full.strides[axis] = stored.dims[axis] == 1 ? 0 : stored.strides[axis];
+    mask->layout = full;
+}
+
+static void add_random_mask(trial *t, heads h) {
+    masking how = random_between(NO_MASK, CAUSAL);
+    ab_dtype dtype = one_in(2) ? AB_FLOAT32 : t->dtype;
+    add_mask(t, h, how, dtype, one_in(2));
+    t->step.primitive.attention.zero_masked_rows = one_in(2);
+}
+
+static heads random_heads(int64_t width, int64_t longest) {
+    heads h = {.width = width, .value_width = width};
+    h.batch = random_between(1, 2);
+    h.count = random_between(1, 3);
+    h.queries = random_edge(longest);
+    h.keys = random_edge(longest);
+    return h;
+}
+
+static void check_heads(ab_dtype dtype, heads h, style how) {
+    trial t = trial_new(AB_ATTENTION, dtype);
+    attend(&t, h, how);
+    add_random_mask(&t, h);
+    trial_check(&t);
+}
+
+static void length_case(ab_dtype dtype, int round) {
+    heads h = random_heads(32 << round % 3, 65);
+    *(round < EDGE_COUNT ? &h.queries : &h.keys) = edges[round % EDGE_COUNT];
+    check_heads(dtype, h, DENSE);
+}
+
+static void attention_lengths(void) {
+    for_each_type(AB_ATTENTION, 2 * EDGE_COUNT, length_case);
+}
+
+static const int64_t widths[] = {1,  3,  7,  8,  12, 16, 17,  24,  26,  32, 33,
+                                 40, 48, 63, 64, 80, 96, 127, 128, 160, 256};
+
+static void width_case(ab_dtype dtype, int round) {
+    heads h = random_heads(widths[round / 2], 65);
+    if (round % 2)
+        h.value_width = ANY_OF(widths);
+    check_heads(dtype, h, DENSE);
+}
+
+static void attention_head_sizes(void) {
+    for_each_type(AB_ATTENTION, 2 * AB_COUNT_OF(widths), width_case);
+}
+
+static void strided_case(ab_dtype dtype, int round) {
+    heads h = random_heads(round % 4 ? 32 << round % 2 : ANY_OF(widths), 65);
+    if (round % 3) {
+        check_heads(dtype, h, round % 3 == 1 ? PADDED_ROWS : SCATTERED_ROWS);
+        return;
+    }
+    trial t = trial_new(AB_ATTENTION, dtype);
+    h.queries = h.keys;
+    attend_in_place(&t, h);
+    add_random_mask(&t, h);
+    trial_check(&t);
+}
+
+static void attention_strides(void) {
+    for_each_type(AB_ATTENTION, 36, strided_case);
+}
+
+static void mask_case(ab_dtype dtype, int round) {
+    heads h = {2, 19, one_in(2) ? 150 : 24, 2, 32, 32};
+    trial t = trial_new(AB_ATTENTION, dtype);
+    attend(&t, h, DENSE);
+    t.step.primitive.attention.zero_masked_rows = round & 1;
+    add_mask(&t, h, round / 8, round & 2 ? AB_FLOAT32 : dtype, round & 4);
+    trial_check(&t);
+}
+
+static void attention_masks(void) {
+    for_each_type(AB_ATTENTION, 8 * MASKING_COUNT, mask_case);
+}
+
+// Scores in the hundreds overflow unless their maximum is taken off. A negative scale turns their order
+// round.
+static void large_score_case(ab_dtype dtype, int round) {
+    trial t = trial_new(AB_ATTENTION, dtype);
+    attend(&t, (heads){1, 33, 200, 2, 64, 64}, DENSE);
+    t.step.primitive.attention.scale = round ? -5 : 5;
+    trial_check(&t);
+}
+
+static void attention_large_scores(void) {
+    for_each_type(AB_ATTENTION, 2, large_score_case);
+}
+
+// Heads that share their keys and values; no keys at all; and more heads than a GPU's grid has rows.
+static void corner_case(ab_dtype dtype, int round) {
+    static const heads corners[] = {{2, 17, 70, 3, 64, 64}, {2, 5, 0, 2, 32, 32}, {33000, 1, 2, 2, 8, 8}};
+    trial t = trial_new(AB_ATTENTION, dtype);
+    attend(&t, corners[round], DENSE);
+    if (round == 0)
+        t.step.inputs[AB_ATTENTION_K].layout.strides[2] = t.step.inputs[AB_ATTENTION_V].layout.strides[2] = 0;
+    trial_check(&t);
+}
+
+static void attention_corners(void) {
+    for_each_type(AB_ATTENTION, 3, corner_case);
+}
+
+static const heads workloads[] = {
+    {1, 128, 128, 8, 64, 64}, {3, 77, 77, 12, 32, 32}, {8, 128, 128, 12, 64, 64}, {1, 700, 700, 2, 64, 64}};
+
+static void workload_case(ab_dtype dtype, int round) {
+    trial t = trial_of_model(AB_ATTENTION, dtype);
+    attend_in_place(&t, workloads[round]);
+    add_mask(&t, workloads[round], round % 3 ? RAGGED : NO_MASK, dtype, false);
+    t.step.primitive.attention.zero_masked_rows = round == 2;
+    trial_check(&t);
+}
+
+static void attention_workloads(void) {
+    for_required_types(AB_ATTENTION, AB_COUNT_OF(workloads), workload_case);
+}
+
+static void rows_case(ab_dtype dtype, int round) {
+    heads h = round ? (heads){15, 3, 300, 2, 64, 64} : (heads){42, 40, 40, 4, 32, 32};
+    trial t = trial_of_model(AB_ATTENTION, dtype);
+    attend(&t, h, DENSE);
+    trial_input(&t, AB_ATTENTION_MASK, SHAPE(dtype, h.batch, h.count, h.queries, h.keys), -3, 3);
+    t.step.primitive.attention.zero_masked_rows = true;
+    trial_check_rows(&t, ~0U);
+}
+
+static void attention_reproducible_rows(void) {
+    for_required_types(AB_ATTENTION, 2, rows_case);
+}
+
+const test attention_tests[] = {
+    TEST(attention_lengths),   TEST(attention_head_sizes),        TEST(attention_strides),
+    TEST(attention_masks),     TEST(attention_large_scores),      TEST(attention_corners),
+    TEST(attention_workloads), TEST(attention_reproducible_rows), {0}};

@@ -1,0 +1,95 @@
+// Integer products, recurrent layers and determinants.
+#include "trial.h"
+
+// Every bit pattern, so that nothing may saturate and long sums wrap.
+static void check_integer_product(ab_layout a, ab_layout b, bool pack) {
+    trial t = trial_new(AB_INTEGER_MATMUL, AB_INT32);
+    t.pack = pack;
+    fill_bits(&t.memory, trial_input(&t, AB_MATMUL_A, restyle(a, one_in(2) ? DENSE : SCATTERED_ROWS), 0, 0));
+    fill_bits(&t.memory, trial_constant(&t, AB_MATMUL_B, restyle(b, random_between(0, REPEATED)), 0, 0));
+    a.dtype = AB_INT32;
+    a.dims[a.rank - 1] = row_length(&b);
+    if (one_in(2))
+        trial_input(&t, AB_INTEGER_MATMUL_ZERO, restyle(a, REPEATED), -256, 255);
+    trial_output(&t, restyle(a, DENSE));
+    trial_check(&t);
+}
+
+static void integer_matmul_edges(void) {
+    for (int round = 0; round < 6 * EDGE_COUNT; round++) {
+        int64_t sizes[] = {random_edge(33), random_edge(33), random_edge(33)};
+        sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
+        check_integer_product(SHAPE(AB_INT16, sizes[0], sizes[1]), SHAPE(AB_INT8, sizes[1], sizes[2]),
+                              round < 3 * EDGE_COUNT);
+    }
+    check_integer_product(SHAPE(AB_INT16, 3, 0), SHAPE(AB_INT8, 0, 5), false);
+    check_integer_product(SHAPE(AB_INT16, 2, 100001), SHAPE(AB_INT8, 100001, 2), true);
+}
+
+static void integer_matmul_batches(void) {
+    for (int round = 0; round < 12; round++) {
+        int64_t m = random_edge(65), k = random_edge(17), n = random_edge(129);
+        check_integer_product(SHAPE(AB_INT16, 2, 3, m, k), SHAPE(AB_INT8, 2, 3, k, n), false);
+    }
+}
+
+static trial recurrent_layer(ab_cell cell, int64_t rows, int64_t times, int64_t units, style how) {
+    trial t = trial_new(AB_RECURRENT, AB_FLOAT32);
+    ab_opcode squash = one_in(4) ? AB_OP_RELU : AB_OP_TANH;
+    t.step.primitive.recurrent = (ab_recurrent_params){
+        cell, {cell == AB_CELL_PLAIN ? squash : AB_OP_SIGMOID, squash, AB_OP_TANH}, one_in(2)};
+    t.step.fault.row_axis = 0;
+    t.pack = one_in(2);
+    int64_t width = ab_cell_gates(cell) * units;
+    double bound = 4 / (double)(4 + units);
+    trial_input(&t, AB_RECURRENT_X, restyle(SHAPE(AB_FLOAT32, rows, times, width), how), -1, 1);
+    trial_constant(&t, AB_RECURRENT_WEIGHTS, restyle(SHAPE(AB_FLOAT32, units, width), TRANSPOSED), -bound,
+                   bound);
+    if (one_in(2))
+        trial_input(&t, AB_RECURRENT_STATE, SHAPE(AB_FLOAT32, rows, units), -1, 1);
+    if (cell == AB_CELL_LSTM && one_in(2))
+        trial_input(&t, AB_RECURRENT_CELLS, SHAPE(AB_FLOAT32, rows, units), -1, 1);
+    if (cell >= AB_CELL_GRU_LATE_RESET && one_in(2))
+        trial_constant(&t, AB_RECURRENT_EXTRA, SHAPE(AB_FLOAT32, cell == AB_CELL_LSTM ? 3 * units : units),
+                       -1, 1);
+    trial_output(&t, SHAPE(AB_FLOAT32, rows, times + 2, units));
+    return t;
+}
+
+// Some lengths are out of range.
+static void recurrent_cells(void) {
+    for (int round = 0; round < 48; round++) {
+        int64_t rows = random_edge(9), times = random_between(0, 4);
+        trial t =
+            recurrent_layer(round % 4, rows, times, random_edge(33), one_in(2) ? DENSE : SCATTERED_ROWS);
+        if (one_in(2))
+            trial_input(&t, AB_RECURRENT_LENGTHS, SHAPE(AB_INT32, rows), -1, (double)times + 1);
+        trial_check(&t);
+    }
+}
+
+static void recurrent_reproducible(void) {
+    for (int cell = AB_CELL_PLAIN; cell <= AB_CELL_LSTM; cell++) {
+        trial t = recurrent_layer(cell, 14, 3, 19, DENSE);
+        trial_input(&t, AB_RECURRENT_LENGTHS, SHAPE(AB_INT32, 14), 0, 3);
+        trial_check_rows(&t, ~(1U << AB_RECURRENT_WEIGHTS | 1U << AB_RECURRENT_EXTRA));
+    }
+}
+
+static void determinants(void) {
+    for (int round = 0; round < 14; round++) {
+        ab_dtype dtype = round % 2 ? AB_FLOAT32 : AB_FLOAT64;
+        int64_t order = round / 2, count = order == 3 ? 2000 : 5;
+        trial t = trial_new(AB_DETERMINANT, dtype);
+        trial_input(&t, 0, SHAPE(dtype, count, order, order), -2, 2);
+        for (int64_t row = 0; row < order; row++) { // a singular one, and one that starts with 0
+            trial_set(&t, 0, row * order, 0);
+            trial_set(&t, 0, order * order, 0);
+        }
+        trial_output(&t, SHAPE(dtype, count));
+        trial_check(&t);
+    }
+}
+
+const test layer_tests[] = {TEST(integer_matmul_edges),   TEST(integer_matmul_batches), TEST(recurrent_cells),
+                            TEST(recurrent_reproducible), TEST(determinants),           {0}};

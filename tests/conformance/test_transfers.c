@@ -1,0 +1,127 @@
+// The uploads and downloads of a launch.
+#include <stdio.h>
+
+#include "area.h"
+#include "random.h"
+
+enum { ROOM = 1 << 17, MOST_TRANSFERS = 300, SLOT_IN = AB_SLOT_FIRST_IO, SLOT_OUT, SLOTS };
+
+static const size_t counts[] = {1, 0, 2, 300, 3, 8, 9, 1, 31, 32, 33, 64, 65, 0, 127, 129, 256, 257, 4, 1};
+enum { LAUNCHES = AB_COUNT_OF(counts) };
+
+// Uploads go from the sources to `in`; the program, if it has its step, copies that to `out`; and each launch
+// downloads to its own part of the sinks. Sources and sinks are a pinned area and one on the device.
+typedef struct circuit {
+    area sources[2], in, out, sinks[2];
+    ab_buffer workspace, faults;
+    ab_place slots[SLOTS];
+    ab_queue *queue;
+    job compiled;
+    bool has_step;
+} circuit;
+
+static void circuit_init(circuit *c, bool has_step) {
+    *c = (circuit){.in = area_new(AB_MEMORY_DEVICE, ROOM), .queue = queue_new(), .has_step = has_step};
+    c->out = area_new(AB_MEMORY_DEVICE, ROOM);
+    for (int i = 0; i < 2; i++) {
+        c->sources[i] = area_new(AB_MEMORY_PINNED + i, ROOM);
+        c->sinks[i] = area_new(AB_MEMORY_PINNED + i, (size_t)LAUNCHES * ROOM);
+    }
+    ab_layout bytes = SHAPE(AB_UINT8, ROOM);
+    ab_step copy = {.primitive.kind = AB_COPY,
+                    .inputs = {{.layout = bytes, .slot = SLOT_IN}},
+                    .output = {.layout = bytes, .slot = SLOT_OUT}};
+    require(job_create(&copy, has_step, (ab_program_options){0}, &c->compiled), "no program");
+    c->workspace = buffer_new(AB_MEMORY_DEVICE, c->compiled.scratch_bytes + 1);
+    c->faults = buffer_new(AB_MEMORY_PINNED, sizeof(uint32_t));
+    memset(c->faults.host, 0, sizeof(uint32_t));
+    for (int slot = 0; slot < AB_SLOT_FIRST_IO; slot++)
+        c->slots[slot] = ab_buffer_place(slot == AB_SLOT_FAULTS ? &c->faults : &c->workspace, 0);
+    c->slots[SLOT_IN] = ab_buffer_place(&c->in.buffer, 0);
+    c->slots[SLOT_OUT] = ab_buffer_place(&c->out.buffer, 0);
+}
+
+static void circuit_deinit(circuit *c) {
+    backend->queue_destroy(driver, c->queue);
+    job_destroy(&c->compiled);
+    backend->buffer_destroy(driver, AB_MEMORY_DEVICE, &c->workspace);
+    backend->buffer_destroy(driver, AB_MEMORY_PINNED, &c->faults);
+    area *areas[] = {&c->in, &c->out, &c->sources[0], &c->sources[1], &c->sinks[0], &c->sinks[1]};
+    for (size_t i = 0; i < AB_COUNT_OF(areas); i++)
+        area_free(areas[i]);
+}
+
+// A transfer to somewhere among the `share` bytes from `start` on. Each end, and the size, has its own
+// alignment.
+static ab_transfer random_transfer(const area *from, area *to, size_t start, int64_t share) {
+    static const size_t masks[] = {~(size_t)0, ~(size_t)1, ~(size_t)3, ~(size_t)15, ~(size_t)15};
+    size_t bytes = random_between(1, one_in(4) ? 20 : share) & ANY_OF(masks);
+    size_t from_offset = random_between(0, ROOM - bytes) & ANY_OF(masks);
+    size_t to_offset = random_between(0, share - bytes) & ANY_OF(masks);
+    return area_transfer(from, from_offset, to, start + to_offset, bytes);
+}
+
+static int64_t share_of(size_t count) {
+    return (int64_t)(ROOM / count / 16 * 16);
+}
+
+static void launch_once(circuit *c, int number, ab_replay *replay, bool blocking) {
+    ab_transfer uploads[MOST_TRANSFERS], downloads[MOST_TRANSFERS];
+    ab_interval interval;
+    size_t up = counts[number], down = counts[(number * 7 + 3) % LAUNCHES];
+    for (size_t i = 0; i < up; i++)
+        uploads[i] = random_transfer(&c->sources[one_in(4)], &c->in, i * share_of(up), share_of(up));
+    if (c->has_step)
+        memcpy(c->out.model, c->in.model, ROOM);
+    for (size_t i = 0; i < down; i++)
+        downloads[i] = random_transfer(c->has_step ? &c->out : &c->in, &c->sinks[one_in(4)],
+                                       (size_t)number * ROOM + i * share_of(down), share_of(down));
+    ab_launch launch = {.program = c->compiled.program,
+                        .replay = replay,
+                        .slots = c->slots,
+                        .slot_count = SLOTS,
+                        .uploads = up ? uploads : NULL,
+                        .upload_count = up,
+                        .downloads = down ? downloads : NULL,
+                        .download_count = down,
+                        .finished = blocking ? &interval : NULL};
+    assert_ok(backend->launch(driver, c->queue, &launch));
+    size_t start = (size_t)number * ROOM;
+    if (blocking && memcmp((uint8_t *)c->sinks[0].buffer.host + start, c->sinks[0].model + start, ROOM) != 0)
+        case_fail("wrong bytes after launch %d, with %zu uploads and %zu downloads", number, up, down);
+}
+
+static void check_transfers(bool has_step, bool by_replay, bool blocking) {
+    if (by_replay && !backend->replay_create)
+        return;
+    char description[80];
+    snprintf(description, sizeof description, "%s %s of %d steps", blocking ? "blocking" : "queued",
+             by_replay ? "replays" : "launches", has_step);
+    case_begin(AB_DTYPE_NONE, description);
+    circuit c;
+    circuit_init(&c, has_step);
+    ab_replay *replay = NULL;
+    if (by_replay)
+        assert_ok(backend->replay_create(driver, c.queue, c.compiled.program, c.slots, SLOTS, &replay));
+    for (int number = 0; number < LAUNCHES; number++)
+        launch_once(&c, number, replay, blocking);
+    area_check(&c.in, c.queue, "the input");
+    area_check(&c.sinks[0], c.queue, "the pinned sink");
+    area_check(&c.sinks[1], c.queue, "the sink on the device");
+    if (replay)
+        backend->replay_destroy(driver, replay);
+    circuit_deinit(&c);
+    case_end();
+}
+
+static void transfers_change_between_launches(void) {
+    for (int variant = 0; variant < 4; variant++)
+        check_transfers(true, variant & 1, variant < 2);
+}
+
+static void transfers_need_no_steps(void) {
+    check_transfers(false, false, true);
+    check_transfers(false, true, false);
+}
+
+const test transfer_tests[] = {TEST(transfers_change_between_launches), TEST(transfers_need_no_steps), {0}};

@@ -1,0 +1,204 @@
+// Convolution and pooling.
+#include "base/checked.h"
+#include "epilogue.h"
+
+static const int channels_first[] = {0, 3, 1, 2};
+
+static int64_t reach(const ab_window *window, int axis) {
+    return (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
+}
+
+// With `ceiling`, a last window may hang over the padding's end, if it starts before the image's.
+static ab_layout slide(const ab_window *window, ab_layout x, int64_t channels, bool ceiling) {
+    int64_t sizes[2];
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t end = x.dims[1 + axis] + window->pad_before[axis], stride = window->stride[axis];
+        int64_t travel = end + window->pad_after[axis] - reach(window, axis);
+        sizes[axis] = travel / stride + 1;
+        sizes[axis] += ceiling && travel % stride != 0 && sizes[axis] * stride < end;
+    }
+    return SHAPE(x.dtype, x.dims[0], sizes[0], sizes[1], channels);
+}
+
+static ab_window square_window(int32_t size, int32_t stride) {
+    return (ab_window){{size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}};
+}
+
+static ab_window random_window(void) {
+    ab_window window;
+    for (int axis = 0; axis < 2; axis++) {
+        window.size[axis] = (int32_t)random_between(1, 4);
+        window.stride[axis] = (int32_t)random_between(1, 3);
+        window.dilation[axis] = one_in(3) ? (int32_t)random_between(2, 3) : 1;
+        window.pad_before[axis] = (int32_t)random_between(0, window.size[axis] - 1);
+        window.pad_after[axis] = (int32_t)random_between(0, window.size[axis] - 1);
+    }
+    return window;
+}
+
+static ab_layout random_images(ab_dtype dtype, const ab_window *window, int64_t channels) {
+    int64_t dims[4] = {random_between(1, 3), 0, 0, channels};
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t least = reach(window, axis) - window->pad_before[axis] - window->pad_after[axis];
+        dims[1 + axis] = ab_max(least, 1) + random_between(0, 10);
+    }
+    return ab_layout_dense(dtype, 4, dims);
+}
+
+// Weights are packed from the order that files have, or else are dense.
+static void convolve(trial *t, ab_layout x, int64_t outputs, ab_window window, int32_t groups, int epilogue) {
+    t->step.primitive.conv = (ab_conv_params){.window = window, .groups = groups};
+    ab_layout weights = SHAPE(t->dtype, outputs, window.size[0], window.size[1], x.dims[3] / groups);
+    if (t->pack && backend->packed_size(driver, &t->step.primitive, AB_CONV_WEIGHTS, &weights) > 0)
+        weights = one_in(4) ? restyle(weights, SCATTERED) : reorder(weights, channels_first);
+    double bound = weight_bound(ab_layout_elements(&weights) / outputs);
+    trial_input(t, AB_CONV_X, x, -1, 1);
+    (t->pack ? trial_constant : trial_input)(t, AB_CONV_WEIGHTS, weights, -bound, bound);
+    trial_output(t, slide(&window, x, outputs, false));
+    add_epilogue(t, epilogue, DENSE);
+}
+
+static void check_conv(ab_dtype dtype, int64_t channels, int64_t outputs, ab_window window, int32_t groups,
+                       style how) {
+    trial t = trial_new(AB_CONV, dtype);
+    t.pack = !one_in(4);
+    ab_layout x = random_images(dtype, &window, channels);
+    x = how == TRANSPOSED ? reorder(x, channels_first) : restyle(x, how);
+    convolve(&t, x, outputs, window, groups, random_epilogue());
+    trial_check(&t);
+}
+
+static int64_t random_channels(void) {
+    return one_in(2) ? 8 * random_between(1, 5) : random_edge(17);
+}
+
+static void channel_edge_case(ab_dtype dtype, int round) {
+    int64_t channels[2];
+    channels[round / EDGE_COUNT % 2] = edges[round % EDGE_COUNT];
+    channels[1 - round / EDGE_COUNT % 2] = random_channels();
+    ab_window window = square_window(round < 2 * EDGE_COUNT ? 3 : 1, one_in(3) ? 2 : 1);
+    check_conv(dtype, channels[0], channels[1], window, 1, DENSE);
+}
+
+static void conv_channel_edges(void) {
+    for_each_type(AB_CONV, 4 * EDGE_COUNT, channel_edge_case);
+}
+
+static void window_case(ab_dtype dtype, int round) {
+    int64_t channels = random_channels(), outputs = random_channels();
+    ab_window window = random_window();
+    if (one_in(6)) // some windows then see padding alone
+        window.pad_before[round % 2] += 3;
+    check_conv(dtype, channels, outputs, window, 1, round % 2 ? DENSE : round / 2 % STYLE_COUNT);
+}
+
+static void conv_windows_and_strides(void) {
+    for_each_type(AB_CONV, 96, window_case);
+}
+
+// Grouped, depthwise, and depthwise with a multiplier, in turn.
+static void group_case(ab_dtype dtype, int round) {
+    int32_t groups = (int32_t)(round % 3 ? random_edge(65) : random_between(2, 4));
+    int64_t channels = round % 3 ? 1 : random_channels();
+    int64_t outputs = round % 3 ? round % 3 : random_channels();
+    ab_window window = one_in(2) ? square_window(3, 1 + round % 2) : random_window();
+    check_conv(dtype, groups * channels, groups * outputs, window, groups, one_in(4) ? TRANSPOSED : DENSE);
+}
+
+static void conv_groups(void) {
+    for_each_type(AB_CONV, 60, group_case);
+}
+
+typedef struct layer {
+    int64_t images, side, channels, outputs;
+    int32_t size, stride;
+    int epilogue;
+} layer;
+
+static trial layer_trial(ab_dtype dtype, layer l) {
+    trial t = trial_of_model(AB_CONV, dtype);
+    t.pack = true;
+    ab_layout x = SHAPE(dtype, l.images, l.side, l.side, l.channels);
+    convolve(&t, l.channels == 3 ? reorder(x, channels_first) : x, l.outputs, square_window(l.size, l.stride),
+             1, l.epilogue);
+    return t;
+}
+
+static void conv_epilogue_case(ab_dtype dtype, int round) {
+    trial t = layer_trial(dtype, (layer){2, 6, 16, round % 3 ? 24 : 13, 3, 1, round});
+    trial_check(&t);
+}
+
+static void conv_epilogues(void) {
+    for_each_type(AB_CONV, EPILOGUE_COUNT, conv_epilogue_case);
+}
+
+enum { USUAL = WITH_BIAS + WITH(RELU) };
+static const layer resnet[] = {
+    {1, 224, 3, 64, 7, 2, USUAL},
+    {1, 56, 64, 64, 3, 1, USUAL},
+    {1, 56, 64, 256, 1, 1, USUAL + WITH_ADDEND},
+    {2, 56, 128, 128, 3, 2, USUAL},
+    {1, 28, 512, 1024, 1, 2, WITH_BIAS},
+    {3, 14, 256, 256, 3, 1, USUAL},
+    {1, 7, 512, 512, 3, 1, USUAL},
+    {1, 7, 2048, 512, 1, 1, USUAL},
+};
+
+static void resnet_case(ab_dtype dtype, int round) {
+    trial t = layer_trial(dtype, resnet[round]);
+    trial_check(&t);
+}
+
+static void conv_resnet_layers(void) {
+    for_required_types(AB_CONV, AB_COUNT_OF(resnet), resnet_case);
+}
+
+static void conv_rows_case(ab_dtype dtype, int round) {
+    static const layer layers[] = {{15, 7, 256, 64, 3, 1, USUAL + WITH_ADDEND},
+                                   {15, 5, 1024, 72, 1, 1, USUAL},
+                                   {6, 30, 3, 20, 7, 2, WITH(GELU)}};
+    trial t = layer_trial(dtype, layers[round]);
+    trial_check_rows(&t, 1U << AB_CONV_X | 1U << AB_CONV_ADDEND);
+}
+
+static void conv_reproducible_rows(void) {
+    for_required_types(AB_CONV, 3, conv_rows_case);
+}
+
+// The values are mostly negative, so that padding which is taken for 0 shows in a maximum.
+static void pool(trial *t, ab_layout x, ab_window window, ab_pooling pooling, bool ceiling) {
+    t->step.primitive.pool = (ab_pool_params){window, ab_dtype_is_float(t->dtype) ? pooling : AB_POOL_MAX};
+    bool has_sign = ab_dtype_is_float(t->dtype) || ab_dtype_is_signed_integer(t->dtype);
+    trial_input(t, 0, x, has_sign ? -100 : 0, has_sign ? 20 : 250);
+    trial_output(t, slide(&window, x, x.dims[3], ceiling));
+}
+
+static void pool_case(ab_dtype dtype, int round) {
+    trial t = trial_new(AB_POOL, dtype);
+    ab_window window = random_window();
+    pool(&t, random_images(dtype, &window, one_in(2) ? random_channels() : random_edge(65)), window,
+         round % 3, round / 3 % 2);
+    trial_check(&t);
+}
+
+static void model_pool_case(ab_dtype dtype, int round) {
+    trial t = trial_of_model(AB_POOL, dtype);
+    if (round == 0) {
+        pool(&t, SHAPE(dtype, 1, 112, 112, 64), square_window(3, 2), AB_POOL_MAX, false);
+        trial_check(&t);
+        return;
+    }
+    ab_window whole = {.size = {7, 7}, .stride = {1, 1}, .dilation = {1, 1}};
+    pool(&t, SHAPE(dtype, 5, 7, 7, 520), whole, AB_POOL_MEAN, false);
+    trial_check_rows(&t, 1);
+}
+
+static void pool_windows(void) {
+    for_each_type(AB_POOL, 90, pool_case);
+    for_required_types(AB_POOL, 2, model_pool_case);
+}
+
+const test window_tests[] = {
+    TEST(conv_channel_edges), TEST(conv_windows_and_strides), TEST(conv_groups),  TEST(conv_epilogues),
+    TEST(conv_resnet_layers), TEST(conv_reproducible_rows),   TEST(pool_windows), {0}};
