@@ -1,0 +1,67 @@
+// Every kernel, and the embedded images that they come from.
+#ifndef AB_CUDA_CATALOG_H
+#define AB_CUDA_CATALOG_H
+
+#include "backends/cuda/kernels/params.h"
+
+// An image for each file of kernels/, and for product.cu one for each kind of arithmetic.
+// clang-format off
+#define AB_CUDA_IMAGES(X)                                                                                    \
+    X(product_f32) X(product_f16) X(product_bf16) X(product_tf32)                                            \
+    X(few_rows) X(attention) X(rows) X(window) X(reduce) X(elementwise) X(movement) X(transfer)
+
+// X(image, kernel). Those that come in several float types do so in the order of ab_cuda_math.
+#define AB_CUDA_HALVES(X, image, name) X(image, name##_f16) X(image, name##_bf16)
+#define AB_CUDA_FLOATS(X, image, name) X(image, name##_f32) AB_CUDA_HALVES(X, image, name)
+#define AB_CUDA_KERNELS(X)                                                                                   \
+    X(transfer, upload) X(transfer, download)                                                                \
+    X(movement, copy) X(movement, gather) X(movement, pad_rows)                                              \
+    X(elementwise, elementwise_float) X(elementwise, elementwise_any)                                        \
+    X(reduce, reduce_float) X(reduce, reduce_double) X(reduce, reduce_signed) X(reduce, reduce_unsigned)     \
+    AB_CUDA_FLOATS(X, rows, norm) AB_CUDA_FLOATS(X, rows, softmax)                                           \
+    AB_CUDA_FLOATS(X, window, pool) AB_CUDA_FLOATS(X, window, grouped_conv)                                  \
+    AB_CUDA_FLOATS(X, few_rows, few_rows) AB_CUDA_FLOATS(X, attention, attention)                            \
+    AB_CUDA_HALVES(X, attention, flash_32) AB_CUDA_HALVES(X, attention, flash_64)                            \
+    AB_CUDA_HALVES(X, attention, flash_128)
+
+typedef enum ab_cuda_math { AB_MATH_F32, AB_MATH_F16, AB_MATH_BF16, AB_MATH_TF32, AB_MATH_COUNT } ab_cuda_math;
+
+typedef enum ab_cuda_image {
+#define AB_ENUMERATOR(name) AB_IMAGE_##name,
+    AB_CUDA_IMAGES(AB_ENUMERATOR)
+#undef AB_ENUMERATOR
+    AB_IMAGE_COUNT
+} ab_cuda_image;
+
+typedef enum ab_cuda_tile {
+#define AB_ENUMERATOR(name, ...) AB_TILE_##name,
+    AB_TILES(AB_ENUMERATOR)
+#undef AB_ENUMERATOR
+    AB_TILE_COUNT
+} ab_cuda_tile;
+
+typedef enum ab_cuda_kernel {
+#define AB_ENUMERATOR(image, name) AB_KERNEL_##name,
+    AB_CUDA_KERNELS(AB_ENUMERATOR)
+#undef AB_ENUMERATOR
+    AB_KERNEL_FIRST_PRODUCT, // then a matmul and a conv, for each tile, for each kind of arithmetic
+    AB_KERNEL_COUNT = AB_KERNEL_FIRST_PRODUCT + AB_MATH_COUNT * AB_TILE_COUNT * 2
+} ab_cuda_kernel;
+// clang-format on
+
+static inline ab_cuda_math ab_cuda_math_of(ab_dtype dtype) {
+    return dtype == AB_FLOAT16 ? AB_MATH_F16 : dtype == AB_BFLOAT16 ? AB_MATH_BF16 : AB_MATH_F32;
+}
+
+// The kernel for `dtype` among those that begin with the one for float32.
+static inline ab_cuda_kernel ab_cuda_typed_kernel(ab_cuda_kernel for_float32, ab_dtype dtype) {
+    return (ab_cuda_kernel)(for_float32 + ab_cuda_math_of(dtype));
+}
+
+ab_cuda_kernel ab_cuda_product_kernel(ab_cuda_math math, ab_cuda_tile tile, bool convolution);
+
+// The kernel's name in its image.
+const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_image *image);
+const void *ab_cuda_image_data(ab_cuda_image image);
+
+#endif

@@ -1,0 +1,205 @@
+// What all kernels share: their place in the chain of launches, index arithmetic and float types.
+#pragma once
+
+#include "backends/cuda/kernels/params.h"
+
+#define AB_DEVICE __device__ __forceinline__
+
+#define AB_KERNEL(name, Args, ...)                                                                           \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__)                                                \
+        ab_##name(const __grid_constant__ ab_addresses at, const __grid_constant__ Args args)
+
+// A kernel for each float type, from the function template of the same name.
+#define AB_FLOAT_KERNELS(name, Args, threads)                                                                \
+    AB_KERNEL(name##_f32, Args, threads) {                                                                   \
+        name<float>(at, args);                                                                               \
+    }                                                                                                        \
+    AB_KERNEL(name##_f16, Args, threads) {                                                                   \
+        name<f16>(at, args);                                                                                 \
+    }                                                                                                        \
+    AB_KERNEL(name##_bf16, Args, threads) {                                                                  \
+        name<bf16>(at, args);                                                                                \
+    }
+
+constexpr unsigned ALL_LANES = 0xffffffff;
+
+// From sm_90 on a kernel starts while the one before it still runs. Every thread calls this before it reads
+// anything but constants, and before it writes. Letting the next kernel start only now keeps one kernel
+// waiting on the chip rather than the whole chain.
+AB_DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Safe before `await_earlier_kernels` for any operand, since all writes go through L2.
+AB_DEVICE void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+template <class T> AB_DEVICE T *shared_memory() {
+    extern __shared__ __align__(1024) unsigned char shared_bytes[]; // as warpgroup.cuh needs
+    return reinterpret_cast<T *>(shared_bytes);
+}
+
+template <class T> AB_DEVICE const T *input(const ab_addresses &at, int position) {
+    return static_cast<const T *>(at.inputs[position]);
+}
+
+AB_DEVICE bool is_aligned(const void *address, size_t bytes) {
+    return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+}
+
+AB_DEVICE int64_t thread_index() {
+    return int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+// Both divide `number` in place, and return the remainder.
+AB_DEVICE uint32_t split_off(uint32_t &number, const ab_divisor &divisor) {
+    uint32_t whole = number;
+    number = (__umulhi(whole, divisor.multiplier) + whole) >> divisor.shift;
+    return whole - number * divisor.value;
+}
+
+AB_DEVICE int64_t split_off(int64_t &number, int64_t divisor) {
+    int64_t whole = number;
+    number = uint64_t(whole) / uint64_t(divisor);
+    return whole - number * divisor;
+}
+
+// Calls `visit(axis, position)` for each coordinate of element number `index`.
+template <class Visit> AB_DEVICE void for_each_axis(const ab_axes &axes, int64_t index, Visit visit) {
+#pragma unroll 1
+    for (int axis = axes.rank - 1; axis >= 0; axis--)
+        visit(axis, axis > 0 ? split_off(index, axes.dims[axis]) : index);
+}
+
+AB_DEVICE int64_t offset_of(const ab_axes &axes, const ab_strides &strides, int64_t index) {
+    int64_t offset = 0;
+    for_each_axis(axes, index, [&](int axis, int64_t position) { offset += position * strides.along[axis]; });
+    return offset;
+}
+
+// The half types, without the toolkit's headers, which take longer to compile than the kernels do.
+struct f16 {
+    uint16_t bits;
+};
+
+struct bf16 {
+    uint16_t bits;
+};
+
+AB_DEVICE float widen(float value) {
+    return value;
+}
+
+AB_DEVICE float widen(f16 value) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+}
+
+AB_DEVICE float widen(bf16 value) {
+    return __uint_as_float(uint32_t(value.bits) << 16);
+}
+
+template <class T> AB_DEVICE uint32_t narrow_pair(float low, float high);
+
+template <> AB_DEVICE uint32_t narrow_pair<f16>(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+template <> AB_DEVICE uint32_t narrow_pair<bf16>(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+template <class T> AB_DEVICE T narrow(float value) {
+    if constexpr (sizeof(T) == sizeof(float))
+        return value;
+    else
+        return T{uint16_t(narrow_pair<T>(value, 0))};
+}
+
+// Element `i` of packed words.
+template <class T> AB_DEVICE float unpack(const uint32_t *words, int i) {
+    if constexpr (sizeof(T) == sizeof(float))
+        return __uint_as_float(words[i]);
+    else
+        return widen(T{uint16_t(words[i / 2] >> (i % 2 * 16))});
+}
+
+// Eight neighbouring elements as they lie in memory. They are widened only when used, so that a load can be
+// issued long before.
+template <class T> struct Octet {
+    static constexpr int CHUNKS = AB_OCTET * sizeof(T) / AB_CHUNK;
+    alignas(AB_CHUNK) uint32_t words[4 * CHUNKS];
+
+    AB_DEVICE float operator[](int i) const {
+        return unpack<T>(words, i);
+    }
+};
+
+// Only the first `count` elements exist, which may be none or more than eight; the rest read as 0.
+template <class T> AB_DEVICE Octet<T> load_octet(const T *from, int64_t count) {
+    if (count >= AB_OCTET && is_aligned(from, AB_CHUNK))
+        return *reinterpret_cast<const Octet<T> *>(from);
+    Octet<T> octet = {};
+#pragma unroll
+    for (int i = 0; i < AB_OCTET; i++) {
+        if (i >= count)
+            break;
+        if constexpr (sizeof(T) == sizeof(float))
+            octet.words[i] = __float_as_uint(from[i]);
+        else
+            octet.words[i / 2] |= uint32_t(from[i].bits) << (i % 2 * 16);
+    }
+    return octet;
+}
+
+template <class T> AB_DEVICE void store_octet(T *to, int64_t count, const float (&values)[AB_OCTET]) {
+    if (count < AB_OCTET || !is_aligned(to, AB_CHUNK)) {
+#pragma unroll
+        for (int i = 0; i < AB_OCTET; i++)
+            if (i < count)
+                to[i] = narrow<T>(values[i]);
+    } else if constexpr (sizeof(T) == sizeof(float)) {
+        reinterpret_cast<float4 *>(to)[0] = {values[0], values[1], values[2], values[3]};
+        reinterpret_cast<float4 *>(to)[1] = {values[4], values[5], values[6], values[7]};
+    } else {
+        *reinterpret_cast<uint4 *>(to) = {
+            narrow_pair<T>(values[0], values[1]), narrow_pair<T>(values[2], values[3]),
+            narrow_pair<T>(values[4], values[5]), narrow_pair<T>(values[6], values[7])};
+    }
+}
+
+struct Sum {
+    template <class V> AB_DEVICE V operator()(V a, V b) const {
+        return a + b;
+    }
+};
+
+// Passes NaN on.
+struct Greatest {
+    template <class V> AB_DEVICE V operator()(V a, V b) const {
+        return a > b || a != a ? a : b;
+    }
+};
+
+struct Least {
+    template <class V> AB_DEVICE V operator()(V a, V b) const {
+        return a < b || a != a ? a : b;
+    }
+};
+
+// Folds over each group of LANES neighbouring lanes, all of which get the result.
+template <int LANES = AB_WARP, class Fold> AB_DEVICE float fold_lanes(float value, Fold fold) {
+#pragma unroll
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        value = fold(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}

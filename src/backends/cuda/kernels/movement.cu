@@ -1,0 +1,88 @@
+// Kernels that move elements without looking at them: copy, gather, and the padding of rows.
+#include "backends/cuda/kernels/common.cuh"
+
+constexpr int THREADS = 256;
+
+// Calls `use` with a zero of this many bytes.
+template <class Use> AB_DEVICE void with_unit(int bytes, Use use) {
+    switch (bytes) {
+    case 1: use(uint8_t()); break;
+    case 2: use(uint16_t()); break;
+    case 4: use(uint32_t()); break;
+    case 8: use(uint64_t()); break;
+    default: use(uint4());
+    }
+}
+
+AB_KERNEL(copy, ab_copy_args, THREADS) {
+    if (thread_index() >= args.units)
+        return;
+    int64_t from = 0, to = 0;
+    for_each_axis(args.axes, thread_index(), [&](int axis, int64_t position) {
+        from += position * args.from.along[axis];
+        to += position * args.to.along[axis];
+    });
+    await_earlier_kernels();
+    with_unit(args.unit_bytes, [&](auto zero) {
+        using Unit = decltype(zero);
+        static_cast<Unit *>(at.output)[to] = input<Unit>(at, 0)[from];
+    });
+}
+
+AB_KERNEL(gather, ab_gather_args, THREADS) {
+    int64_t unit = thread_index();
+    if (unit >= args.units)
+        return;
+    int64_t from = 0, row = 0;
+    for_each_axis(args.axes, unit, [&](int axis, int64_t position) {
+        from += position * args.data.along[axis];
+        row = axis == args.fault_axis ? position : row;
+    });
+    await_earlier_kernels();
+    bool in_range = true;
+    for (int i = 0; i < args.index_count; i++) {
+        const ab_gather_index &index = args.indices[i];
+        int64_t offset = offset_of(args.axes, index.strides, unit);
+        int64_t position =
+            index.wide ? input<int64_t>(at, index.input)[offset] : input<int32_t>(at, index.input)[offset];
+        if (position < -index.limit || position >= index.limit)
+            in_range = false;
+        else
+            from += (position < 0 ? position + index.limit : position) * index.pitch;
+    }
+    with_unit(args.unit_bytes, [&](auto zero) {
+        using Unit = decltype(zero);
+        static_cast<Unit *>(at.output)[unit] = in_range ? input<Unit>(at, AB_GATHER_DATA)[from] : zero;
+    });
+    // The threads that race here all store the same tag.
+    volatile uint32_t *flag = at.faults + row;
+    if (!in_range && *flag == 0)
+        *flag = args.fault_tag;
+}
+
+template <class Element>
+AB_DEVICE uint4 collect_chunk(const Element *row, const ab_pad_args &args, int64_t chunk) {
+    constexpr int COUNT = AB_CHUNK / sizeof(Element), PER_WORD = COUNT / 4;
+    uint32_t words[4] = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        if (chunk * COUNT + i < args.width)
+            words[i / PER_WORD] |= uint32_t(row[(chunk * COUNT + i) * args.step]) << (i % PER_WORD * 16);
+    return {words[0], words[1], words[2], words[3]};
+}
+
+// Lays out rows of any strides as whole chunks, padded with zeros. A thread makes one chunk.
+AB_KERNEL(pad_rows, ab_pad_args, THREADS) {
+    int64_t index = thread_index();
+    if (index >= args.rows * args.chunks)
+        return;
+    // Where a row is not contiguous its neighbours probably are, so neighbouring threads take those.
+    bool along_rows = args.step == 1;
+    int64_t inner = split_off(index, along_rows ? args.chunks : args.rows);
+    int64_t row = along_rows ? index : inner, chunk = along_rows ? inner : index;
+    int64_t start = offset_of(args.axes, args.strides, row);
+    await_earlier_kernels();
+    static_cast<uint4 *>(at.output)[row * args.chunks + chunk] =
+        args.element_bytes == 2 ? collect_chunk(input<uint16_t>(at, 0) + start, args, chunk)
+                                : collect_chunk(input<uint32_t>(at, 0) + start, args, chunk);
+}

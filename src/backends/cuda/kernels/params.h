@@ -1,0 +1,209 @@
+// What the host hands to kernels. Compiled both as C and as CUDA.
+//
+// Every kernel takes two arguments: the addresses of its operands, which differ from lane to lane, and its
+// parameters, which are fixed with the program.
+#ifndef AB_CUDA_KERNELS_PARAMS_H
+#define AB_CUDA_KERNELS_PARAMS_H
+
+#include "primitives/primitive.h"
+
+enum {
+    AB_WARP = 32,
+    AB_CHUNK = 16, // bytes in the widest load; tensor cores are fed rows of whole, aligned chunks
+    AB_OCTET = 8,  // neighbouring elements that one thread takes in the kernels that work along rows
+    AB_MAX_SHARED_BYTES = 96 * 1024, // every chip from sm_80 on grants a block this much
+};
+
+// Absent operands are NULL.
+typedef struct ab_addresses {
+    const void *inputs[AB_MAX_INPUTS];
+    void *output;
+    uint32_t *faults;
+} ab_addresses;
+
+typedef struct ab_axes {
+    int32_t rank;
+    int64_t dims[AB_MAX_RANK];
+} ab_axes;
+
+typedef struct ab_strides {
+    int64_t along[AB_MAX_RANK];
+} ab_strides;
+
+// Divides numbers under 2^31 by a multiplication and a shift.
+typedef struct ab_divisor {
+    uint32_t value, multiplier, shift;
+} ab_divisor;
+
+// Transfers. Each block of the kernel has a manifest in pinned memory, so that a launch can name new
+// addresses and sizes, and learn that it is done, without a call to the driver. Blocks do not share one
+// because reads of one line of the host's memory go over the bus one at a time, a microsecond each.
+
+enum {
+    AB_TRANSFER_BLOCKS = 32,
+    AB_TRANSFER_THREADS = 256,
+    AB_PIECE_BYTES = 2048, // what a warp moves at a time
+    AB_MANIFEST_PARCELS = 10,
+};
+
+typedef struct ab_parcel {
+    uint64_t from, to, bytes;
+} ab_parcel;
+
+typedef struct ab_manifest {
+    uint64_t count, padding;
+    ab_parcel parcels[AB_MANIFEST_PARCELS];
+} ab_manifest;
+
+// Copy, gather and the padding of rows. A unit is an element, or several that can move as one.
+
+typedef struct ab_copy_args {
+    int64_t units;
+    int32_t unit_bytes;
+    ab_axes axes;
+    ab_strides from, to;
+} ab_copy_args;
+
+typedef struct ab_gather_index {
+    int32_t input;
+    bool wide;            // int64 rather than int32
+    int64_t limit, pitch; // the size and stride of the data's axis
+    ab_strides strides;
+} ab_gather_index;
+
+typedef struct ab_gather_args {
+    int64_t units;
+    int32_t unit_bytes, index_count, fault_axis;
+    uint32_t fault_tag;
+    ab_axes axes;
+    ab_strides data; // how far the data moves along each axis of the output, the indices aside
+    ab_gather_index indices[AB_MAX_RANK];
+} ab_gather_args;
+
+typedef struct ab_pad_args {
+    int64_t rows, chunks, width, step; // a row has `width` elements, `step` apart, and fills `chunks`
+    int32_t element_bytes;
+    ab_axes axes; // of the rows
+    ab_strides strides;
+} ab_pad_args;
+
+// Elementwise programs.
+
+enum { AB_ELEMENTWISE_THREADS = 128, AB_QUAD = 4 };
+
+typedef struct ab_elementwise_args {
+    int64_t count; // threads with work
+    int64_t width; // elements along the last axis
+    ab_axes axes;  // for the float kernel, all but the last
+    ab_strides strides[AB_MAX_INPUTS];
+    ab_expression expression;
+} ab_elementwise_args;
+
+// Norm and softmax.
+
+typedef struct ab_rows_args {
+    int64_t rows, width;
+    ab_axes axes;
+    ab_strides x, residual;
+    ab_norm_params norm;
+    ab_softmax_params softmax;
+} ab_rows_args;
+
+typedef struct ab_reduce_args {
+    int64_t outputs, terms;
+    int32_t parts;       // threads that share an output; a power of two
+    bool parts_adjacent; // they are neighbours, because the terms are
+    ab_dtype dtype;
+    ab_reduction reduction;
+    ab_axes kept, folded;
+    ab_strides kept_strides, folded_strides;
+} ab_reduce_args;
+
+// Pooling, and convolution in groups.
+
+typedef struct ab_window_args {
+    int64_t count;               // threads with work
+    int64_t height, width;       // of the input
+    int64_t channels;            // of the output
+    int64_t group_in, group_out; // channels in a group
+    int64_t out_height, out_width;
+    ab_strides x;
+    ab_window window;
+    ab_pooling pooling;
+    ab_activation activation;
+} ab_window_args;
+
+// Matrix products, and convolution as one. Both operands are rows of chunks along the summed axis, and their
+// strides count chunks.
+
+enum {
+    AB_STEP_CHUNKS = 8,  // of each row, in one stage of the pipeline
+    AB_TILE_PADDING = 8, // floats after each row of sums in shared memory, against bank conflicts
+    AB_FEW_ROWS = 4,
+    AB_FEW_ROWS_COLUMNS = 4, // in a block
+};
+
+// X(name, rows, columns, warps along the rows, the columns and the summed axis, stages, blocks per SM).
+#define AB_TILES(X)                                                                                          \
+    X(32x32, 32, 32, 1, 1, 4, 8, 3)                                                                          \
+    X(64x32, 64, 32, 2, 2, 1, 6, 3)                                                                          \
+    X(64x64, 64, 64, 2, 2, 1, 4, 3)                                                                          \
+    X(128x64, 128, 64, 4, 2, 1, 3, 3)                                                                        \
+    X(128x128, 128, 128, 2, 4, 1, 3, 2)
+
+typedef struct ab_image {
+    uint32_t height, width;
+    uint32_t strides[3]; // along N, H and W
+    ab_divisor out_height, out_width, pixel_chunks, window_width;
+    ab_window window;
+} ab_image;
+
+typedef struct ab_product_args {
+    int32_t rows, columns, chunks;
+    int32_t steps_per_split;
+    uint32_t a_stride, b_stride;
+    int64_t addend_stride;
+    float scale;
+    ab_activation activation;
+    bool constant_b; // no earlier kernel writes B, so it may be read before they finish
+    bool rows_first; // consecutive blocks walk down the rows, and so share their part of B
+    ab_divisor row_tiles, column_tiles;
+    ab_image image; // a convolution's A
+    ab_axes batch;
+    ab_strides a_batch, b_batch, addend_batch;
+} ab_product_args;
+
+// Attention. Strides count elements.
+
+enum {
+    AB_ATTENTION_THREADS = 128,
+    AB_FLASH_TILE = 64,    // queries in a block, and keys in a stage
+    AB_FLASH_PADDING = 8,  // elements after each row in shared memory
+    AB_FLASH_BUFFERS = 5,  // the queries, and two stages each of keys and values
+    AB_PLAIN_QUERIES = 16, // in a block
+    AB_PLAIN_KEYS = 32,    // in a stage
+    AB_PLAIN_WIDTH = 128,  // of Q, K and V in a stage
+};
+
+typedef struct ab_attention_args {
+    int32_t queries, keys, key_width, value_width;
+    ab_divisor query_tiles, heads;
+    int64_t q[3], k[3], v[3]; // along the batch, the sequence and the heads
+    int64_t mask[4];
+    bool float_mask;
+    ab_attention_params params;
+} ab_attention_args;
+
+typedef union ab_kernel_args {
+    ab_copy_args copy;
+    ab_gather_args gather;
+    ab_pad_args pad;
+    ab_elementwise_args elementwise;
+    ab_rows_args rows;
+    ab_reduce_args reduce;
+    ab_window_args window;
+    ab_product_args product;
+    ab_attention_args attention;
+} ab_kernel_args;
+
+#endif

@@ -1,0 +1,84 @@
+// The first and last kernels of a blocking launch. Each block moves the parcels of its manifest. The
+// manifests are the input, and the output is for reporting times; both lie in the host's memory.
+#include "backends/cuda/kernels/common.cuh"
+
+AB_DEVICE uint64_t device_time() {
+    uint64_t nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds)::"memory");
+    return nanoseconds;
+}
+
+// In one round trip over the bus.
+AB_DEVICE const ab_manifest &read_manifest(const ab_addresses &at) {
+    constexpr int CHUNKS = sizeof(ab_manifest) / AB_CHUNK;
+    static_assert(sizeof(ab_manifest) % 128 == 0, "no two manifests share a line");
+    if (threadIdx.x < CHUNKS)
+        shared_memory<uint4>()[threadIdx.x] = __ldcv(input<uint4>(at, 0) + blockIdx.x * CHUNKS + threadIdx.x);
+    __syncthreads();
+    return *shared_memory<ab_manifest>();
+}
+
+// A warp moves as many whole units as `bytes` holds, and returns their size.
+template <class Unit> AB_DEVICE int move_units(uint64_t from, uint64_t to, int bytes) {
+    constexpr int IN_FLIGHT = AB_PIECE_BYTES / AB_CHUNK / AB_WARP;
+    int count = bytes / sizeof(Unit);
+#pragma unroll 1
+    for (int first = threadIdx.x % AB_WARP; first < count; first += IN_FLIGHT * AB_WARP) {
+        Unit units[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            if (first + i * AB_WARP < count)
+                units[i] = __ldcg(reinterpret_cast<const Unit *>(from) + first + i * AB_WARP);
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            if (first + i * AB_WARP < count)
+                __stcg(reinterpret_cast<Unit *>(to) + first + i * AB_WARP, units[i]);
+    }
+    return count * sizeof(Unit);
+}
+
+AB_DEVICE void move_piece(uint64_t from, uint64_t to, int bytes) {
+    int moved = 0;
+    if ((from | to) % sizeof(uint4) == 0)
+        moved = move_units<uint4>(from, to, bytes);
+    else if ((from | to) % sizeof(uint32_t) == 0)
+        moved = move_units<uint32_t>(from, to, bytes);
+    move_units<uint8_t>(from + moved, to + moved, bytes - moved);
+}
+
+// The warps take the pieces of all the parcels in turn, so that small parcels move at once.
+AB_DEVICE void move_parcels(const ab_manifest &manifest) {
+    int start = threadIdx.x / AB_WARP * AB_PIECE_BYTES;
+    for (int i = 0; i < int(manifest.count); i++) {
+        const ab_parcel &parcel = manifest.parcels[i];
+        int bytes = int(parcel.bytes);
+        for (; start < bytes; start += AB_TRANSFER_THREADS / AB_WARP * AB_PIECE_BYTES)
+            move_piece(parcel.from + start, parcel.to + start, min(bytes - start, AB_PIECE_BYTES));
+        start -= (bytes + AB_PIECE_BYTES - 1) / AB_PIECE_BYTES * AB_PIECE_BYTES;
+    }
+}
+
+// These two take no parameters, but are launched like all the others.
+struct Nothing {};
+
+AB_KERNEL(upload, Nothing, AB_TRANSFER_THREADS) {
+    uint64_t begin = device_time();
+    await_earlier_kernels();
+    move_parcels(read_manifest(at));
+    if (thread_index() == 0)
+        *static_cast<volatile uint64_t *>(at.output) = begin;
+}
+
+// The time, which is never 0, tells the host that this block is done. Since each block reports for itself,
+// none has to wait for another. The first always releases, for the sake of earlier kernels' fault flags.
+AB_KERNEL(download, Nothing, AB_TRANSFER_THREADS) {
+    const ab_manifest &manifest = read_manifest(at);
+    await_earlier_kernels();
+    move_parcels(manifest);
+    __syncthreads();
+    if (threadIdx.x != 0)
+        return;
+    if (manifest.count > 0 || blockIdx.x == 0)
+        __threadfence_system();
+    static_cast<volatile uint64_t *>(at.output)[blockIdx.x] = device_time() | 1;
+}

@@ -1,0 +1,130 @@
+// A blocking launch is one call to the driver. Its transfers are made by the first and last kernels of the
+// chain, which read them from the queue's mailbox, and the last writes there when it is done.
+//
+// A launch that does not block cannot use the mailbox, which the next one might overwrite too soon. It takes
+// the driver's copies and plain launches, even when it is given a replay.
+#include "backends/cuda/launch.h"
+
+#include "backends/cuda/chain.h"
+#include "base/alloc.h"
+#include "base/checked.h"
+
+enum {
+    LARGEST_PARCEL = 4 << 20, // beyond this the copy engines catch up, and leave the multiprocessors free
+    QUERY_INTERVAL_NS = 1000000,
+};
+
+// Deals a leading part of the transfers out to the blocks, and returns its length. Cutting them into shares
+// adds at most one parcel for each block.
+static size_t fill_manifests(ab_manifest *manifests, const ab_transfer *transfers, size_t count) {
+    size_t listed = 0, most = (size_t)(AB_MANIFEST_PARCELS - 1) * AB_TRANSFER_BLOCKS, total = 0, dealt = 0;
+    for (; listed < count && listed < most && transfers[listed].bytes <= LARGEST_PARCEL; listed++)
+        total += transfers[listed].bytes;
+    size_t share = ab_align(total, (size_t)AB_PIECE_BYTES * AB_TRANSFER_BLOCKS) / AB_TRANSFER_BLOCKS;
+    for (int block = 0; block < AB_TRANSFER_BLOCKS; block++)
+        manifests[block].count = 0;
+    for (const ab_transfer *transfer = transfers; listed > 0 && transfer < transfers + listed; transfer++)
+        for (size_t start = 0; start < transfer->bytes; start += share) {
+            ab_manifest *manifest = &manifests[dealt++ % AB_TRANSFER_BLOCKS];
+            size_t left = transfer->bytes - start;
+            manifest->parcels[manifest->count++] =
+                (ab_parcel){ab_cuda_address(transfer->from) + start, ab_cuda_address(transfer->to) + start,
+                            left < share ? left : share};
+        }
+    return listed;
+}
+
+static ab_status copy_rest(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfers,
+                           size_t first, size_t count) {
+    for (size_t i = first; i < count; i++)
+        AB_TRY(ab_cuda_copy(cuda, queue, &transfers[i]));
+    return AB_OK;
+}
+
+// The time at which the last kernel ended, or 0 if it has not.
+static uint64_t read_end(ab_cuda_mailbox *mailbox) {
+    uint64_t latest = 0;
+    for (int block = 0; block < AB_TRANSFER_BLOCKS; block++) {
+        uint64_t end = atomic_load_explicit(&mailbox->ends[block], memory_order_acquire);
+        if (end == 0)
+            return 0;
+        latest = end > latest ? end : latest;
+    }
+    return latest;
+}
+
+// A kernel that faults never reports, so now and then the driver is asked too. If copies follow the last
+// kernel, only the driver knows when they are done.
+static ab_status await_end(ab_cuda_driver *cuda, ab_cuda_queue *queue, bool copies_follow) {
+    ab_time start = ab_clock_now(), next_query = start + QUERY_INTERVAL_NS;
+    for (ab_time now = start;; now = ab_clock_now()) {
+        bool reported = read_end(queue->mailbox.host) != 0;
+        if (reported && !copies_follow)
+            return AB_OK;
+        if (reported || now >= next_query) {
+            CUresult result = cuda->api.StreamQuery(queue->stream);
+            if (result != CUDA_ERROR_NOT_READY)
+                return ab_cuda_check(cuda, "cuStreamQuery", result);
+            next_query = now + QUERY_INTERVAL_NS;
+        }
+        ab_cuda_pause(now - start, INT64_MAX);
+    }
+}
+
+static ab_status run_and_wait(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_launch *launch) {
+    ab_cuda_mailbox *mailbox = queue->mailbox.host;
+    ab_cuda_chain chain = {(const ab_cuda_program *)launch->program, launch->slots, mailbox};
+    size_t uploads = fill_manifests(mailbox->uploads, launch->uploads, launch->upload_count);
+    size_t downloads = fill_manifests(mailbox->downloads, launch->downloads, launch->download_count);
+    for (int block = 0; block < AB_TRANSFER_BLOCKS; block++) // relaxed: the driver's launch publishes them
+        atomic_store_explicit(&mailbox->ends[block], 0, memory_order_relaxed);
+
+    AB_TRY(copy_rest(cuda, queue, launch->uploads, uploads, launch->upload_count));
+    AB_TRY(launch->replay ? AB_CUDA_CALL(cuda, GraphLaunch, (CUgraphExec)launch->replay, queue->stream)
+                          : ab_cuda_chain_launch(cuda, &chain, queue->stream));
+    AB_TRY(copy_rest(cuda, queue, launch->downloads, downloads, launch->download_count));
+    AB_TRY(await_end(cuda, queue, downloads < launch->download_count));
+    uint64_t end = read_end(mailbox); // acquires `begin`
+    *launch->finished = (ab_interval){(int64_t)mailbox->begin, (int64_t)end};
+    return AB_OK;
+}
+
+static ab_status enqueue(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_launch *launch) {
+    ab_cuda_chain chain = {(const ab_cuda_program *)launch->program, launch->slots, NULL};
+    AB_TRY(copy_rest(cuda, queue, launch->uploads, 0, launch->upload_count));
+    AB_TRY(ab_cuda_chain_launch(cuda, &chain, queue->stream));
+    return copy_rest(cuda, queue, launch->downloads, 0, launch->download_count);
+}
+
+ab_status ab_cuda_launch(ab_driver *driver, ab_queue *queue, const ab_launch *launch) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    ab_cuda_queue *own = ab_cuda_queue_of(queue);
+    AB_TRY(ab_cuda_enter(cuda));
+    ab_status status = launch->finished ? run_and_wait(cuda, own, launch) : enqueue(cuda, own, launch);
+    if (status != AB_OK && launch->finished)
+        cuda->api.StreamSynchronize(own->stream); // part of the work may be under way
+    ab_cuda_leave(cuda);
+    return status;
+}
+
+ab_status ab_cuda_replay_create(ab_driver *driver, ab_queue *queue, const ab_program *program,
+                                const ab_place *slots, size_t slot_count, ab_replay **replay) {
+    (void)slot_count;
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    ab_cuda_chain chain = {(const ab_cuda_program *)program, slots, ab_cuda_queue_of(queue)->mailbox.host};
+    CUgraphExec executable = NULL;
+    AB_TRY(ab_cuda_enter(cuda));
+    ab_status status = ab_cuda_chain_instantiate(cuda, &chain, &executable);
+    ab_cuda_leave(cuda);
+    if (status == AB_OK)
+        *replay = (ab_replay *)executable;
+    return status;
+}
+
+void ab_cuda_replay_destroy(ab_driver *driver, ab_replay *replay) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    if (!ab_cuda_enter_quietly(cuda))
+        return;
+    cuda->api.GraphExecDestroy((CUgraphExec)replay);
+    ab_cuda_leave(cuda);
+}

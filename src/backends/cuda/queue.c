@@ -1,0 +1,133 @@
+#include "backends/cuda/queue.h"
+
+#include "base/alloc.h"
+#include "base/checked.h"
+
+// The shortest sleep takes longer than many whole requests. So a waiter spins, then shares its core, and
+// sleeps only once a nap is a small part of the wait.
+enum { SPIN_NS = 50000, YIELD_NS = 2000000, NAPS_PER_WAIT = 32, LONGEST_NAP_NS = 1000000 };
+
+void ab_cuda_pause(int64_t waited, int64_t left) {
+    if (waited < SPIN_NS)
+        ab_thread_relax();
+    else if (waited < YIELD_NS)
+        ab_thread_yield();
+    else
+        ab_clock_sleep(ab_min(ab_min(waited / NAPS_PER_WAIT, LONGEST_NAP_NS), left));
+}
+
+static ab_status create_stream(ab_cuda_driver *cuda, int priority, CUstream *stream) {
+    // For the driver lower is more urgent. It brings the number into its own range.
+    AB_CUDA_RETURN_CALL(cuda, StreamCreateWithPriority, stream, CU_STREAM_NON_BLOCKING,
+                        priority > 0 ? -priority : 0);
+}
+
+ab_status ab_cuda_queue_create(ab_driver *driver, int priority, ab_queue **queue) {
+    ab_cuda_queue *made = AB_NEW(ab_cuda_queue);
+    if (!made)
+        return AB_FAIL_NO_MEMORY();
+    ab_status status = create_stream(ab_cuda_driver_of(driver), priority, &made->stream);
+    if (status == AB_OK)
+        status = ab_cuda_buffer_create(driver, AB_MEMORY_PINNED, sizeof(ab_cuda_mailbox), &made->mailbox);
+    if (status == AB_OK)
+        *queue = (ab_queue *)made;
+    else
+        ab_cuda_queue_destroy(driver, (ab_queue *)made);
+    return status;
+}
+
+void ab_cuda_queue_destroy(ab_driver *driver, ab_queue *queue) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    ab_cuda_queue *own = ab_cuda_queue_of(queue);
+    if (own->stream && ab_cuda_enter_quietly(cuda)) {
+        cuda->api.StreamSynchronize(own->stream);
+        cuda->api.StreamDestroy(own->stream);
+        ab_cuda_leave(cuda);
+    }
+    if (own->mailbox.host)
+        ab_cuda_buffer_destroy(driver, AB_MEMORY_PINNED, &own->mailbox);
+    ab_free(own);
+}
+
+void *ab_cuda_queue_native(ab_queue *queue) {
+    return ab_cuda_queue_of(queue)->stream;
+}
+
+ab_status ab_cuda_copy(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfer) {
+    if (transfer->bytes == 0)
+        return AB_OK;
+    return AB_CUDA_CALL(cuda, MemcpyAsync, ab_cuda_address(transfer->to), ab_cuda_address(transfer->from),
+                        transfer->bytes, queue->stream);
+}
+
+ab_status ab_cuda_queue_copy(ab_driver *driver, ab_queue *queue, const ab_transfer *transfer) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    AB_TRY(ab_cuda_enter(cuda));
+    ab_status status = ab_cuda_copy(cuda, ab_cuda_queue_of(queue), transfer);
+    ab_cuda_leave(cuda);
+    return status;
+}
+
+ab_status ab_cuda_queue_wait(ab_driver *driver, ab_queue *queue, ab_marker *marker) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    AB_CUDA_RETURN_CALL(cuda, StreamWaitEvent, ab_cuda_queue_of(queue)->stream, (CUevent)marker,
+                        CU_EVENT_WAIT_DEFAULT);
+}
+
+static ab_status create_event(ab_cuda_driver *cuda, bool timed, CUevent *event) {
+    AB_CUDA_RETURN_CALL(cuda, EventCreate, event, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
+}
+
+ab_status ab_cuda_marker_create(ab_driver *driver, bool timed, ab_marker **marker) {
+    CUevent event = NULL;
+    AB_TRY(create_event(ab_cuda_driver_of(driver), timed, &event));
+    *marker = (ab_marker *)event;
+    return AB_OK;
+}
+
+void ab_cuda_marker_destroy(ab_driver *driver, ab_marker *marker) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    if (!ab_cuda_enter_quietly(cuda))
+        return;
+    cuda->api.EventDestroy((CUevent)marker);
+    ab_cuda_leave(cuda);
+}
+
+ab_status ab_cuda_marker_record(ab_driver *driver, ab_marker *marker, ab_queue *queue) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    ab_race_release(marker);
+    AB_CUDA_RETURN_CALL(cuda, EventRecord, (CUevent)marker, ab_cuda_queue_of(queue)->stream);
+}
+
+// The driver has no wait with a deadline.
+static CUresult poll_event(ab_cuda_driver *cuda, CUevent event, ab_time deadline) {
+    for (ab_time start = ab_clock_now(), now = start;; now = ab_clock_now()) {
+        CUresult result = cuda->api.EventQuery(event);
+        if (result != CUDA_ERROR_NOT_READY || now >= deadline)
+            return result;
+        ab_cuda_pause(now - start, deadline - now);
+    }
+}
+
+ab_status ab_cuda_marker_wait(ab_driver *driver, ab_marker *marker, ab_time deadline) {
+    ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
+    AB_TRY(ab_cuda_enter(cuda));
+    CUresult result = poll_event(cuda, (CUevent)marker, deadline);
+    ab_cuda_leave(cuda);
+    if (result == CUDA_ERROR_NOT_READY)
+        return AB_TIMED_OUT;
+    AB_TRY(ab_cuda_check(cuda, "cuEventQuery", result));
+    ab_race_acquire(marker);
+    return AB_OK;
+}
+
+static ab_status measure(ab_cuda_driver *cuda, CUevent from, CUevent to, float *milliseconds) {
+    AB_CUDA_RETURN_CALL(cuda, EventElapsedTime, milliseconds, from, to);
+}
+
+ab_status ab_cuda_marker_elapsed(ab_driver *driver, ab_marker *from, ab_marker *to, int64_t *nanoseconds) {
+    float milliseconds = 0;
+    AB_TRY(measure(ab_cuda_driver_of(driver), (CUevent)from, (CUevent)to, &milliseconds));
+    *nanoseconds = (int64_t)(milliseconds * 1e6);
+    return AB_OK;
+}

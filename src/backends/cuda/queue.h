@@ -1,0 +1,43 @@
+// Queues and markers, which are the driver's streams and events, and how a thread waits for them.
+#ifndef AB_CUDA_QUEUE_H
+#define AB_CUDA_QUEUE_H
+
+#include "backends/cuda/driver.h"
+
+// What a blocking launch and its first and last kernels tell each other, in pinned memory. One is enough for
+// a queue, which has only one such launch at a time.
+typedef struct ab_cuda_mailbox {
+    ab_manifest uploads[AB_TRANSFER_BLOCKS], downloads[AB_TRANSFER_BLOCKS];
+    // Times on the device's clock. A block of the last kernel stores its end with release ordering, after all
+    // else that it writes; the host's load of it acquires.
+    _Atomic uint64_t ends[AB_TRANSFER_BLOCKS];
+    uint64_t begin;
+} ab_cuda_mailbox;
+
+typedef struct ab_cuda_queue {
+    CUstream stream;
+    ab_buffer mailbox;
+} ab_cuda_queue;
+
+static inline ab_cuda_queue *ab_cuda_queue_of(ab_queue *queue) {
+    return (ab_cuda_queue *)queue;
+}
+
+// One turn of a loop that has been polling the device for `waited` nanoseconds, and gives up in `left`.
+void ab_cuda_pause(int64_t waited, int64_t left);
+
+// Inside the context.
+ab_status ab_cuda_copy(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfer);
+
+ab_status ab_cuda_queue_create(ab_driver *driver, int priority, ab_queue **queue);
+void ab_cuda_queue_destroy(ab_driver *driver, ab_queue *queue);
+void *ab_cuda_queue_native(ab_queue *queue);
+ab_status ab_cuda_queue_copy(ab_driver *driver, ab_queue *queue, const ab_transfer *transfer);
+ab_status ab_cuda_queue_wait(ab_driver *driver, ab_queue *queue, ab_marker *marker);
+ab_status ab_cuda_marker_create(ab_driver *driver, bool timed, ab_marker **marker);
+void ab_cuda_marker_destroy(ab_driver *driver, ab_marker *marker);
+ab_status ab_cuda_marker_record(ab_driver *driver, ab_marker *marker, ab_queue *queue);
+ab_status ab_cuda_marker_wait(ab_driver *driver, ab_marker *marker, ab_time deadline);
+ab_status ab_cuda_marker_elapsed(ab_driver *driver, ab_marker *from, ab_marker *to, int64_t *nanoseconds);
+
+#endif

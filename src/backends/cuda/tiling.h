@@ -1,0 +1,31 @@
+// Choosing how a product is cut into blocks. The choice is a function of the sizes and the chip alone, so a
+// program has the same bits in every process.
+#ifndef AB_CUDA_TILING_H
+#define AB_CUDA_TILING_H
+
+#include "backends/cuda/driver.h"
+
+typedef struct ab_cuda_tile_shape {
+    int rows, columns, threads, parts, stages;
+} ab_cuda_tile_shape;
+
+typedef struct ab_cuda_problem {
+    int64_t batch, rows, columns, steps;
+    ab_cuda_math math;
+    bool convolution;
+    bool reproducible; // the summed axis may not be split, among warps or blocks
+} ab_cuda_problem;
+
+typedef struct ab_cuda_tiling {
+    ab_cuda_tile tile;
+    int splits; // blocks that share a tile's summed axis; a power of two
+} ab_cuda_tiling;
+
+ab_cuda_tile_shape ab_cuda_shape_of(ab_cuda_tile tile);
+ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_problem *problem);
+
+// A kernel that starts early gets its blocks placed around those of the kernel before it, often unevenly.
+// Once blocks run long, two on one multiprocessor lose more than the early start saves.
+bool ab_cuda_should_start_late(const ab_cuda_problem *problem, ab_cuda_tiling tiling);
+
+#endif

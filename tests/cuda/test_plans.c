@@ -1,0 +1,131 @@
+// The choices that the CUDA back end makes before any kernel runs.
+#include "backends/cuda/pack.h"
+#include "backends/cuda/plan.h"
+#include "backends/cuda/tiling.h"
+#include "base/alloc.h"
+#include "testing.h"
+
+static const ab_cuda_chip ampere = {108, false}, hopper = {132, true};
+
+static ab_operand matrix(int slot, int64_t rows, int64_t columns) {
+    return (ab_operand){ab_layout_dense(AB_FLOAT16, 2, (int64_t[]){rows, columns}), slot,
+                        slot == AB_SLOT_WEIGHTS, 0};
+}
+
+static ab_step product(int64_t rows, int64_t columns, int64_t depth) {
+    return (ab_step){{.kind = AB_MATMUL, .matmul.scale = 1},
+                     {matrix(AB_SLOT_ARENA, rows, depth), matrix(AB_SLOT_WEIGHTS, depth, columns)},
+                     .output = matrix(AB_SLOT_ARENA, rows, columns)};
+}
+
+typedef struct outcome {
+    ab_cuda_call last;
+    size_t calls, scratch;
+} outcome;
+
+static ab_status plan(ab_cuda_chip chip, bool reproducible, ab_step step, outcome *planned) {
+    ab_cuda_program program = {0};
+    ab_cuda_planner planner = {chip, {.reproducible = reproducible}, &program, 0};
+    ab_status status = ab_cuda_plan_matmul(&planner, &step);
+    if (status == AB_OK)
+        *planned = (outcome){program.calls.items[program.calls.count - 1], program.calls.count,
+                             planner.scratch_used};
+    ab_free(program.calls.items);
+    return status;
+}
+
+static void divisors_are_exact(void **state) {
+    (void)state;
+    for (uint64_t value = 1; value <= INT32_MAX; value += 1 + value / 50) {
+        ab_divisor divisor = ab_cuda_divisor((int64_t)value);
+        uint64_t top = INT32_MAX / value * value, numbers[] = {0, value - 1, value, top - 1, top, INT32_MAX};
+        for (size_t i = 0; i < AB_COUNT_OF(numbers); i++)
+            assert_int_equal((uint32_t)((numbers[i] * divisor.multiplier >> 32) + numbers[i]) >>
+                                 divisor.shift,
+                             numbers[i] / value);
+    }
+}
+
+static void check_product(ab_cuda_chip chip, bool reproducible, int64_t rows, int64_t columns,
+                          int64_t depth) {
+    outcome planned;
+    assert_ok(plan(chip, reproducible, product(rows, columns, depth), &planned));
+    const ab_cuda_call *call = &planned.last;
+    assert_int_equal(planned.calls, 1);
+    assert_true(call->shared_bytes <= AB_MAX_SHARED_BYTES);
+    assert_true(call->grid[2] == 1 || (chip.hopper && !reproducible));
+    if (call->kernel == AB_KERNEL_few_rows_f16) {
+        assert_true(rows <= AB_FEW_ROWS && !reproducible);
+        return;
+    }
+    ab_cuda_tile tile = (ab_cuda_tile)((call->kernel - ab_cuda_product_kernel(AB_MATH_F16, 0, false)) / 2);
+    assert_true(ab_cuda_shape_of(tile).parts == 1 || !reproducible);
+    assert_true(call->args.product.steps_per_split * call->grid[2] * AB_STEP_CHUNKS >=
+                call->args.product.chunks);
+}
+
+static void sums_are_split_only_where_that_is_allowed(void **state) {
+    (void)state;
+    for (int64_t rows = 1; rows < 100000; rows *= 3)
+        for (int64_t columns = 1; columns < 10000; columns *= 5)
+            for (int64_t depth = 8; depth < 100000; depth *= 7)
+                for (int variant = 0; variant < 4; variant++)
+                    check_product(variant / 2 ? hopper : ampere, variant % 2, rows, columns, depth);
+}
+
+static void an_odd_operand_is_copied_once_however_often_it_repeats(void **state) {
+    (void)state;
+    outcome planned;
+    ab_step step = product(64, 64, 13);
+    assert_ok(plan(hopper, false, step, &planned));
+    assert_int_equal(planned.calls, 2);
+    assert_int_equal(planned.scratch, 64 * 32);
+    step.inputs[AB_MATMUL_A].layout.strides[0] = 0;
+    assert_ok(plan(hopper, false, step, &planned));
+    assert_int_equal(planned.scratch, AB_SLOT_ALIGNMENT);
+}
+
+static void only_weights_are_read_early(void **state) {
+    (void)state;
+    outcome planned;
+    ab_step step = product(64, 64, 64);
+    assert_ok(plan(hopper, false, step, &planned));
+    assert_true(planned.last.args.product.constant_b);
+    step.inputs[AB_MATMUL_B].packed = false; // so a kernel turns it first
+    assert_ok(plan(hopper, false, step, &planned));
+    assert_false(planned.last.args.product.constant_b);
+}
+
+static void sizes_past_32_bits_are_refused(void **state) {
+    (void)state;
+    outcome planned;
+    assert_fails(plan(hopper, false, product((int64_t)1 << 31, 8, 8), &planned), AB_UNSUPPORTED, "limit");
+    assert_fails(plan(hopper, false, product(1 << 18, 8, 1 << 18), &planned), AB_UNSUPPORTED, "limit");
+}
+
+static void packing_turns_and_pads(void **state) {
+    (void)state;
+    enum { DEPTH = 37, COLUMNS = 35, PITCH = 40 };
+    uint16_t weights[DEPTH][COLUMNS], packed[COLUMNS][PITCH];
+    for (int i = 0; i < DEPTH * COLUMNS; i++)
+        weights[i / COLUMNS][i % COLUMNS] = (uint16_t)(i + 1);
+    ab_step step = product(1, COLUMNS, DEPTH);
+    const ab_layout *layout = &step.inputs[AB_MATMUL_B].layout;
+    assert_int_equal(ab_cuda_packed_size(NULL, &step.primitive, AB_MATMUL_B, layout), sizeof packed);
+    ab_cuda_pack(NULL, &step.primitive, AB_MATMUL_B, layout, weights, packed);
+    for (int column = 0; column < COLUMNS; column++)
+        for (int k = 0; k < PITCH; k++)
+            assert_int_equal(packed[column][k], k < DEPTH ? weights[k][column] : 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(divisors_are_exact),
+        cmocka_unit_test(sums_are_split_only_where_that_is_allowed),
+        cmocka_unit_test(an_odd_operand_is_copied_once_however_often_it_repeats),
+        cmocka_unit_test(only_weights_are_read_early),
+        cmocka_unit_test(sizes_past_32_bits_are_refused),
+        cmocka_unit_test(packing_turns_and_pads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
