@@ -1,0 +1,58 @@
+// A request together with its place in the queue and the means to wait for it. A blocking run keeps one on
+// its stack.
+#ifndef AB_ENGINE_FUTURE_H
+#define AB_ENGINE_FUTURE_H
+
+#include <abreast/future.h>
+
+#include "engine/request.h"
+
+struct ab_future {
+    ab_request request;
+
+    // Immutable once queued.
+    bool submitted;                 // counted by `ref`, and holds its model until it has been delivered
+    struct ab_scheduler *scheduler; // if submitted, retained: cancelling needs its lock, even after the model
+    unsigned generation;
+    size_t input_count, output_count;
+    ab_time arrival;
+    int64_t priority;
+    ab_time turn;     // queue order: the time of queueing, brought forward by priority
+    ab_time deadline; // not launched after this
+    ab_future_callback *callback;
+    void *context;
+
+    ab_list link; // the scheduler's lock, while in a backlog or awaiting its callback
+    bool queued;  // the scheduler's lock: in a backlog
+
+    ab_ref ref; // the users', and one for the library until delivery
+    // Completion's release, and a waiter's acquire, publish the outcome and the outputs.
+    atomic_uint state;
+    // Set under the scheduler's lock when the request stops counting as active, which is a moment before it
+    // is published. Relaxed: whoever must see it, a closer, has taken that lock since.
+    atomic_bool settled;
+    ab_tracked tracked;
+};
+
+// Fills in a zeroed future, for a blocking run. Its request must be deinitialised either way.
+ab_status ab_future_init(ab_future *future, ab_model *model, const ab_input *inputs, size_t input_count,
+                         ab_tensor *const *outputs, size_t output_count);
+
+// A future to submit. It already has the library's references, since it may complete as soon as it is
+// accepted. `hand_over` then gives it to the caller, or undoes it all if it was refused, and returns
+// `acceptance`.
+ab_status ab_future_create(ab_model *model, const ab_input *inputs, size_t input_count,
+                           ab_tensor *const *outputs, size_t output_count, const ab_submit_options *options,
+                           const void *site, ab_future **result);
+ab_status ab_future_hand_over(ab_future *future, ab_status acceptance, ab_future **result);
+
+// Lets the waiters go. After this a blocking run's future is gone.
+void ab_future_publish(ab_future *future);
+
+// Completes a future that has its outcome and no callback.
+void ab_future_finish(ab_future *future);
+
+// Runs the callback of a published future, and drops the library's references.
+void ab_future_deliver(ab_future *future);
+
+#endif

@@ -1,0 +1,199 @@
+#include "engine/lane.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/checked.h"
+#include "engine/function.h"
+#include "engine/model.h"
+#include "engine/segmented.h"
+#include "engine/staging.h"
+#include "graph/segments.h"
+
+int64_t ab_size_bucket(int64_t size) {
+    int64_t unit = 1;
+    while (size > 8 * unit)
+        unit *= 2;
+    return ab_round_up(size, unit);
+}
+
+int64_t ab_lane_bucket(const ab_model *model, int64_t rows) {
+    return model->batching.proven && model->device->info.prefers_buckets ? ab_size_bucket(rows) : rows;
+}
+
+// Grows by half at least, so that slowly rising sizes move the buffer only a few times.
+ab_status ab_lane_reserve(ab_lane *lane, ab_memory memory, size_t size, ab_buffer *buffer) {
+    if (size <= buffer->size)
+        return AB_OK;
+    size_t generous = buffer->size + buffer->size / 2;
+    ab_device_buffer_destroy(lane->device, memory, buffer);
+    lane->epoch += buffer != &lane->staging;
+    if (generous > size && ab_device_buffer_create(lane->device, memory, generous, buffer) == AB_OK)
+        return AB_OK;
+    return ab_device_buffer_create(lane->device, memory, size, buffer);
+}
+
+// A lone request on a device that shares the host's memory is read and written where it lies.
+static bool runs_in_place(const ab_lane *lane, const ab_plan *plan, ab_batch batch) {
+    return lane->device->info.shares_host_memory && batch.count == 1 && batch.requests[0]->rows == plan->rows;
+}
+
+static ab_status make_room(ab_lane *lane, const ab_plan *plan, bool in_place) {
+    const ab_device *device = lane->device;
+    size_t ports_begin = plan->port_offsets[0], ports_end = plan->port_offsets[plan->port_count];
+    if (!lane->queue)
+        AB_TRY(device->backend->queue_create(device->driver, 0, &lane->queue));
+    // Never empty, so that every slot has an address.
+    AB_TRY(ab_lane_reserve(lane, AB_MEMORY_DEVICE, (in_place ? ports_begin : ports_end) + 1, &lane->memory));
+    AB_TRY(ab_lane_reserve(lane, AB_MEMORY_PINNED, ab_align(plan->flag_count * sizeof(uint32_t) + 1, 4096),
+                           &lane->flags));
+    if (!device->info.shares_host_memory)
+        AB_TRY(ab_lane_reserve(lane, AB_MEMORY_PINNED, ports_end - ports_begin, &lane->staging));
+    lane->slots.count = ab_graph_slot_count(plan->model->graph);
+    return AB_ARRAY_RESERVE(&lane->slots, lane->slots.count);
+}
+
+static void point_slots(ab_lane *lane, const ab_plan *plan, ab_tensor *const *in_place) {
+    ab_plan_point_slots(plan, ab_buffer_place(&lane->memory, 0), ab_buffer_place(&lane->flags, 0), in_place,
+                        lane->slots.items);
+}
+
+// A shape's first launch on a lane is a plain one, and a second shows it to be hot. A replay only saves time,
+// so the launch goes on without one that cannot be made.
+static void refresh_replay(ab_lane *lane, const ab_plan *plan, bool hot) {
+    const ab_device *device = lane->device;
+    ab_plan_use *use = &plan->uses[lane->index];
+    if (use->replay && use->epoch != lane->epoch) {
+        device->backend->replay_destroy(device->driver, use->replay);
+        use->replay = NULL;
+    }
+    if (!use->replay && hot && device->backend->replay_create) {
+        use->epoch = lane->epoch;
+        if (device->backend->replay_create(device->driver, lane->queue, plan->program, lane->slots.items,
+                                           lane->slots.count, &use->replay) != AB_OK)
+            use->replay = NULL;
+    }
+}
+
+static ab_status acquire_plan(ab_lane *lane, const ab_request *request, int64_t rows, ab_plan **plan) {
+    ab_model *model = request->model;
+    AB_TRY(AB_ARRAY_RESERVE(&lane->symbols, model->symbol_count + 1));
+    memcpy(lane->symbols.items, request->symbols, model->symbol_count * sizeof *request->symbols);
+    if (model->batching.proven)
+        lane->symbols.items[model->batching.symbol] = ab_lane_bucket(model, rows);
+    return ab_plan_acquire(model, lane->symbols.items, plan);
+}
+
+static bool all_by_row(const ab_plan *plan) {
+    for (size_t i = 0; i < plan->fault_count; i++)
+        if (!plan->faults[i].by_row)
+            return false;
+    return true;
+}
+
+// Fails the requests whose rows raised a flag, or the batch if that cannot be told.
+static ab_status blame(const ab_lane *lane, const ab_plan *plan, ab_batch batch) {
+    const uint32_t *flags = lane->flags.host;
+    const ab_fault_site *site = ab_plan_first_fault(plan, flags, plan->flag_count);
+    if (!site)
+        return AB_OK;
+    if (batch.count == 1) {
+        ab_request_fault(batch.requests[0], site);
+        return AB_OK;
+    }
+    if (!all_by_row(plan))
+        return AB_FAIL(AB_INVALID_ARGUMENT, "index out of range in node '%s'", site->node_name);
+    for (size_t i = 0; i < batch.count; flags += batch.requests[i++]->rows)
+        if ((site = ab_plan_first_fault(plan, flags, (size_t)batch.requests[i]->rows)))
+            ab_request_fault(batch.requests[i], site);
+    return AB_OK;
+}
+
+static ab_status launch_program(ab_lane *lane, const ab_plan *plan, bool in_place, ab_interval *interval) {
+    ab_plan_use *use = &plan->uses[lane->index];
+    if (!in_place)
+        refresh_replay(lane, plan, use->launched);
+    use->launched = true;
+    memset(lane->flags.host, 0, plan->flag_count * sizeof(uint32_t));
+    ab_launch work = {
+        .program = plan->program,
+        .replay = in_place ? NULL : use->replay,
+        .slots = lane->slots.items,
+        .slot_count = lane->slots.count,
+        .uploads = lane->uploads.items,
+        .upload_count = lane->uploads.count,
+        .downloads = lane->downloads.items,
+        .download_count = lane->downloads.count,
+        .finished = interval,
+    };
+    return lane->device->backend->launch(lane->device->driver, lane->queue, &work);
+}
+
+static ab_status launch(ab_lane *lane, const ab_plan *plan, ab_batch batch, ab_interval *interval) {
+    bool in_place = runs_in_place(lane, plan, batch);
+    AB_TRY(make_room(lane, plan, in_place));
+    point_slots(lane, plan, in_place ? batch.requests[0]->tensors : NULL);
+    lane->uploads.count = lane->downloads.count = 0;
+    if (!in_place)
+        AB_TRY(ab_stage_batch(lane, plan, batch));
+    AB_TRY(plan->program ? launch_program(lane, plan, in_place, interval)
+                         : ab_function_call(plan, lane->slots.items, interval));
+    if (!in_place)
+        ab_unstage_batch(lane, plan, batch);
+    return blame(lane, plan, batch);
+}
+
+ab_status ab_lane_launch(ab_lane *lane, ab_batch batch, ab_lane_report *report) {
+    int64_t rows = 0;
+    for (size_t i = 0; i < batch.count; i++)
+        rows += batch.requests[i]->rows;
+    ab_plan *plan;
+    AB_TRY(acquire_plan(lane, batch.requests[0], rows, &plan));
+    report->expansion = plan->expansion;
+    ab_status status = launch(lane, plan, batch, &report->interval);
+    ab_plan_release(plan);
+    return status;
+}
+
+ab_status ab_lane_run(ab_lane *lane, ab_batch batch, ab_lane_report *report) {
+    ab_request *first = batch.requests[0];
+    return ab_model_is_segmented(first->model) ? ab_run_segments(lane, first, report)
+                                               : ab_lane_launch(lane, batch, report);
+}
+
+ab_status ab_lane_warm(ab_lane *lane, const ab_request *request, int64_t rows) {
+    ab_plan *plan;
+    AB_TRY(acquire_plan(lane, request, rows, &plan));
+    bool in_place = lane->device->info.shares_host_memory && plan->rows == request->rows;
+    ab_status status = make_room(lane, plan, in_place);
+    if (status == AB_OK && !in_place && !ab_model_is_segmented(plan->model)) {
+        point_slots(lane, plan, NULL);
+        refresh_replay(lane, plan, true);
+    }
+    ab_plan_release(plan);
+    return status;
+}
+
+size_t ab_lane_trim(ab_lane *lane) {
+    size_t bytes = lane->memory.size + lane->staging.size + lane->flags.size + lane->sizes.size;
+    for (size_t i = 0; i < lane->handovers.count; i++) {
+        bytes += lane->handovers.items[i].size;
+        ab_device_buffer_destroy(lane->device, AB_MEMORY_DEVICE, &lane->handovers.items[i]);
+    }
+    ab_device_buffer_destroy(lane->device, AB_MEMORY_PINNED, &lane->sizes);
+    ab_device_buffer_destroy(lane->device, AB_MEMORY_DEVICE, &lane->memory);
+    ab_device_buffer_destroy(lane->device, AB_MEMORY_PINNED, &lane->staging);
+    ab_device_buffer_destroy(lane->device, AB_MEMORY_PINNED, &lane->flags);
+    return bytes;
+}
+
+void ab_lane_deinit(ab_lane *lane) {
+    if (lane->queue)
+        lane->device->backend->queue_destroy(lane->device->driver, lane->queue);
+    ab_lane_trim(lane);
+    ab_free(lane->handovers.items);
+    ab_free(lane->symbols.items);
+    ab_free(lane->slots.items);
+    ab_free(lane->uploads.items);
+    ab_free(lane->downloads.items);
+}

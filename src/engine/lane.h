@@ -1,0 +1,59 @@
+// A lane: a queue of the engine's own, with the memory for one batch in flight. Memory therefore follows the
+// number of lanes, never the number of threads. One thread at a time holds a lane, lent by the scheduler.
+#ifndef AB_ENGINE_LANE_H
+#define AB_ENGINE_LANE_H
+
+#include "base/array.h"
+#include "engine/request.h"
+
+typedef AB_ARRAY(ab_transfer) ab_transfers;
+
+// All zero but for `device` and `index` is a lane that has not run yet. Every field is its holder's.
+typedef struct ab_lane {
+    ab_device *device; // not retained: the device owns its lanes
+    int index;
+    ab_queue *queue;
+    ab_buffer memory;              // on the device, shared by all plans; see ab_plan for what lies where
+    ab_buffer flags;               // pinned: AB_SLOT_FAULTS
+    ab_buffer staging;             // pinned: a mirror of the ports, for tensors that the device cannot reach
+    ab_buffer sizes;               // pinned: where a segment leaves its measurements
+    AB_ARRAY(ab_buffer) handovers; // on the device: for each segment, what it makes for later ones
+    uint64_t epoch;                // counts moves of all these but `staging`, which make replays stale
+    AB_ARRAY(int64_t) symbols;
+    AB_ARRAY(ab_place) slots;
+    ab_transfers uploads, downloads;
+} ab_lane;
+
+// Requests to one model, all of which can merge.
+typedef struct ab_batch {
+    ab_request *const *requests;
+    size_t count;
+} ab_batch;
+
+typedef struct ab_lane_report {
+    ab_interval interval;
+    double expansion; // the plan's
+} ab_lane_report;
+
+// Runs a batch and waits for it. AB_OK means that each request has its outcome; a failure is the whole
+// batch's, and may spare smaller ones.
+ab_status ab_lane_run(ab_lane *lane, ab_batch batch, ab_lane_report *report);
+
+// The parts of that, for segmented.c. A launch sets the slots up to the last port's, and leaves the rest.
+ab_status ab_lane_launch(ab_lane *lane, ab_batch batch, ab_lane_report *report);
+// What the buffer held is lost if it has to grow.
+ab_status ab_lane_reserve(ab_lane *lane, ab_memory memory, size_t size, ab_buffer *buffer);
+
+// Does all that a first launch of `rows` rows like the request's would, but the launch.
+ab_status ab_lane_warm(ab_lane *lane, const ab_request *request, int64_t rows);
+
+// Rounds up to three significant bits (1 to 8, 10, 12, 14, 16, 20, ...), which wastes under a fifth.
+int64_t ab_size_bucket(int64_t size);
+// The number of rows that a batch of `rows` is run as.
+int64_t ab_lane_bucket(const ab_model *model, int64_t rows);
+
+// Frees the lane's buffers, and returns their size.
+size_t ab_lane_trim(ab_lane *lane);
+void ab_lane_deinit(ab_lane *lane);
+
+#endif

@@ -1,0 +1,79 @@
+// A loaded model: the compiled graph and its weights, which all threads share and none changes.
+#ifndef AB_ENGINE_MODEL_H
+#define AB_ENGINE_MODEL_H
+
+#include <abreast/function.h>
+
+#include "device/tensor.h"
+#include "engine/plan.h"
+#include "engine/queue.h"
+#include "graph/bind.h"
+
+struct ab_model {
+    ab_ref ref;
+
+    // Immutable once loaded.
+    ab_device *device;              // retained
+    struct ab_scheduler *scheduler; // the device's
+    ab_model_options options;
+    ab_graph *graph;
+    ab_batching batching;
+    ab_weights *weights;
+    ab_buffer weight_memory;
+    size_t input_count, output_count, symbol_count;
+    ab_port *ports; // the inputs, then the outputs; in the graph's arena
+    char *report;
+    const struct ab_padding *padding; // NULL without `pad`
+    ab_function function;             // `run` is NULL for a model from a file; the ports are not kept here
+
+    ab_plan_cache plans; // has its own lock
+    ab_backlog backlog;  // the scheduler's lock
+    ab_tracked tracked;
+
+    // After a fork, the model that runs in this one's stead: the same graph and weights on a fresh device.
+    // Set once; release publishes it to whoever acquires it.
+    _Atomic(ab_model *) heir;
+    bool is_heir; // immutable; its graph and weights are borrowed
+};
+
+// An empty model, which can be released at any stage of being filled in; NULL if there is no memory.
+ab_model *ab_model_create(void);
+
+// Checks a caller's model and, in a forked child, puts its heir in its place.
+ab_status ab_model_in_this_process(ab_model **model);
+
+// Ports are numbered as in `ports`.
+static inline size_t ab_model_port_count(const ab_model *model) {
+    return model->input_count + model->output_count;
+}
+
+static inline const ab_graph_port *ab_model_graph_port(const ab_model *model, size_t port) {
+    return port < model->input_count ? &model->graph->inputs.items[port]
+                                     : &model->graph->outputs.items[port - model->input_count];
+}
+
+// Whether it has sizes that depend on data.
+static inline bool ab_model_is_segmented(const ab_model *model) {
+    return model->graph->last_segment > 0;
+}
+
+// Finds an input by name. `*port` comes in as a guess, since callers mostly keep the model's order.
+ab_status ab_model_find_input(const ab_model *model, const char *name, size_t *port);
+
+// Whether the port's first axis is the batch of a model whose rows are independent.
+bool ab_model_port_has_rows(const ab_model *model, size_t port);
+
+// A port's shape and size in bytes for these values of the symbols.
+ab_status ab_model_port_shape(const ab_model *model, size_t port, const int64_t *symbols, int64_t *shape,
+                              size_t *bytes);
+
+// Fills in `ports`, and `report`; in report.c. The graph must still have its constants.
+ab_status ab_model_describe(ab_model *model);
+
+// "float32 [batch, 512]", cut short if the names are very long.
+typedef struct ab_port_string {
+    char text[256];
+} ab_port_string;
+ab_port_string ab_port_text(const ab_port *port);
+
+#endif

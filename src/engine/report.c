@@ -1,0 +1,129 @@
+// What a model tells about itself: its ports, and the text that `abreast inspect` prints.
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "engine/model.h"
+
+static ab_status name_axis(ab_graph *graph, ab_sym dim, const char **name) {
+    size_t symbol;
+    if (ab_sym_as_symbol(graph->syms, dim, &symbol)) {
+        *name = ab_syms_symbol_name(graph->syms, symbol);
+        return AB_OK;
+    }
+    ab_text formula = {0};
+    ab_sym_print(graph->syms, dim, &formula);
+    *name = formula.failed ? NULL : ab_arena_string(&graph->arena, formula.data, formula.length);
+    ab_free(formula.data);
+    return *name ? AB_OK : AB_FAIL_NO_MEMORY();
+}
+
+static ab_status describe_port(ab_graph *graph, const ab_graph_port *from, ab_port *port) {
+    const ab_shape *shape = &from->value->shape;
+    *port = (ab_port){.name = from->name, .dtype = from->value->dtype, .rank = shape->rank};
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (!ab_sym_as_constant(graph->syms, shape->dims[axis], &port->shape[axis])) {
+            port->shape[axis] = -1;
+            AB_TRY(name_axis(graph, shape->dims[axis], &port->axis_names[axis]));
+        }
+    }
+    return AB_OK;
+}
+
+ab_port_string ab_port_text(const ab_port *port) {
+    enum { LONGEST_NAME = 27 };
+    ab_port_string result;
+    _Static_assert(sizeof result.text > sizeof "bfloat16 []" + AB_MAX_RANK * (LONGEST_NAME + sizeof ","),
+                   "the longest shape fits");
+    char *end = result.text + sizeof result.text, *cursor = result.text;
+    cursor += snprintf(cursor, (size_t)(end - cursor), "%s [", ab_dtype_name(port->dtype));
+    for (int axis = 0; axis < port->rank; axis++) {
+        const char *comma = axis ? ", " : "", *name = port->axis_names[axis];
+        cursor += name ? snprintf(cursor, (size_t)(end - cursor), "%s%.*s", comma, LONGEST_NAME, name)
+                       : snprintf(cursor, (size_t)(end - cursor), "%s%" PRId64, comma, port->shape[axis]);
+    }
+    memcpy(cursor, "]", sizeof "]");
+    ab_text_defuse(result.text);
+    return result;
+}
+
+static void write_ports(const ab_model *model, ab_text *text) {
+    for (size_t i = 0; i < ab_model_port_count(model); i++) {
+        ab_text_append(text, "%-10s", i < model->input_count ? "input" : "output");
+        ab_text_append_name(text, model->ports[i].name);
+        ab_text_append(text, ": %s\n", ab_port_text(&model->ports[i]).text);
+    }
+}
+
+static void write_batching(const ab_model *model, ab_text *text) {
+    if (!model->batching.proven) {
+        ab_text_append(text, "batching  no; requests run side by side, unmerged: ");
+        ab_text_append_name(text, model->batching.obstacle);
+    } else {
+        ab_text_append(text, "batching  %s; rows are proven independent along ",
+                       model->options.no_batching ? "switched off" : "yes");
+        ab_text_append_name(text, ab_syms_symbol_name(model->graph->syms, model->batching.symbol));
+    }
+    ab_text_append(text, "\n");
+}
+
+static void write_launches(const ab_model *model, ab_text *text) {
+    const ab_graph *graph = model->graph;
+    size_t counts[AB_PRIMITIVE_KIND_COUNT] = {0}, total = 0;
+    bool multiplies_in[AB_BFLOAT16 + 1] = {false};
+    AB_LIST_FOR_EACH (link, &graph->body.nodes) {
+        const ab_node *node = AB_CONTAINER_OF(link, ab_node, link);
+        if (node->kind != AB_NODE_PRIMITIVE || !ab_weights_node_runs(model->weights, node))
+            continue;
+        counts[node->primitive.kind]++;
+        total++;
+        if (node->primitive.kind == AB_MATMUL || node->primitive.kind == AB_CONV ||
+            node->primitive.kind == AB_INTEGER_MATMUL)
+            multiplies_in[node->inputs[AB_PACKED_INPUT]->dtype] = true;
+    }
+    ab_text_append(text, "launches  %zu, from %zu nodes", total, graph->source_node_count);
+    const char *separator = ": ";
+    for (int kind = 0; kind < AB_PRIMITIVE_KIND_COUNT; kind++) {
+        if (counts[kind] > 0) {
+            ab_text_append(text, "%s%zu %s", separator, counts[kind],
+                           ab_primitive_name((ab_primitive_kind)kind));
+            separator = ", ";
+        }
+    }
+    ab_text_append(text, "\n");
+    for (size_t dtype = 0; dtype < AB_COUNT_OF(multiplies_in); dtype++)
+        if (multiplies_in[dtype])
+            ab_text_append(text, "products  %s\n", ab_dtype_name((ab_dtype)dtype));
+}
+
+static ab_status write_report(ab_model *model) {
+    ab_text text = {0};
+    const ab_device *device = model->device;
+    ab_text_append(&text, "device    %s (%s), %d lanes\n", device->name, device->info.description,
+                   device->info.lanes);
+    write_ports(model, &text);
+    if (model->function.run) {
+        ab_text_append(&text, "batching  a batch function, whose author vouches for its rows\n");
+    } else {
+        ab_text_append(&text, "weights   %.1f MB\n", (double)model->weight_memory.size / 1e6);
+        write_batching(model, &text);
+        write_launches(model, &text);
+        if (ab_model_is_segmented(model))
+            ab_text_append(&text, "segments  %d, with sizes read from the data in between\n",
+                           model->graph->last_segment + 1);
+        ab_text_append(&text, "\n");
+        ab_graph_print(model->graph, &text);
+    }
+    model->report = text.data;
+    return text.failed ? AB_FAIL_NO_MEMORY() : AB_OK;
+}
+
+ab_status ab_model_describe(ab_model *model) {
+    model->ports = AB_ARENA_NEW(&model->graph->arena, ab_port, ab_model_port_count(model));
+    if (!model->ports)
+        return AB_FAIL_NO_MEMORY();
+    for (size_t i = 0; i < ab_model_port_count(model); i++)
+        AB_TRY(describe_port(model->graph, ab_model_graph_port(model, i), &model->ports[i]));
+    return write_report(model);
+}

@@ -1,0 +1,94 @@
+// The ways in for a request: run, submit and warm-up.
+#include "engine/model.h"
+#include "engine/padding.h"
+#include "engine/scheduler.h"
+
+ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count, ab_tensor **outputs,
+                       size_t output_count) {
+    AB_TRY(ab_model_in_this_process(&model));
+    AB_TRY(AB_CHECK_GIVEN(outputs));
+    int cancellation = ab_thread_defer_cancel();
+    ab_future future = {0};
+    ab_status status = ab_future_init(&future, model, inputs, input_count, outputs, output_count);
+    if (status == AB_OK)
+        status = ab_request_pad(&future.request, model->padding);
+    if (status == AB_OK)
+        status = ab_scheduler_run(model->scheduler, &future);
+    if (status == AB_OK)
+        status = ab_future_status(&future);
+    for (size_t i = 0; status == AB_OK && i < output_count; i++)
+        if (!outputs[i])
+            ab_tensor_retain(outputs[i] = ab_future_output(&future, i));
+    ab_request_deinit(&future.request, ab_model_port_count(model));
+    ab_thread_restore_cancel(cancellation);
+    return status;
+}
+
+ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t input_count,
+                          ab_tensor *const *outputs, size_t output_count, const ab_submit_options *given,
+                          ab_future **future) {
+    AB_TRY(AB_CHECK_GIVEN(future));
+    *future = NULL;
+    ab_submit_options options;
+    AB_TRY(ab_options_read(given, &options, sizeof options));
+    AB_TRY(ab_model_in_this_process(&model));
+    ab_future *made;
+    AB_TRY(ab_future_create(model, inputs, input_count, outputs, output_count, &options, AB_CALLER, &made));
+    ab_status status = ab_request_pad(&made->request, model->padding);
+    if (status == AB_OK)
+        status = ab_scheduler_submit(model->scheduler, made, options.wait_for_room);
+    return ab_future_hand_over(made, status, future);
+}
+
+static ab_status warm_lane(ab_scheduler *scheduler, int index, const ab_request *request, int64_t rows) {
+    ab_lane *lane = ab_scheduler_borrow(scheduler, index);
+    ab_status status = ab_lane_warm(lane, request, rows);
+    ab_scheduler_give_back(scheduler, lane);
+    return status;
+}
+
+// How many requests like this one a batch may come to hold. Without buckets a new size is cheap, and there
+// are too many to prepare.
+static ab_status most_merged(const ab_request *request, int64_t *count) {
+    *count = 1;
+    ab_model *model = request->model;
+    if (!model->device->info.prefers_buckets || request->rows == 0)
+        return AB_OK;
+    ab_plan *plan;
+    AB_TRY(ab_plan_acquire(model, request->symbols, &plan));
+    *count = ab_queue_most_merged(request, plan->expansion);
+    ab_plan_release(plan);
+    return AB_OK;
+}
+
+// The largest batch goes first, so that each lane's memory moves once. One that does not fit is no failure:
+// it would be split. Nor is a further lane's, since lanes take memory from idle ones.
+static ab_status warm(const ab_request *request) {
+    const ab_model *model = request->model;
+    int64_t count, previous = -1;
+    AB_TRY(most_merged(request, &count));
+    for (; count > 0; count--) {
+        int64_t rows = ab_lane_bucket(model, count * request->rows);
+        for (int lane = 0; rows != previous && lane < model->device->info.lanes; lane++) {
+            ab_status status = warm_lane(model->scheduler, lane, request, rows);
+            if (status != AB_OK && (status != AB_OUT_OF_MEMORY || (count == 1 && lane == 0)))
+                return status;
+        }
+        previous = rows;
+    }
+    return AB_OK;
+}
+
+ab_status ab_model_warmup(ab_model *model, const ab_input *inputs, size_t input_count) {
+    AB_TRY(ab_model_in_this_process(&model));
+    int cancellation = ab_thread_defer_cancel();
+    ab_request request;
+    ab_status status = ab_request_init(&request, model, inputs, input_count);
+    if (status == AB_OK)
+        status = ab_request_pad(&request, model->padding);
+    if (status == AB_OK)
+        status = warm(&request);
+    ab_request_deinit(&request, ab_model_port_count(model));
+    ab_thread_restore_cancel(cancellation);
+    return status;
+}

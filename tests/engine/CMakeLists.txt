@@ -1,0 +1,14 @@
+add_library(ab_engine_testing STATIC models.c ../onnx_writer.c)
+target_include_directories(ab_engine_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(ab_engine_testing PUBLIC ab_engine ab_faulty_backend)
+
+foreach(suite run segments queue failures threads processes)
+  abreast_test(engine_${suite} SOURCES test_${suite}.c USES engine_testing BACKENDS cpu cuda)
+endforeach()
+abreast_test(engine_function SOURCES test_function.c USES engine_testing)
+target_compile_definitions(test_engine_processes PRIVATE LIBRARY_PATH="$<TARGET_FILE:abreast>")
+add_dependencies(test_engine_processes abreast)
+
+add_executable(soak soak.c)
+target_link_libraries(soak PRIVATE ab_engine_testing ${CMOCKA})
+set_target_properties(soak PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -1,0 +1,53 @@
+// The small models that the engine's tests run, and seeded requests for them.
+#ifndef AB_TESTS_ENGINE_MODELS_H
+#define AB_TESTS_ENGINE_MODELS_H
+
+#include <abreast/abreast.h>
+
+#include "onnx_writer.h"
+
+// Each has an input "x", whose first axis is the batch, and one output.
+typedef enum model_kind {
+    LINEAR,
+    MATMUL,
+    BATCHED_MATMUL,
+    CONV,
+    LAYER_NORM,
+    GELU,
+    SOFTMAX,
+    BLOCK,     // a transformer encoder layer, with a dynamic length
+    EMBEDDING, // x holds ids below VOCABULARY, with a dynamic length
+    ROW_MIXER, // subtracts the batch's mean
+    MAX_POOL,  // the greatest along a dynamic length
+    SCALED,    // has a second input, "scale", with no batch axis
+    MODEL_KINDS
+} model_kind;
+
+enum { VOCABULARY = 50, WIDTH = 32, DEFAULT_LENGTH = 8 };
+
+const char *model_name(model_kind kind);
+onnx_message model_bytes(model_kind kind);
+ab_model *load_model(ab_device *device, model_kind kind, const ab_model_options *options);
+
+// A value for "x" that depends on `seed`, with `length` for any dynamic axis after the first.
+ab_tensor *make_input(const ab_model *model, int64_t rows, int64_t length, uint64_t seed);
+
+// These are for models whose only input is "x", and may be called from any thread.
+ab_status run_x(ab_model *model, ab_tensor *x, ab_tensor **y);
+ab_status submit_x(ab_model *model, ab_tensor *x, const ab_submit_options *options, ab_future **future);
+bool same_bits(const ab_tensor *a, const ab_tensor *b);
+
+#define release_tensors(...)                                                                                 \
+    release_each((ab_tensor *[]){__VA_ARGS__}, sizeof((ab_tensor *[]){__VA_ARGS__}) / sizeof(ab_tensor *))
+void release_each(ab_tensor *const *tensors, size_t count);
+
+// Reads a test program's arguments: a back end's name, and optionally a pattern of tests. Returns 0 if the
+// device is there, else the exit status.
+int choose_backend(int argc, char **argv);
+extern const char *backend_name;
+
+// Holds the chosen device open meanwhile, so that a GPU's context is built only once.
+struct CMUnitTest;
+int run_with_device_open(const struct CMUnitTest *tests, size_t count);
+
+#endif
