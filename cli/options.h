@@ -1,0 +1,55 @@
+// The command line's flags, and the model that they describe.
+#ifndef ABREAST_CLI_OPTIONS_H
+#define ABREAST_CLI_OPTIONS_H
+
+#include <abreast/abreast.h>
+
+typedef enum cli_command {
+    CLI_RUN = 1 << 0,
+    CLI_BENCH = 1 << 1,
+    CLI_STRESS = 1 << 2,
+    CLI_INSPECT = 1 << 3,
+    CLI_DOCTOR = 1 << 4,
+    CLI_LOADING_COMMANDS = CLI_RUN | CLI_BENCH | CLI_STRESS | CLI_INSPECT,
+} cli_command;
+
+enum { CLI_MAX_THREADS = 4096, CLI_MAX_CLIENT_COUNTS = 64 };
+
+// One --input NAME=FILE or --shape NAME=SIZES. A name may itself hold '=', so only the model can split it.
+typedef struct cli_assignment {
+    const char *text;
+    bool is_shape;
+} cli_assignment;
+
+typedef struct cli_options {
+    bool help;
+    const char *model_path, *device;
+    ab_device_options device_options;
+    ab_model_options model_options;
+    cli_assignment *assignments;
+    size_t assignment_count;
+    ab_pad *pad; // what `model_options` refers to; owns the names
+
+    const char *output_dir; // run
+
+    int64_t clients[CLI_MAX_CLIENT_COUNTS]; // bench
+    int client_counts;
+    double seconds;
+    bool json, pinned;
+
+    int threads, iterations; // stress
+} cli_options;
+
+// `arguments` follow the command's name and end with NULL. `options` needs `deinit` even after a failure.
+bool ab_cli_options_init(cli_options *options, cli_command command, char *const *arguments);
+void ab_cli_options_deinit(cli_options *options);
+
+// Opens the device, says which it is, and loads the model.
+bool ab_cli_load(const cli_options *options, ab_model **model);
+
+void ab_cli_print_flags(cli_command command);
+
+// Reads up to `capacity` whole numbers with `separator` between them. Returns their count, or -1 in silence.
+int ab_cli_parse_numbers(const char *text, char separator, int64_t *numbers, int capacity);
+
+#endif

@@ -1,0 +1,28 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+add_library(abreast_python MODULE native/function.c native/gate.c native/model.c native/module.c
+                                  native/output.c native/request.c)
+target_link_libraries(abreast_python PRIVATE abreast_static Python::Module)
+target_link_options(abreast_python PRIVATE -Wl,--exclude-libs,ALL)
+
+if(Python_VERSION VERSION_GREATER_EQUAL 3.11)
+  target_compile_definitions(abreast_python PRIVATE Py_LIMITED_API=0x030b0000)
+  set(abi abi3)
+else()
+  set(abi ${Python_SOABI})
+endif()
+set(package ${PROJECT_BINARY_DIR}/python/abreast)
+set_target_properties(abreast_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .${abi}.so
+                                                LIBRARY_OUTPUT_DIRECTORY ${package})
+
+if(SKBUILD)
+  install(TARGETS abreast_python DESTINATION abreast COMPONENT python)
+  install(TARGETS abreast_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+else()
+  # Links to the sources beside the extension make <build>/python importable as it stands.
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/abreast abreast/*.py)
+  file(MAKE_DIRECTORY ${package})
+  foreach(source ${sources})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/abreast/${source} ${package}/${source} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,70 @@
+"""Checks the caller's arguments, and puts them in the library's terms."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Mapping
+
+from . import _native
+from ._error import Error
+
+INT_MAX = 2**31 - 1
+FOREVER = 2**63 - 1
+_COMPUTE_TYPES = {None: 0, "float32": 1, "float16": 10, "bfloat16": 16}  # the values of ab_dtype
+
+
+def integer(name: str, value: object, least: int, most: int) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        raise Error(f"{name} must be an integer from {least} to {most}, but {value!r} was given")
+    return int(value)
+
+
+def limit(name: str, value: int | None, most: int = INT_MAX) -> int:
+    """The library takes zero for the default."""
+    return 0 if value is None else integer(name, value, 1, most)
+
+
+def nanoseconds(timeout: object) -> int:
+    """Never zero, which the library can take for no limit."""
+    if timeout is None:
+        return FOREVER
+    if not isinstance(timeout, numbers.Real) or not float(timeout) >= 0:
+        raise Error(f"timeout must be None, or zero or more seconds, but {timeout!r} was given")
+    return max(1, int(min(float(timeout) * 1e9, FOREVER)))
+
+
+def c_string(what: str, text: object) -> bytes:
+    try:
+        if isinstance(text, str) and "\0" not in text:
+            return os.fsencode(text) if what == "path" else text.encode(errors="surrogateescape")
+    except UnicodeError:
+        pass
+    raise Error(f"{text!r} is not a valid {what}")
+
+
+def path_and_content(source: object) -> tuple[bytes | None, bytes | bytearray | memoryview]:
+    if isinstance(source, bytes | bytearray):
+        return None, source
+    if isinstance(source, memoryview):
+        return None, source if source.c_contiguous else source.tobytes()
+    if not isinstance(source, str | os.PathLike):
+        raise Error(f"a model is loaded from a path or from bytes, but {type(source).__name__} was given")
+    return c_string("path", os.fsdecode(source)), b""
+
+
+def model_options(
+    batching: bool,
+    max_batch: int | None,
+    pad: Mapping[str, float] | None,
+    dtype: str | None = None,
+    reproducible: bool = False,
+    tf32: bool = False,
+) -> _native._Options:
+    if not isinstance(dtype, str | None) or dtype not in _COMPUTE_TYPES:
+        raise Error(f"dtype must be 'float32', 'float16' or 'bfloat16', but {dtype!r} was given")
+    pad = {} if pad is None else pad
+    if not isinstance(pad, Mapping) or not all(isinstance(value, numbers.Real) for value in pad.values()):
+        raise Error(f"pad must be a dict of input name to fill value, but {pad!r} was given")
+    fills = tuple((c_string("name in pad", name), float(value)) for name, value in pad.items())
+    return _COMPUTE_TYPES[dtype], batching, limit("max_batch", max_batch), reproducible, tf32, fills

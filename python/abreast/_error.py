@@ -1,0 +1,47 @@
+"""The package's exception."""
+
+import itertools
+import re
+import traceback
+
+# A batch function's exception crosses the library as a ticket in a message, and waits here to be claimed.
+# Nobody claims that of a merged batch, which is tried again in halves, so only the latest are kept.
+_MOST_CAUSES = 1024
+_causes: dict[int, BaseException] = {}
+_tickets = itertools.count()
+_TICKET = re.compile(r"\[cause (\d+)\] ")
+
+
+class Error(Exception):
+    """The base of every error that Abreast raises.
+
+    `status` is the kind of failure, such as "invalid argument", "invalid model" or "timed out".
+    """
+
+    __module__ = "abreast"
+
+    def __init__(self, message: str, status: str = "invalid argument") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def to_library(cause: BaseException) -> bytes:
+    """The message with which a batch function fails."""
+    traceback.clear_frames(cause.__traceback__)  # their variables hold the whole batch
+    ticket = next(_tickets)
+    _causes[ticket] = cause
+    _causes.pop(ticket - _MOST_CAUSES, None)
+    text = str(cause) if isinstance(cause, Error) else traceback.format_exception_only(cause)[0].strip()
+    return f"[cause {ticket}] {text}".encode(errors="backslashreplace")
+
+
+def from_library(message: str, status: str) -> BaseException:
+    """The exception for a call that the library has failed."""
+    ticket = _TICKET.search(message)
+    cause = _causes.pop(int(ticket[1]), None) if ticket else None
+    if cause is not None and not isinstance(cause, Exception):  # KeyboardInterrupt, SystemExit
+        return cause
+    error = Error(_TICKET.sub("", message, count=1), status)
+    if cause is not None:
+        error.__cause__ = cause
+    return error

@@ -1,0 +1,175 @@
+// Loading a model, and what it says about itself.
+#include "native.h"
+
+static const char capsule_name[] = "abreast.model";
+
+int ab_py_to_model(PyObject *capsule, void *model) {
+    ab_model *pointer = PyCapsule_GetPointer(capsule, capsule_name);
+    *(ab_model **)model = pointer;
+    return pointer != NULL;
+}
+
+static void release_model(ab_model *model) {
+    PyThreadState *thread = PyEval_SaveThread();
+    ab_model_release(model);
+    PyEval_RestoreThread(thread);
+}
+
+static void destroy_capsule(PyObject *capsule) {
+    release_model(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+int ab_py_to_options(PyObject *tuple, void *options) {
+    ab_model_options *into = options;
+    int dtype, batching, reproducible, tf32;
+    PyObject *pairs;
+    if (!PyArg_ParseTuple(tuple, "ipippO!", &dtype, &batching, &into->max_batch, &reproducible, &tf32,
+                          &PyTuple_Type, &pairs))
+        return false;
+    into->dtype = (ab_dtype)dtype;
+    into->no_batching = !batching;
+    into->reproducible = reproducible;
+    into->tf32 = tf32;
+    into->pad_count = (size_t)PyTuple_Size(pairs);
+    ab_pad *pad = PyMem_Calloc(into->pad_count, sizeof *pad);
+    if (!pad)
+        return PyErr_NoMemory() != NULL;
+    for (size_t i = 0; i < into->pad_count; i++) {
+        if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, (Py_ssize_t)i), "yd", &pad[i].name, &pad[i].value)) {
+            PyMem_Free(pad);
+            return false;
+        }
+    }
+    into->pad = pad;
+    return true;
+}
+
+PyObject *ab_py_finish_load(ab_status status, ab_model *model) {
+    if (status != AB_OK)
+        return ab_py_raise(status);
+    PyObject *capsule = PyCapsule_New(model, capsule_name, destroy_capsule);
+    if (!capsule)
+        release_model(model);
+    return capsule;
+}
+
+typedef struct load_arguments {
+    const char *path; // NULL to load `bytes`
+    Py_buffer bytes;
+    const char *device;
+    ab_device_options device_options;
+    ab_model_options options;
+} load_arguments;
+
+static ab_status load(const load_arguments *from, ab_model **model) {
+    ab_device *device;
+    ab_status status = ab_device_open(from->device, &from->device_options, &device);
+    if (status != AB_OK)
+        return status;
+    if (from->path)
+        status = ab_model_load(device, from->path, &from->options, model);
+    else
+        status = ab_model_load_memory(device, from->bytes.buf, from->bytes.len, &from->options, model);
+    ab_device_release(device);
+    return status;
+}
+
+static int to_path(PyObject *bytes_or_none, void *path) {
+    return bytes_or_none == Py_None || PyBytes_AsStringAndSize(bytes_or_none, path, NULL) == 0;
+}
+
+PyObject *ab_py_load(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    load_arguments from = {.device_options = AB_DEVICE_OPTIONS_INIT, .options = AB_MODEL_OPTIONS_INIT};
+    Py_ssize_t memory_limit;
+    if (!PyArg_ParseTuple(arguments, "O&y*sniO&", to_path, &from.path, &from.bytes, &from.device,
+                          &memory_limit, &from.device_options.threads, ab_py_to_options, &from.options))
+        return NULL;
+    from.device_options.memory_limit = (size_t)memory_limit;
+
+    ab_model *model = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    ab_status status = load(&from, &model);
+    PyEval_RestoreThread(thread);
+
+    PyObject *capsule = ab_py_finish_load(status, model);
+    PyMem_Free((void *)from.options.pad);
+    PyBuffer_Release(&from.bytes);
+    return capsule;
+}
+
+PyObject *ab_py_close(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    ab_model *model;
+    int cancel;
+    long long timeout;
+    if (!PyArg_ParseTuple(arguments, "O&pL", ab_py_to_model, &model, &cancel, &timeout))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    ab_status status = ab_model_close(model, cancel ? AB_CLOSE_CANCEL : AB_CLOSE_DRAIN, timeout);
+    PyEval_RestoreThread(thread);
+    return status == AB_OK ? Py_NewRef(Py_None) : ab_py_raise(status);
+}
+
+// A file's names need not be UTF-8.
+static PyObject *decode_name(const char *name) {
+    return PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "surrogateescape");
+}
+
+static PyObject *describe_port(const ab_port *port) {
+    PyObject *shape = PyTuple_New(port->rank);
+    for (int axis = 0; shape && axis < port->rank; axis++) {
+        const char *name = port->axis_names[axis];
+        PyObject *size = name ? decode_name(name) : PyLong_FromLongLong(port->shape[axis]);
+        if (!size || PyTuple_SetItem(shape, axis, size) < 0)
+            Py_CLEAR(shape);
+    }
+    if (!shape)
+        return NULL;
+    return Py_BuildValue("NsN", decode_name(port->name), ab_dtype_name(port->dtype), shape);
+}
+
+static PyObject *describe_ports(const ab_model *model, const ab_port *(*port_at)(const ab_model *, size_t),
+                                size_t count) {
+    PyObject *ports = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; ports && i < count; i++) {
+        PyObject *port = describe_port(port_at(model, i));
+        if (!port || PyTuple_SetItem(ports, (Py_ssize_t)i, port) < 0)
+            Py_CLEAR(ports);
+    }
+    return ports;
+}
+
+PyObject *ab_py_describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    ab_model *model;
+    if (!ab_py_to_model(capsule, &model))
+        return NULL;
+    PyObject *inputs = describe_ports(model, ab_model_input, ab_model_input_count(model));
+    if (!inputs)
+        return NULL;
+    PyObject *outputs = describe_ports(model, ab_model_output, ab_model_output_count(model));
+    return Py_BuildValue("NNsO", inputs, outputs, ab_device_name(ab_model_device(model)),
+                         ab_model_batchable(model) ? Py_True : Py_False);
+}
+
+static PyObject *list_of(const uint64_t *counts, int length) {
+    PyObject *list = PyList_New(length);
+    for (int i = 0; list && i < length; i++) {
+        PyObject *count = PyLong_FromUnsignedLongLong(counts[i]);
+        if (!count || PyList_SetItem(list, i, count) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+PyObject *ab_py_stats(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    ab_model *model;
+    if (!ab_py_to_model(capsule, &model))
+        return NULL;
+    ab_stats stats = AB_STATS_INIT;
+    ab_model_stats(model, &stats);
+#define ENTRY(field) #field, (unsigned long long)stats.field
+    return Py_BuildValue("{sKsKsKsKsKsKsKsNsN}", ENTRY(requests), ENTRY(failures), ENTRY(batches),
+                         ENTRY(overlapped_batches), ENTRY(queued), ENTRY(queued_ns), ENTRY(running_ns),
+                         "batch_sizes", list_of(stats.batch_sizes, AB_BATCH_SIZE_BINS), "latencies",
+                         list_of(stats.latencies, AB_LATENCY_BINS));
+#undef ENTRY
+}

@@ -1,0 +1,56 @@
+// The module's table of functions, and its errors.
+#include "native.h"
+
+static PyObject *error_factory; // set once, on import
+
+PyObject *ab_py_raise(ab_status status) {
+    const char *text = ab_error_message();
+    PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
+    PyObject *error = PyObject_CallFunction(error_factory, "Ns", message, ab_status_name(status));
+    if (error) {
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+        Py_DECREF(error);
+    }
+    return NULL;
+}
+
+static bool import_error_factory(void) {
+    PyObject *module = PyImport_ImportModule("abreast._error");
+    if (!module)
+        return false;
+    error_factory = PyObject_GetAttrString(module, "from_library");
+    Py_DECREF(module);
+    return error_factory != NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"load", ab_py_load, METH_VARARGS, NULL},
+    {"from_function", ab_py_from_function, METH_VARARGS, NULL},
+    {"close", ab_py_close, METH_VARARGS, NULL},
+    {"describe", ab_py_describe, METH_O, NULL},
+    {"stats", ab_py_stats, METH_O, NULL},
+    {"run", ab_py_run, METH_VARARGS, NULL},
+    {"warmup", ab_py_warmup, METH_VARARGS, NULL},
+    {"submit", ab_py_submit, METH_VARARGS, NULL},
+    {"cancel", ab_py_cancel, METH_O, NULL},
+    {"shut_gate", ab_py_shut_gate, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "abreast._native",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void) {
+    if (!import_error_factory() || !ab_py_output_init() || !ab_py_gate_init())
+        return NULL;
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "VERSION", ab_version()) < 0)
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,144 @@
+"""The commands that put a model under load: bench and stress."""
+
+import json
+import os
+import re
+
+import numpy as np
+import pytest
+
+from onnx_models import (
+    doubler,
+    embedding,
+    make_model,
+    node,
+    normal,
+    slow_model,
+    slow_request,
+    transformer_block,
+)
+
+SMALL = ["--threads", 6, "--iterations", 20]
+
+
+def figures(result):
+    """The numbers in stress's report, each by the words that follow it."""
+    return {words: int(number) for number, words in re.findall(r"(\d+) (distinct \w+|\w+)", result.stdout)}
+
+
+def text_encoder():
+    """Takes BERT's inputs, with tables so small that any careless id, type or position is out of range."""
+    tables = {"input_ids": 20, "token_type_ids": 2, "position_ids": 16, "attention_mask": 2}
+    nodes = [node("Gather", f"{name}_table {name}", f"{name}_rows") for name in tables]
+    nodes.append(node("Sum", [f"{name}_rows" for name in tables], "y"))
+    return make_model(
+        nodes,
+        dict.fromkeys(tables, (np.int64, ["batch", "sequence"])),
+        {"y": (np.float32, ["batch", "sequence", 8])},
+        {f"{name}_table": normal(rows, 8, seed=rows) for name, rows in tables.items()},
+    )
+
+
+@pytest.mark.parametrize("memory", [[], ["--pinned"]], ids=["ordinary", "pinned"])
+def test_bench_prints_json(command, saved, device, memory):
+    flags = ["--clients", "1,3", "--seconds", 0.2, "--shape", "x=2x8x64", "--json", *memory]
+    result = command("bench", saved(transformer_block()), "--device", device, *flags)
+    one, three = rows = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [row["clients"] for row in rows] == [1, 3]
+    for row in rows:
+        assert 0 < row["p50_ms"] <= row["p99_ms"]
+        # By Little's law the mean latency is clients / rate, and a median is at most twice a mean.
+        assert row["p50_ms"] / 1000 < 2.1 * row["clients"] / row["rps"]
+    assert three["efficiency"] == pytest.approx(three["rps"] / one["rps"] / 3, rel=1e-2)
+    assert "float32 2x8x64" in result.stderr and "warming up" in result.stderr
+
+
+def test_bench_prints_a_table(command, saved, device):
+    result = command("bench", saved(text_encoder()), "--device", device, "--seconds", 0.05)
+    heading, *rows = (line.split() for line in result.stdout.splitlines())
+    assert " ".join(heading) == "clients requests/s p50 ms p99 ms efficiency"
+    assert [row[0] for row in rows] == ["1", "8", "32"] and rows[0][-1] == "100%"
+
+
+@pytest.mark.parametrize("name", ["bench", "stress"])
+@pytest.mark.parametrize(
+    ("shape", "phrase"), [("x=1x5", "1, 5"), ("x=1xx4", "1xx4"), ("z=1x4", "'z'"), ("1x4", "name")]
+)
+def test_a_bad_shape_is_refused(command, saved, name, shape, phrase):
+    assert phrase in command(name, saved(doubler()), "--shape", shape, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("pattern", "rows", "key"), [("lone", 1, "merging_p50_us"), ("lengths", 1, "rps"), ("arrivals", 3, "rps")]
+)
+def test_traffic_benchmarks_run(command, saved, device, build_directory, pattern, rows, key):
+    line = [pattern, saved(embedding()), "--device", device, "--seconds=0.05", "--clients=4", "--pad=ids=0"]
+    result = command(*line, program=build_directory / "bench/bench_traffic")
+    assert [json.loads(row)[key] > 0 for row in result.stdout.splitlines()] == [True] * rows
+
+
+def test_stress_at_full_size(command, saved, device):
+    line = ["stress", saved(transformer_block()), "--device", device, "--threads", 31, "--iterations", 500]
+    counts = figures(command(*line))
+    assert counts["distinct inputs"] == counts["distinct results"] == counts["batches"] == 31 * 500
+    assert counts["wrong"] == counts["failed"] == 0
+
+
+def test_stress_with_merging(command, saved, device):
+    line = ["stress", saved(transformer_block()), "--device", device, "--batching", "--iterations", 20]
+    result = command(*line)
+    assert "merging on" in result.stdout and figures(result)["wrong"] == 0
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64", "int32"])
+def test_made_up_inputs_have_the_models_type(command, saved, device, dtype):
+    counts = figures(command("stress", saved(doubler(dtype)), "--device", device, *SMALL))
+    assert counts["distinct results"] == 120
+
+
+def test_made_up_inputs_suit_a_text_model(command, saved, device):
+    result = command("stress", saved(text_encoder()), "--device", device, "--shape", "input_ids=2x9", *SMALL)
+    assert "attention_mask: int64 2x9" in result.stderr
+    assert figures(result)["distinct results"] == 120
+
+
+def test_made_up_inputs_suit_an_image_model(command, saved):
+    path = saved(doubler(shape=["batch_size", "num_channels", "height", "width"]))
+    assert "float32 1x3x224x224" in command("stress", path, "--threads=1", "--iterations=1").stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "array"),
+    [(doubler(), "x", normal(2, 4)), (embedding(), "ids", np.array([[1, 9, 4, 7, 2, 0]]))],
+    ids=["floats", "ids"],
+)
+def test_stress_varies_given_inputs(command, saved, tmp_path, device, model, name, array):
+    np.save(tmp_path / "given.npy", array)
+    result = command(
+        "stress", saved(model), "--device", device, f"--input={name}={tmp_path}/given.npy", *SMALL
+    )
+    assert figures(result)["distinct results"] == 120
+
+
+def test_stress_refuses_to_repeat_an_input(command, saved):
+    result = command("stress", saved(embedding(rows=8)), "--shape", "ids=1x2", *SMALL, status=1)
+    assert "only 64 distinct inputs" in result.stderr
+
+
+@pytest.mark.parametrize(("sabotage", "wrong", "failed"), [("flipped_bit", 1, 0), ("refused_request", 0, 1)])
+def test_stress_notices_one_fault(command, saved, device, build_directory, sabotage, wrong, failed):
+    program = build_directory / "tests" / f"abreast_with_{sabotage}"
+    result = command(
+        "stress", saved(transformer_block()), "--device", device, *SMALL, program=program, status=1
+    )
+    assert (figures(result)["wrong"], figures(result)["failed"]) == (wrong, failed)
+    assert "iteration 6" in result.stderr and "FAILED" in result.stdout
+
+
+def test_lanes_overlap_and_one_lock_would_not(command, saved, device, build_directory):
+    if device == "cpu" and len(os.sched_getaffinity(0)) == 1:
+        pytest.skip("needs two cores")
+    rows = len(slow_request(device)["x"]) // 16
+    line = ["stress", saved(slow_model()), "--device", device, "--shape", f"x={rows}x512", *SMALL]
+    assert figures(command(*line))["overlapped"] > 0
+    assert figures(command(*line, program=build_directory / "tests/abreast_with_one_lock"))["overlapped"] == 0

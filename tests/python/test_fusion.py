@@ -1,0 +1,176 @@
+"""Patterns as exporters write them: each must end as few launches, and agree with ONNX Runtime."""
+
+import re
+
+import numpy as np
+import pytest
+
+import abreast
+from onnx_models import assert_agrees, make_model, node, normal, transformer_block
+
+FLOATS, INTEGERS = np.float32, np.int64
+
+
+@pytest.fixture
+def launches(command, saved, device):
+    """launches(model_bytes) is how often `inspect` says that each primitive is launched."""
+
+    def count(model):
+        report = command("inspect", saved(model), "--device", device).stdout
+        line = re.search(r"^launches .*: (.*)$", report, re.MULTILINE)[1]
+        return {name: int(times) for times, name in re.findall(r"(\d+) (\w+)", line)}
+
+    return count
+
+
+def test_an_encoder_layer_is_seven_launches(launches, device):
+    model = transformer_block()
+    assert launches(model) == {"matmul": 4, "attention": 1, "norm": 2}
+    assert_agrees(model, {"x": normal(3, 11, 64)}, device)
+
+
+def sequence_first_attention():
+    """As torch.nn.MultiheadAttention exports: the batch moves to the second axis, and heads fold into it."""
+    nodes = [
+        node("Transpose", "x", "moved", perm=[1, 0, 2]),
+        node("MatMul", "moved in_weights", "packed"),
+        node("Reshape", "packed thirds", "split"),
+        node("Transpose", "split", "qkv", perm=[2, 0, 1, 3]),
+    ]
+    for name in "qkv":
+        nodes += [
+            node("Gather", f"qkv at_{name}", f"{name}_rows"),
+            node("Reshape", f"{name}_rows by_head", f"{name}_heads"),
+            node("Transpose", f"{name}_heads", name, perm=[1, 2, 0] if name == "k" else [1, 0, 2]),
+        ]
+    nodes += [
+        node("MatMul", "q k", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights v", "mixed"),
+        node("Transpose", "mixed", "by_position", perm=[1, 0, 2]),
+        node("Reshape", "by_position flat", "rows"),
+        node("Gemm", "rows out_weights bias", "projected", transB=1),
+        node("Reshape", "projected unflat", "restored"),
+        node("Transpose", "restored", "batch_first", perm=[1, 0, 2]),
+        node("Add", "x batch_first", "y"),
+    ]
+    weights = {"in_weights": normal(64, 192) / 16, "out_weights": normal(64, 64), "bias": normal(64)}
+    weights |= {"thirds": [6, -1, 3, 64], "by_head": [6, -1, 32], "flat": [-1, 64], "unflat": [6, -1, 64]}
+    weights |= {"at_q": 0, "at_k": 1, "at_v": 2}
+    port = (FLOATS, ["batch", 6, 64])
+    return make_model(nodes, {"x": port}, {"y": port}, weights)
+
+
+def test_moving_and_folding_the_batch_costs_no_copy(launches, device):
+    model = sequence_first_attention()
+    assert launches(model) == {"matmul": 2, "attention": 1}
+    assert abreast.load(model, device).batchable
+    assert_agrees(model, {"x": normal(3, 6, 64)}, device)
+
+
+BY_FLAT_INDEX = [
+    node("Flatten", "mask", "flat", axis=2),
+    node("Mul", "rows length", "row_starts"),
+    node("Add", "columns row_starts", "indices"),
+    node("Gather", "flat indices", "gathered"),
+    node("Squeeze", "gathered last", "picked"),
+]
+BY_PAIRS = [
+    node("Expand", "rows shape", "all_rows"),
+    node("Expand", "columns shape", "all_columns"),
+    node("Unsqueeze", "all_rows last", "first"),
+    node("Unsqueeze", "all_columns last", "second"),
+    node("Concat", "first second", "indices", axis=-1),
+    node("GatherND", "mask indices", "picked"),
+]
+
+
+@pytest.mark.parametrize("lookup", [BY_FLAT_INDEX, BY_PAIRS], ids=["torchscript", "dynamo"])
+def test_a_mask_indexed_by_ranges_is_read_in_place(lookup, launches, device):
+    nodes = [
+        node("Shape", "mask", "shape"),
+        node("Gather", "shape zero", "batch"),
+        node("Gather", "shape one", "length"),
+        node("Range", "zero batch one", "row_numbers"),
+        node("Unsqueeze", "row_numbers last", "rows"),
+        node("Range", "zero length one", "columns"),
+        *lookup,
+        node("Cast", "picked", "y", to=1),
+    ]
+    shape = ["batch", "length"]
+    model = make_model(
+        nodes, {"mask": (INTEGERS, shape)}, {"y": (FLOATS, shape)}, {"zero": 0, "one": 1, "last": [-1]}
+    )
+    assert launches(model) == {"elementwise": 1}
+    assert abreast.load(model, device).batchable
+    assert_agrees(model, {"mask": np.arange(15).reshape(3, 5)}, device)
+
+
+def residual_network():
+    nodes, weights = [], {"head": normal(10, 16)}
+    for i, (source, channels) in enumerate([("x", 3), ("stem", 16), ("inner", 16)]):
+        weights |= {f"w{i}": normal(16, channels, 3, 3, seed=i) / 8, f"v{i}": 1 + normal(16, seed=i) ** 2}
+        weights |= {f"{name}{i}": normal(16, seed=10 * i + j) for j, name in enumerate("gbm")}
+        nodes += [
+            node("Conv", f"{source} w{i}", f"c{i}", pads=[1] * 4),
+            node("BatchNormalization", f"c{i} g{i} b{i} m{i} v{i}", f"n{i}"),
+        ]
+        if i < 2:
+            nodes.append(node("Relu", f"n{i}", ["stem", "inner"][i]))
+    nodes += [
+        node("Add", "n2 stem", "sum"),
+        node("Relu", "sum", "block"),
+        node("MaxPool", "block", "small", kernel_shape=[2, 2], strides=[2, 2]),
+        node("GlobalAveragePool", "small", "pooled"),
+        node("Flatten", "pooled", "features"),
+        node("Gemm", "features head", "y", transB=1),
+    ]
+    return make_model(nodes, {"x": (FLOATS, ["batch", 3, 12, 12])}, {"y": (FLOATS, ["batch", 10])}, weights)
+
+
+def test_a_residual_network_is_its_convolutions(launches, device):
+    model = residual_network()
+    assert launches(model) == {"conv": 3, "pool": 1, "reduce": 1, "matmul": 1}
+    assert_agrees(model, {"x": normal(2, 3, 12, 12)}, device)
+
+
+def masked_pooling(fill):
+    """Attention pooling and a clamped mean: the constants that half precision is apt to ruin."""
+    nodes = [
+        node("MatMul", "x square", "h"),
+        node("MatMul", "h column", "scores"),
+        node("Cast", "mask", "keep", to=9),
+        node("Where", "keep scores fill", "masked"),
+        node("Softmax", "masked", "shares", axis=1),
+        node("Mul", "h shares", "weighted"),
+        node("ReduceSum", "weighted axis", "attended"),
+        node("Mul", "h mask", "kept"),
+        node("ReduceSum", "kept axis", "total"),
+        node("ReduceSum", "mask axis", "count"),
+        node("Max", "count least", "divisor"),
+        node("Div", "total divisor", "mean"),
+        node("Add", "attended mean", "y"),
+    ]
+    weights = {"square": normal(32, 32) / 6, "column": normal(32, 1) / 6, "axis": [1]}
+    weights |= {"fill": FLOATS(fill), "least": FLOATS(1e-9)}
+    inputs = {"x": (FLOATS, ["batch", 7, 32]), "mask": (FLOATS, ["batch", 7, 1])}
+    return make_model(nodes, inputs, {"y": (FLOATS, ["batch", 1, 32])}, weights)
+
+
+@pytest.mark.parametrize("fill", [-1e9, np.finfo(FLOATS).min])
+def test_half_precision_keeps_masks_and_clamps(fill, device):
+    mask = (np.arange(7) < np.array([[7], [3], [0]])).astype(FLOATS)[..., None]
+    inputs = {"x": normal(3, 7, 32), "mask": mask}
+    assert_agrees(masked_pooling(fill), inputs, device, tolerance=1e-2, dtype="float16")
+
+
+@pytest.mark.parametrize(("size", "factor"), [(1e-2, 5000), (100, 2e-6)])
+def test_half_weights_do_not_take_on_scales_that_push_them_out_of_range(size, factor, device):
+    x, weights = (
+        np.float16(size * normal(2, 16)),
+        np.float16(normal(16, 4, seed=1) * (30 if size < 1 else 0.03)),
+    )
+    factors = np.float16(factor * np.array([1, 2, 3, 4]) / 2)
+    nodes = [node("MatMul", "x weights", "product"), node("Mul", "product factors", "y")]
+    ports = {"x": (np.float16, ["batch", 16])}, {"y": (np.float16, ["batch", 4])}
+    assert_agrees(make_model(nodes, *ports, {"weights": weights, "factors": factors}), {"x": x}, device, 1e-2)

@@ -1,0 +1,225 @@
+"""Scatters, sorts, scans, integer products, recurrent layers and random numbers, on the CPU."""
+
+import numpy as np
+import pytest
+
+import abreast
+from onnx_models import assert_agrees, make_model, node, normal, reference
+
+F, I = np.float32, np.int64  # noqa: E741
+
+
+def single(op, inputs, outputs, fixed=(), batch=(), opset=18, **attributes):
+    """A model of one node, and its inputs. Those in `fixed` are weights; those in `batch` have one."""
+    present = {name: np.asarray(x) for name, x in inputs.items() if x is not None}
+    given = {name: x for name, x in present.items() if name not in fixed}
+    ports = {
+        name: (x.dtype, ["batch", *x.shape[1:]] if name in batch else x.shape) for name, x in given.items()
+    }
+    nodes = [node(op, [name if name in present else "" for name in inputs], list(outputs), **attributes)]
+    weights = {name: x for name, x in present.items() if name in fixed}
+    return make_model(
+        nodes, ports, {name: (dtype, None) for name, dtype in outputs.items()}, weights, opset
+    ), given
+
+
+def integers(dtype, *shape, seed=0):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(seed).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+def indices(size, *shape):
+    return np.random.default_rng(0).integers(-size, size, shape)
+
+
+@pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
+@pytest.mark.parametrize("dtype", [F, np.int32])
+def test_scatters_fold_updates_that_meet(reduction, dtype):
+    x, updates = (3 * normal(3, 4, 5)).astype(dtype), (3 * normal(2, 6, 5, seed=1)).astype(dtype)
+    for op, at, axis in [
+        ("ScatterElements", indices(4, 2, 6, 5), {"axis": 1}),
+        ("ScatterND", indices(3, 2, 6, 2), {}),
+    ]:
+        assert_agrees(
+            *single(op, {"x": x, "at": at, "u": updates}, {"y": dtype}, reduction=reduction, **axis), "cpu"
+        )
+
+
+def test_a_scattered_mean_of_integers_neither_wraps_nor_rounds_up():
+    inputs = {"x": np.int8([100, -3, 7]), "at": [0, 1, 0], "u": np.int8([120, 0, 127])}
+    model, given = single("ScatterElements", inputs, {"y": np.int8}, opset=29, reduction="mean")
+    assert abreast.load(model, "cpu").run(given)["y"].tolist() == [115, -2, 7]
+
+
+def test_a_bad_index_of_a_scatter_fails_its_own_request():
+    inputs = {"x": normal(1, 4), "at": np.array([[3, -4]]), "u": normal(1, 2, seed=1)}
+    model, _ = single("ScatterElements", inputs, {"y": F}, batch=inputs, axis=1)
+    loaded, wanted = abreast.load(model, "cpu"), reference(model, inputs)["y"]
+    futures = [loaded.submit(inputs | {"at": np.array([[3, 4 if i % 3 else -4]])}) for i in range(60)]
+    for i, future in enumerate(futures):
+        if i % 3:
+            assert "element 1 of input 'at' is 4" in str(future.exception())
+        else:
+            np.testing.assert_array_equal(future.result()["y"], wanted)
+
+
+SCATTERED = {"x": normal(4, 4), "at": indices(4, 4, 1), "u": normal(4, 1)}
+SHARED_UPDATES = {"x": normal(4, 4), "at": indices(4, 1, 1), "u": normal(1, 1)}
+STEPS = {"a": integers(np.uint8, 4, 4), "b": integers(np.int8, 4, 3)}
+LAYER = {"x": normal(4, 4, 2), "w": normal(1, 9, 2), "r": normal(1, 9, 3)}
+
+
+@pytest.mark.parametrize(
+    "op, inputs, outputs, batch, attributes, independent",
+    [
+        ("ScatterElements", SCATTERED, {"y": F}, ["x", "at", "u"], {"axis": 1}, True),
+        ("ScatterElements", SCATTERED, {"y": F}, ["x", "at", "u"], {"axis": 0}, False),
+        ("ScatterElements", SHARED_UPDATES, {"y": F}, ["x"], {"axis": 1}, False),
+        ("ScatterND", SCATTERED | {"u": normal(4, 4)}, {"y": F}, ["x", "at", "u"], {}, False),
+        ("TopK", {"x": normal(4, 4), "k": [2]}, {"y": F, "at": I}, ["x"], {"axis": 1}, True),
+        ("TopK", {"x": normal(4, 4), "k": [2]}, {"y": F, "at": I}, ["x"], {"axis": 0}, False),
+        ("CumSum", {"x": normal(4, 4), "axis": 1}, {"y": F}, ["x"], {}, True),
+        ("CumSum", {"x": normal(4, 4), "axis": 0}, {"y": F}, ["x"], {}, False),
+        ("MatMulInteger", STEPS, {"y": np.int32}, ["a"], {}, True),
+        ("Det", {"x": normal(4, 3, 3)}, {"y": F}, ["x"], {}, True),
+        ("GRU", LAYER, {"y": F}, ["x"], {"hidden_size": 3, "layout": 1}, True),
+        ("GRU", LAYER, {"y": F}, ["x"], {"hidden_size": 3}, False),
+        ("RandomUniformLike", {"x": normal(4, 4)}, {"y": F}, ["x"], {}, False),
+    ],
+)
+def test_rows_merge_only_where_they_are_independent(op, inputs, outputs, batch, attributes, independent):
+    model, given = single(op, inputs, outputs, set(inputs) - set(batch), batch, **attributes)
+    loaded = abreast.load(model, "cpu")
+    assert loaded.batchable == independent
+    together = loaded.run(given)["y"]
+    for row in range(4 * independent):
+        alone = loaded.run({name: x[row : row + 1] for name, x in given.items()})
+        np.testing.assert_array_equal(alone["y"][0], together[row])
+
+
+@pytest.mark.parametrize("dtype", [F, np.float16, np.float64, np.int32, I])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_takes_the_first_of_equals(dtype, largest):
+    inputs = {"x": (4 * normal(2, 300, 3)).round().astype(dtype) + dtype(0), "k": [40]}
+    assert_agrees(*single("TopK", inputs, {"y": dtype, "at": I}, ["k"], axis=1, largest=largest), "cpu")
+
+
+@pytest.mark.parametrize("length", [5, 1500])
+@pytest.mark.parametrize(
+    "fixed", [["axis"], ["axis", "x"]]
+)  # constants take the way of a device with no scan
+def test_running_products(device, length, fixed):
+    x = 1 + normal(2, length, 3) / 50
+    model, given = single("CumProd", {"x": x, "axis": 1}, {"y": F}, fixed, opset=26, reverse=1)
+    wanted = np.cumprod(x[:, ::-1], 1, np.float64)[:, ::-1]
+    np.testing.assert_allclose(abreast.load(model, device).run(given)["y"], wanted, 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, I, np.uint64, np.float64])
+def test_products_of_other_types(dtype):
+    scale = 2**28 if np.dtype(dtype).itemsize == 8 else 2**12  # past what a float of that size holds
+    a, b = (abs(scale * np.float64(x)).astype(dtype) for x in (normal(2, 3, 5), normal(5, 600, seed=1)))
+    nodes = [node("MatMul", "a b", "p"), node("Div", "p seven", "q"), node("Add", "q seven", "y")]
+    model = make_model(nodes, {"a": (dtype, a.shape)}, {"y": (dtype, None)}, {"b": b, "seven": dtype(7)})
+    divide = np.divide if a.dtype.kind == "f" else np.floor_divide  # ONNX Runtime 1.30 rounds 1/7 to float32
+    got, wanted = abreast.load(model, "cpu").run({"a": a})["y"], divide(a @ b, dtype(7)) + dtype(7)
+    assert got.dtype == dtype and got.shape == wanted.shape
+    assert np.all(np.maximum(got, wanted) - np.minimum(got, wanted) <= (a.dtype.kind == "f") * 1e-14 * wanted)
+
+
+@pytest.mark.parametrize("a_type", [np.uint8, np.int8])
+@pytest.mark.parametrize("b_type", [np.uint8, np.int8])
+@pytest.mark.parametrize("fixed", [[], ["b", "b0"]])
+def test_matmul_integer_is_exact(a_type, b_type, fixed):
+    a, b = integers(a_type, 2, 7, 1001), integers(b_type, 1001, 35, seed=1)
+    for a0, b0 in [(None, None), (a_type(9), integers(b_type, 35)), (integers(a_type, 2, 7, 1), b_type(3))]:
+        model, given = single("MatMulInteger", {"a": a, "b": b, "a0": a0, "b0": b0}, {"y": np.int32}, fixed)
+        wanted = (I(a) - (0 if a0 is None else a0)) @ (I(b) - (0 if b0 is None else b0))
+        np.testing.assert_array_equal(abreast.load(model, "cpu").run(given)["y"], wanted)
+
+
+@pytest.mark.parametrize(
+    "x_shape, w_shape, attributes",
+    [
+        ((2, 3, 9, 8), (5, 3, 3, 2), {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
+        ((1, 4, 9, 8), (6, 2, 2, 3), {"group": 2, "dilations": [2, 1]}),
+        ((2, 4, 7, 6), (4, 1, 3, 4), {"group": 4, "auto_pad": "SAME_LOWER", "strides": [2, 3]}),
+        ((2, 3, 11), (4, 3, 4), {"auto_pad": "SAME_UPPER", "kernel_shape": [4]}),
+        ((3, 8, 2, 2), (17, 8, 1, 1), {}),
+    ],
+)
+def test_integer_convolutions(x_shape, w_shape, attributes):
+    x, w, filters = integers(np.uint8, *x_shape), integers(np.uint8, *w_shape, seed=1), w_shape[0]
+    inputs = {"x": x, "w": w, "x0": np.uint8(120), "w0": np.uint8(131)}
+    model, given = single("ConvInteger", inputs, {"y": np.int32}, ["w", "x0", "w0"], ["x"], **attributes)
+    assert_agrees(model, given, "cpu")
+    assert abreast.load(model, "cpu").batchable
+    inputs = {"x": x, "xs": F(0.02), "x0": np.uint8(120), "w": w, "ws": abs(normal(filters)) / 100}
+    inputs |= {"w0": np.full(filters, 131, np.uint8), "ys": F(0.07), "y0": np.uint8(99)}
+    inputs["bias"] = np.int32(integers(np.int16, filters))
+    assert_agrees(
+        *single("QLinearConv", inputs, {"y": np.uint8}, list(inputs)[1:], ["x"], **attributes), "cpu"
+    )
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    "op, gates, attributes",
+    [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1}), ("LSTM", 4, {})],
+)
+@pytest.mark.parametrize("complete", [False, True])
+def test_recurrent_layers(op, gates, attributes, direction, complete):
+    ways, units, rows = 1 + (direction == "bidirectional"), 21, 8
+    weights = {"w": normal(ways, gates * units, 5) / 2, "r": normal(ways, gates * units, units, seed=1) / 5}
+    if complete:
+        weights |= {
+            "b": normal(ways, 2 * gates * units, seed=2),
+            "lengths": np.int32([6, 1, 3, 0, 6, 2, 5, 4]),
+        }
+        weights["h"] = normal(ways, rows, units, seed=3)
+    if complete and op == "LSTM":
+        weights |= {"c": normal(ways, rows, units, seed=4), "p": normal(ways, 3 * units, seed=5)}
+    outputs = dict.fromkeys(["y", "last", "cells"][: 2 + (op == "LSTM")], (F, None))
+    layer = node(op, ["x", *weights], list(outputs), hidden_size=units, direction=direction, **attributes)
+    model = make_model([layer], {"x": (F, ["time", rows, 5])}, outputs, weights)
+    for time in (6, 11):
+        assert_agrees(model, {"x": normal(time, rows, 5)}, "cpu", 1e-5)
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(F, 1e-5), (np.float16, 2e-3)])
+def test_recurrent_activations(dtype, tolerance):
+    inputs = {"x": normal(4, 2, 5), "w": normal(2, 12, 5), "r": normal(2, 12, 3, seed=1) / 3}
+    inputs = {name: dtype(x) for name, x in inputs.items()}
+
+    def layer(last):
+        names = ["Sigmoid", "Relu", "Tanh", "Tanh", "Sigmoid", last]
+        return single(
+            "LSTM", inputs, {"y": dtype}, hidden_size=3, direction="bidirectional", activations=names
+        )
+
+    assert_agrees(*layer("Relu"), "cpu", tolerance)
+    with pytest.raises(abreast.Error, match='activation "Softsign" is not supported'):
+        abreast.load(layer("Softsign")[0], "cpu")
+
+
+def noise(device, op, **attributes):
+    nodes = [node(op, "x", name, **attributes) for name in "ab"]
+    model = make_model(nodes, {"x": (F, ["n", 100])}, {"a": (F, None), "b": (F, None)})
+    return abreast.load(model, device).run({"x": np.zeros((2000, 100), F)})
+
+
+def test_random_numbers_have_their_distribution(device):
+    uniform = noise(device, "RandomUniformLike", low=2.0, high=6.0)["a"]
+    assert uniform.min() >= 2 and uniform.max() <= 6
+    np.testing.assert_allclose(np.histogram(uniform, 8, (2, 6))[0], uniform.size / 8, 0.03)
+    bell = (noise(device, "RandomNormalLike", mean=1.0, scale=3.0)["a"] - 1) / 3
+    np.testing.assert_allclose(
+        [(bell < z).mean() for z in (-2, -1, 0, 1)], [0.0228, 0.1587, 0.5, 0.8413], atol=0.005
+    )
+
+
+def test_random_numbers_repeat_for_one_seed_and_node_alone(device):
+    first, again, other = (noise(device, "RandomNormalLike", seed=seed) for seed in (1.0, 1.0, 2.0))
+    np.testing.assert_array_equal(first["a"], again["a"])
+    series = [first["a"], first["b"], other["a"], np.roll(first["a"], 1)]
+    np.testing.assert_allclose(np.corrcoef([x.ravel() for x in series]), np.eye(4), atol=0.01)

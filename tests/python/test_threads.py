@@ -1,0 +1,79 @@
+"""One model, many Python threads."""
+
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import abreast
+from onnx_models import doubler, embedding, normal, slow_model, slow_request, transformer_block
+
+
+@pytest.mark.parametrize("options", [{"batching": False}, {"reproducible": True}], ids=str)
+def test_concurrent_results_equal_lone_ones(options, device):
+    model = abreast.load(transformer_block(), device, **options)
+    requests = [{"x": normal(1 + i % 3, 5 + i % 4, 64, seed=i)} for i in range(600)]
+    alone = [model.run(request)["y"] for request in requests]
+    with ThreadPoolExecutor(16) as pool:
+        for wanted, got in zip(alone, pool.map(model.run, requests), strict=True):
+            np.testing.assert_array_equal(got["y"], wanted)
+
+
+def test_each_thread_gets_its_own_error(device):
+    model = abreast.load(embedding(rows=10), device)
+
+    def ask(token):
+        if token % 2:
+            with pytest.raises(abreast.Error, match=rf"\b{1000 + token}\b"):
+                model.run({"ids": [[1000 + token]]})
+        else:
+            assert model.run({"ids": [[token % 10]]})["y"][0, 0, 0] == token % 10 * 4
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(ask, range(1000)))
+    assert (model.stats()["requests"], model.stats()["failures"]) == (1000, 500)
+
+
+def test_threads_load_run_and_drop_models(device):
+    content = doubler()
+
+    def whole_life(i):
+        return abreast.load(content, device).run({"x": [[i] * 4]})["y"][0, 0]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(whole_life, range(64))) == list(range(0, 128, 2))
+
+
+@pytest.mark.parametrize("call", ["load", "run", "warmup"])
+def test_the_interpreter_lock_is_released(call, device):
+    content, request = slow_model(), slow_request(device)
+    model = abreast.load(content, device, batching=False)
+    calls = {
+        "load": lambda: kept.append(abreast.load(content, device)),
+        "run": lambda: model.run(request),
+        "warmup": lambda: model.warmup({"x": (1 + len(kept), 512)}) or kept.append(None),
+    }
+    kept, ticks, stop = [], [], threading.Event()
+
+    def tick():
+        while not stop.wait(0.0001):
+            ticks.append(None)
+
+    # With this interval the ticker runs only when this thread gives the lock up.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    ticker = threading.Thread(target=tick)
+    ticker.start()
+    try:
+        ticks.clear()
+        deadline = time.monotonic() + 10
+        while not ticks and time.monotonic() < deadline:
+            calls[call]()
+        assert ticks
+    finally:
+        stop.set()
+        ticker.join()
+        sys.setswitchinterval(interval)
