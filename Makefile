@@ -1,0 +1,104 @@
+# The front door to the CMake build. Every target first installs what it lacks; docs/development.md has more.
+BUILD ?= build
+JOBS ?= $(shell nproc)
+MODELS ?= $(BUILD)/models
+DEVICE ?= cpu
+SOAK_SECONDS ?= 600
+FUZZ_SECONDS ?= 1200
+ANALYZER_NODES ?= 225000
+MAKEFLAGS += --no-print-directory
+export PYTHON C_TESTS
+
+# Unless C_TESTS says ON or OFF, the C tests are built wherever cmocka is to be had.
+c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev/null 2>&1 && echo ON || echo OFF))
+hash := \#
+interpreter = "$$(cat $(BUILD)/interpreter)"
+python = PYTHONPATH=$(abspath $(BUILD))/python $(interpreter)
+analysis_budget = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
+c_sources = $(shell find $(wildcard include src cli python examples tests bench verify) -name '$(1)')
+
+# $(call prepare,what to set up,further CMake flags)
+define prepare
+@mkdir -p $(BUILD) && scripts/setup.sh $(1) > $(BUILD)/interpreter
+@cmake -S . -B $(BUILD) --log-level=NOTICE $(2) $(CMAKE_FLAGS)
+@cmake --build $(BUILD) --parallel $(JOBS)
+endef
+with_python = -DABREAST_PYTHON=ON -DPython_EXECUTABLE=$(interpreter)
+
+# $(call run_tests,flags for ctest,flags for pytest)
+define run_tests
+$(call prepare,test,$(with_python) -DABREAST_TESTS=$(c_tests))
+@if [ $(c_tests) = ON ]; then cd $(BUILD) && ctest --output-on-failure --parallel $(JOBS) $(1); fi
+$(python) -m pytest tests/python $(2) $(PYTEST_FLAGS)
+@[ $(c_tests) = ON ] || echo "The C tests were NOT run: they need cmocka (libcmocka-dev)."
+endef
+
+.PHONY: all demo lint clean test test-gpu test-long test-arm test-workloads test-models soak verify verify-quick
+.PHONY: fuzz bench bench-gpu bench-batching bench-costs
+.NOTPARALLEL:
+
+all:
+	$(call prepare,build)
+
+demo:
+	$(call prepare,demo,$(with_python))
+	@$(python) examples/demo.py
+
+test:
+	$(call run_tests)
+
+test-gpu:
+	$(call run_tests,--label-exclude '^cpu$$',--device=cuda)
+
+test-long: export ABREAST_TEST_EXITS = 500
+test-long:
+	$(call run_tests)
+
+test-arm:
+	@scripts/setup.sh arm
+	scripts/test-arm.sh $(BUILD)/arm $(JOBS) $(CMAKE_FLAGS)
+
+soak:
+	$(call prepare,c-tests,-DABREAST_TESTS=ON)
+	$(BUILD)/tests/soak $(DEVICE) $(SOAK_SECONDS)
+
+fuzz:
+	@mkdir -p $(BUILD) && scripts/setup.sh fuzz > $(BUILD)/interpreter
+	scripts/fuzz.sh $(BUILD)/fuzz $(JOBS) $(interpreter) $(FUZZ_SECONDS) $(CMAKE_FLAGS)
+
+verify verify-quick:
+	@scripts/setup.sh verify
+	$(MAKE) -C verify -j$(JOBS) BUILD=$(abspath $(BUILD))/verify $(if $(filter verify,$@),all,quick)
+
+test-workloads:
+	$(call prepare,workloads,$(with_python))
+	$(python) bench/agreement.py --models $(MODELS) --device $(DEVICE) $(ARGS)
+
+test-models:
+	$(call prepare,workloads,$(with_python))
+	$(python) bench/real_agreement.py --models $(MODELS) --device $(DEVICE) $(ARGS)
+
+bench bench-gpu:
+	$(call prepare,workloads,$(with_python))
+	$(python) bench/side_by_side.py --models $(MODELS) --command $(BUILD)/bin/abreast \
+	    --device $(if $(filter bench-gpu,$@),cuda,cpu) $(ARGS)
+
+bench-batching:
+	$(call prepare,workloads,$(with_python))
+	$(python) bench/batching.py --models $(MODELS) --build $(BUILD) --device $(DEVICE) $(ARGS)
+
+bench-costs:
+	$(call prepare,workloads,$(with_python))
+	$(python) bench/costs.py --models $(MODELS) --command $(BUILD)/bin/abreast --device $(DEVICE) $(ARGS)
+
+lint:
+	$(call prepare,lint,$(with_python) -DABREAST_TESTS=ON)
+	@clang-format --dry-run --Werror $(call c_sources,*.[ch]) $(call c_sources,*.cu) $(call c_sources,*.cuh)
+	$(interpreter) -m ruff check
+	$(interpreter) -m ruff format --check
+	$(interpreter) -m mypy
+	@echo clang-tidy && echo $(filter-out %/neon.c,$(call c_sources,*.c)) | xargs -n 1 -P $(JOBS) clang-tidy \
+	    -p $(BUILD) --quiet $(addprefix --extra-arg=,-fno-caret-diagnostics $(analysis_budget))
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,3 @@
+add_executable(bench_traffic traffic/arrivals.c traffic/lengths.c traffic/lone.c traffic/main.c)
+target_link_libraries(bench_traffic PRIVATE abreast_command_parts m)
+set_target_properties(bench_traffic PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -1,0 +1,208 @@
+"""Public models with their trained weights, and real requests for each.
+
+    python real_models.py FOLDER NAME torchscript|dynamo
+
+writes FOLDER/model.onnx, or a link to a published file, and the requests as FOLDER/request-N.npz.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+import torchvision
+import transformers
+from huggingface_hub import hf_hub_download
+from matplotlib.cbook import get_sample_data
+from numpy.typing import NDArray
+from PIL import Image
+
+Request = dict[str, NDArray[Any]]
+Axes = dict[int, str]
+
+SENTENCES = Path(__file__).parents[1].joinpath("examples", "sentences.txt").read_text().splitlines()
+TEXT_BATCHES = (SENTENCES[:3], SENTENCES[3:4], SENTENCES[4:9])  # the first is the exporter's example
+PHONEMES = ("ðə wˈɛðɚ ɪz fˈaɪn tədˈeɪ.", "mˈɛni θɹˈɛdz, wˈʌn mˈɑːdəl, ænd nˈoʊ lˈɑːk.")  # noqa: RUF001
+PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+BY_TOKEN: Axes = {0: "batch", 1: "sequence"}
+
+
+@dataclass
+class Subject:
+    source: str | Callable[..., Any]  # a file, or a function of tensors that is to be exported
+    requests: list[Request]
+    axes: list[Axes] = field(default_factory=list)  # the dynamic ones, of each input
+    module: torch.nn.Module | None = None  # what holds the function's weights
+
+
+def tokenize(name: str, *fields: str) -> list[Request]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    encodings = [tokenizer(batch, padding=True, return_tensors="np") for batch in TEXT_BATCHES]
+    return [{key: each[key] for key in ("input_ids", "attention_mask", *fields)} for each in encodings]
+
+
+def published_minilm(file: str) -> Subject:
+    requests = tokenize("sentence-transformers/all-MiniLM-L6-v2", "token_type_ids")
+    return Subject(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), requests)
+
+
+def text_model(kind: Any, name: str) -> Subject:
+    model = kind.from_pretrained(name)
+
+    def run(ids: torch.Tensor, mask: torch.Tensor) -> Any:
+        return model(input_ids=ids, attention_mask=mask)[0]
+
+    return Subject(run, tokenize(name), [BY_TOKEN] * 2, model)
+
+
+def gpt2_step() -> Subject:
+    """The last token of each sentence, with the keys and values of those before it."""
+    name = "openai-community/gpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+
+    def flatten(output: Any) -> list[torch.Tensor]:
+        return [part for layer in output.past_key_values.layers for part in (layer.keys, layer.values)]
+
+    def run(ids: torch.Tensor, mask: torch.Tensor, *past: torch.Tensor) -> Any:
+        cache = transformers.DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        output = model(input_ids=ids, attention_mask=mask, past_key_values=cache)
+        return output.logits, *flatten(output)
+
+    requests = []
+    for tokens in tokenize(name):
+        ids = tokens["input_ids"][:, : tokens["attention_mask"].sum(axis=1).min()]
+        past = {f"past_{i}": part.numpy() for i, part in enumerate(flatten(model(torch.tensor(ids[:, :-1]))))}
+        requests.append({"input_ids": ids[:, -1:], "attention_mask": np.ones_like(ids), **past})
+    axes = [{0: "batch"}, BY_TOKEN, *[{0: "batch", 2: "past"}] * (len(requests[0]) - 2)]
+    return Subject(run, requests, axes, model)
+
+
+def photographs(size: int) -> list[Request]:
+    """Crops of matplotlib's sample photograph."""
+    image = Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False))
+    crops = [np.array(image.crop((edge, edge, 500, 590)).resize((size, size))) for edge in (0, 40, 80)]
+    pixels = np.stack(crops).transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1
+    return [{"pixels": rows} for rows in (pixels[:2], pixels[2:], pixels)]
+
+
+def image_model(kind: Any, name: str, size: int = 224) -> Subject:
+    model = kind.from_pretrained(name)
+    return Subject(lambda pixels: model(pixel_values=pixels)[0], photographs(size), [{0: "batch"}], model)
+
+
+def mobilenet() -> Subject:
+    """Seeded weights, with the normalisations fitted to the photographs so that the signal stays alive."""
+    torch.manual_seed(0)
+    model, requests = torchvision.models.mobilenet_v2(), photographs(224)
+    for _ in range(40):
+        model(torch.tensor(requests[-1]["pixels"]))
+    return Subject(model, requests, [{0: "batch"}], model)
+
+
+def piper() -> Subject:
+    table = json.loads(Path(hf_hub_download(PIPER[0], PIPER[1] + ".json")).read_text())["phoneme_id_map"]
+    spaced = [[table[symbol][0] for symbol in "_".join(f"^{text}$")] for text in PHONEMES]
+    no_noise = np.array([0, 1, 0], np.float32)
+    requests = [
+        {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": no_noise}
+        for ids in spaced
+    ]
+    return Subject(hf_hub_download(*PIPER), requests)
+
+
+def kokoro() -> Subject:
+    table = json.loads(Path(hf_hub_download(KOKORO, "tokenizer.json")).read_text())["model"]["vocab"]
+    voice = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
+    ids = [np.array([[table[symbol] for symbol in f"${text}$"]]) for text in PHONEMES]
+    requests = [{"input_ids": each, "style": voice, "speed": np.ones(1, np.float32)} for each in ids]
+    return Subject(hf_hub_download(KOKORO, "onnx/model.onnx"), requests)
+
+
+def speech() -> list[NDArray[np.float32]]:
+    """Batches of Piper's speech, at 16 kHz."""
+    voice = piper()
+    session = onnxruntime.InferenceSession(voice.source)
+    waves = [session.run(None, request)[0].ravel() for request in voice.requests]
+    short, long = (np.interp(np.arange(0, len(w), 22050 / 16000), np.arange(len(w)), w) for w in waves)
+    return [np.array(batch, np.float32) for batch in ([short, long[: len(short)]], [long])]
+
+
+def whisper_encoder() -> Subject:
+    name = "openai/whisper-tiny"
+    model = transformers.AutoModel.from_pretrained(name).encoder
+    extract = transformers.AutoFeatureExtractor.from_pretrained(name)
+    features = [extract(list(waves), sampling_rate=16000, return_tensors="np") for waves in speech()]
+    requests = [{"features": each["input_features"]} for each in features]
+    return Subject(lambda x: model(x)[0], requests, [{0: "batch"}], model)
+
+
+def wav2vec2() -> Subject:
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    requests = [{"samples": waves / waves.std()} for waves in speech()]
+    return Subject(lambda x: model(x)[0], requests, [BY_TOKEN], model)
+
+
+CATALOGUE: dict[str, Callable[[], Subject]] = {
+    "minilm": lambda: published_minilm("model"),
+    "minilm_int8": lambda: published_minilm("model_quantized"),
+    "distilbert": lambda: text_model(transformers.AutoModel, "distilbert/distilbert-base-uncased"),
+    "roberta": lambda: text_model(transformers.AutoModel, "FacebookAI/roberta-base"),
+    "cross_encoder": lambda: text_model(
+        transformers.AutoModelForSequenceClassification, "cross-encoder/ms-marco-MiniLM-L6-v2"
+    ),
+    "t5_encoder": lambda: text_model(transformers.T5EncoderModel, "google-t5/t5-small"),
+    "gpt2_step": gpt2_step,
+    "resnet50": lambda: image_model(transformers.AutoModelForImageClassification, "microsoft/resnet-50"),
+    "vit": lambda: image_model(transformers.AutoModelForImageClassification, "google/vit-base-patch16-224"),
+    "detr": lambda: image_model(transformers.AutoModelForObjectDetection, "facebook/detr-resnet-50", 320),
+    "mobilenet": mobilenet,
+    "whisper_encoder": whisper_encoder,
+    "wav2vec2": wav2vec2,
+    "piper": piper,
+    "kokoro": kokoro,
+}
+
+
+class Exported(torch.nn.Module):
+    def __init__(self, function: Callable[..., Any], weights: torch.nn.Module | None) -> None:
+        super().__init__()
+        self.function, self.weights = function, weights
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def export(subject: Subject, path: Path, dynamo: bool) -> None:
+    if isinstance(subject.source, str):
+        path.symlink_to(subject.source)
+        return
+    names, example = list(subject.requests[0]), tuple(map(torch.tensor, subject.requests[0].values()))
+    axes: dict[str, Any] = (
+        {"dynamic_shapes": (tuple(subject.axes),)}
+        if dynamo
+        else {"dynamic_axes": dict(zip(names, subject.axes, strict=True)), "opset_version": 17}
+    )
+    module = Exported(subject.source, subject.module).eval()
+    torch.onnx.export(module, example, path, input_names=names, dynamo=dynamo, **axes)
+
+
+def main() -> None:
+    folder, name, exporter = Path(sys.argv[1]), *sys.argv[2:]
+    torch.set_grad_enabled(False)
+    subject = CATALOGUE[name]()
+    export(subject, folder / "model.onnx", exporter == "dynamo")
+    for number, request in enumerate(subject.requests):
+        np.savez(folder / f"request-{number}.npz", allow_pickle=False, **request)
+
+
+if __name__ == "__main__":
+    main()

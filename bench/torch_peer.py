@@ -1,0 +1,133 @@
+"""What PyTorch reaches on the workloads, in requests per second on one GPU, float16.
+
+    python torch_peer.py [--no-compile] [NAME ...]
+
+Every figure is a closed loop from host memory to host memory with T requests in flight.
+
+    eager      T threads call one model, each on its own stream: what most users write.
+    graphs     T threads, each replaying its own CUDA graph on its own stream, between pinned buffers.
+    batched    one thread replays a CUDA graph of batch T: a batcher that costs nothing.
+    compiled   the same, over torch.compile.
+    pipelined  two compiled graphs of batch T/2 on two streams, so that copies overlap arithmetic.
+
+The best mode at a given T is "best PyTorch". One JSON line is printed per figure.
+"""
+
+import argparse
+import json
+from collections.abc import Callable
+
+import torch
+
+from closed_loop import Call, Client, calls_per_second
+from workloads import WORKLOADS, make_inputs, make_model
+
+DTYPE = torch.float16
+CLIENTS = (1, 8, 32)
+SECONDS = 0.3
+Model = Callable[..., torch.Tensor]
+
+
+class Replay:
+    """Upload, model and download as one CUDA graph on a stream of its own."""
+
+    def __init__(self, model: Model, name: str, requests: int) -> None:
+        self.host = [value.pin_memory() for value in make_inputs(name, requests, DTYPE).values()]
+        self.device = [value.cuda() for value in self.host]
+        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream):
+            for _ in range(3):
+                wanted = model(*self.device).cpu()
+        self.result = torch.zeros_like(wanted).pin_memory()
+        with torch.cuda.graph(self.graph, stream=self.stream):
+            for target, source in zip(self.device, self.host, strict=True):
+                target.copy_(source, non_blocking=True)
+            self.result.copy_(model(*self.device), non_blocking=True)
+        self.graph.replay()
+        torch.cuda.synchronize()
+        torch.testing.assert_close(self.result, wanted, rtol=1e-2, atol=1e-2)
+
+    def client(self) -> Call:
+        torch.cuda.set_stream(self.stream)
+
+        def call() -> None:
+            self.graph.replay()
+            self.stream.synchronize()
+
+        return call
+
+
+def eager_client(model: Model, name: str) -> Client:
+    inputs, stream = make_inputs(name, 1, DTYPE), torch.cuda.Stream()
+
+    def client() -> Call:
+        torch.set_grad_enabled(False)
+        torch.cuda.set_stream(stream)
+        return lambda: model(*(value.cuda() for value in inputs.values())).cpu()
+
+    return client
+
+
+def pipelined_client(halves: list[Replay]) -> Client:
+    def call() -> None:
+        for half in halves:
+            half.stream.synchronize()
+            torch.cuda.set_stream(half.stream)
+            half.graph.replay()
+
+    return lambda: call
+
+
+def compile_model(model: Model) -> Model:
+    torch.compiler.reset()
+    compiled: Model = torch.compile(model, dynamic=False, options={"freezing": True})
+    return compiled
+
+
+def peer_model(name: str) -> Model:
+    """The workload on the GPU, with PyTorch set up to run it as fast as it can."""
+    torch.backends.cudnn.benchmark = True
+    torch.backends.mha.set_fastpath_enabled(True)
+    torch.set_grad_enabled(False)
+    module = make_model(name, DTYPE, "cuda")
+    model: Model = module.to(memory_format=torch.channels_last) if name == "resnet50" else module
+    return model
+
+
+def measure(name: str, compiled: bool) -> None:
+    model = peer_model(name)
+
+    def report(mode: str, in_flight: int, clients: list[Client]) -> None:
+        rate = calls_per_second(clients, SECONDS) * in_flight / len(clients)
+        torch.cuda.synchronize()
+        print(
+            json.dumps({"workload": name, "mode": mode, "clients": in_flight, "rps": round(rate)}), flush=True
+        )
+
+    for count in CLIENTS:
+        report("eager", count, [eager_client(model, name) for _ in range(count)])
+        report("graphs", count, [Replay(model, name, 1).client for _ in range(count)])
+        report("batched", count, [Replay(model, name, count).client])
+    torch.backends.mha.set_fastpath_enabled(False)  # the compiler cannot see into the fused encoder layer
+    for count in CLIENTS if compiled else ():
+        report("compiled", count, [Replay(compile_model(model), name, count).client])
+        if count > 1:
+            half = compile_model(model)
+            report("pipelined", count, [pipelined_client([Replay(half, name, count // 2) for _ in range(2)])])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("--no-compile", action="store_true")
+    args = parser.parse_args()
+    print(json.dumps({"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}))
+    for name in args.names:
+        measure(name, compiled=not args.no_compile)
+
+
+if __name__ == "__main__":
+    main()

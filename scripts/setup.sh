@@ -1,0 +1,103 @@
+#!/bin/sh
+# Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
+#
+#     scripts/setup.sh build|c-tests|arm|verify|demo|test|fuzz|lint|workloads
+#
+# With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
+# with no network gets as far as the tools that it has.
+set -euf
+cd "$(dirname "$0")/.."
+exec 3>&1 1>&2
+
+hub="huggingface_hub tokenizers==0.*" # version 1 has another API
+tests="numpy onnx onnxruntime ml_dtypes pytest $hub"
+case "$1" in
+build | c-tests | arm | verify) wanted="" ;;
+demo) wanted="numpy onnx $hub" ;;
+test | fuzz) wanted="$tests" ;;
+lint) wanted="numpy ruff==0.17.8 mypy==2.5.0" ;;
+workloads) wanted="$tests onnxscript torch torchvision transformers timm matplotlib" ;;
+*) echo "setup: there is no target '$1'" && exit 2 ;;
+esac
+base=${PYTHON:-python3}
+
+has_program() { command -v "$1"; }
+has_header() { echo "#include <$1>" | "${CC:-cc}" -E -; }
+has_libfuzzer() { echo 'int LLVMFuzzerTestOneInput;' | clang -fsanitize=fuzzer -x c -o /dev/null -; }
+has_python_headers() {
+    "$base" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+}
+
+# has_modules INTERPRETER NAME[==VERSION]...
+has_modules() {
+    interpreter=$1 && shift
+    "$interpreter" - "$@" 2>/dev/null <<'END'
+import fnmatch, importlib.metadata, importlib.util, sys
+
+for name, _, version in (requirement.partition("==") for requirement in sys.argv[1:]):
+    assert importlib.util.find_spec(name)
+    assert not version or fnmatch.fnmatch(importlib.metadata.version(name), version)
+END
+}
+
+# need PACKAGE CHECK...
+packages=""
+need() {
+    package=$1 && shift
+    "$@" >/dev/null 2>&1 || packages="$packages $package"
+}
+
+install_packages() {
+    echo "setup: installing$packages"
+    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+    $as_root apt-get update -qq -o Acquire::Retries=0 -o Acquire::http::Timeout=15 || true
+    # shellcheck disable=SC2086
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages
+}
+
+# shellcheck disable=SC2086
+choose_python() {
+    if [ -n "${PYTHON:-}" ]; then
+        python=$PYTHON
+    elif has_modules .venv/bin/python $wanted; then
+        python=$PWD/.venv/bin/python
+    elif has_modules python3 $wanted; then
+        python=python3
+    elif echo "setup: installing $wanted in .venv" && python3 -m venv .venv &&
+        .venv/bin/python -m pip install --quiet --disable-pip-version-check --retries 2 $wanted; then
+        python=$PWD/.venv/bin/python
+    else
+        python=$(has_modules .venv/bin/python numpy && echo "$PWD/.venv/bin/python" || echo python3)
+        echo "setup: could not install the Python packages; going on with what $python has"
+    fi
+}
+
+need build-essential has_header stdio.h
+need cmake has_program cmake
+if [ -n "$wanted" ]; then
+    need python3-dev has_python_headers
+    [ -n "${PYTHON:-}" ] || need python3-venv has_modules python3 ensurepip
+fi
+case "$1" in test | c-tests | arm | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
+if [ "$1" = arm ]; then
+    need "gcc-aarch64-linux-gnu g++-aarch64-linux-gnu" has_program aarch64-linux-gnu-g++
+    need qemu-user has_program qemu-aarch64
+fi
+if [ "$1" = fuzz ]; then
+    need clang has_program clang
+    need libclang-rt-dev has_libfuzzer
+fi
+if [ "$1" = verify ]; then
+    need spin has_program spin
+    need patch has_program patch
+fi
+if [ "$1" = lint ]; then
+    need clang-format has_program clang-format
+    need clang-tidy has_program clang-tidy
+fi
+[ -z "$packages" ] || install_packages || echo "setup: could not install$packages; going on without"
+
+if [ -n "$wanted" ]; then
+    choose_python
+    "$python" -c 'import sys; print(sys.executable)' >&3
+fi
