@@ -55,7 +55,8 @@ static void matmul_edges(void) {
 }
 
 static void epilogue_case(ab_dtype dtype, int round) {
-    static const product sizes[] = {{1, 64, 72, 0}, {37, 21, 45, 0}, {136, 64, 136, 0}, {3, 2048, 40, 0}};
+    static const product sizes[] = {
+        {1, 64, 72, 0}, {37, 21, 45, 0}, {136, 64, 136, 0}, {3, 2048, 40, 0}, {2, 2100, 88, 0}};
     product p = sizes[round / EPILOGUE_COUNT];
     trial t = build(trial_new(AB_MATMUL, dtype), p, !one_in(3));
     add_epilogue(&t, round % EPILOGUE_COUNT, one_in(2) ? PADDED_ROWS : SCATTERED_ROWS);
@@ -67,7 +68,7 @@ static void epilogue_case(ab_dtype dtype, int round) {
 }
 
 static void matmul_epilogues(void) {
-    for_each_type(AB_MATMUL, 4 * EPILOGUE_COUNT, epilogue_case);
+    for_each_type(AB_MATMUL, 5 * EPILOGUE_COUNT, epilogue_case);
 }
 
 static void empty_sum_case(ab_dtype dtype, int round) {

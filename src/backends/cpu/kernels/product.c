@@ -88,8 +88,9 @@ static void block_for_cache(const ab_target *target, int64_t row_footprint, int6
     // Even one row costs about a tile's time, waiting for B.
     int64_t panel_products = ab_max(blocking->rows / blocking->row_blocks, AB_TILE_ROWS) * width * depth;
     int64_t panels = ab_ceil_div(blocking->columns, width);
-    blocking->group_panels =
-        blocking->b_is_cached ? panels : ab_min(panels, ab_ceil_div(TASK_PRODUCTS, panel_products));
+    int64_t group_panels = ab_round_up(ab_ceil_div(TASK_PRODUCTS, panel_products),
+                                       blocking->rows <= target->simd->paired_rows ? 2 : 1);
+    blocking->group_panels = blocking->b_is_cached ? panels : ab_min(panels, group_panels);
     blocking->panel_groups = ab_ceil_div(panels, blocking->group_panels);
 }
 
@@ -158,7 +159,10 @@ static void multiply_panel(const ab_simd *simd, const ab_product *product, const
 }
 
 void ab_multiply(const ab_simd *simd, const ab_product *product, ab_span panels) {
-    for (int64_t panel = panels.first; panel < panels.first + panels.count; panel++) {
+    const int64_t width = simd->panel_width, end = panels.first + panels.count;
+    const int64_t pairs_end = product->rows <= simd->paired_rows ? ab_min(end, product->columns / width) : 0;
+    for (int64_t panel = panels.first, taken; panel < end; panel += taken) {
+        taken = panel + 2 <= pairs_end ? 2 : 1;
         ab_span columns = ab_panel_columns(simd, product->columns, panel);
         ab_epilogue epilogue = product->epilogue;
         epilogue.bias = ab_optional_at(epilogue.bias, columns.first);
@@ -167,9 +171,10 @@ void ab_multiply(const ab_simd *simd, const ab_product *product, ab_span panels)
             .rows = product->rows,
             .b = ab_optional_at(product->b, columns.first * (product->b_stride ? 1 : product->depth)),
             .b_stride = product->b_stride ? product->b_stride : ab_panel_stride(simd, columns),
+            .next_panel = width * (product->b_stride ? 1 : product->depth),
             .c = product->c + columns.first,
             .c_stride = product->c_stride,
-            .columns = columns.count};
+            .columns = taken * columns.count};
         multiply_panel(simd, product, &epilogue, &block);
     }
 }

@@ -12,6 +12,7 @@ const ab_simd SIMD_TABLE = {
     .name = SIMD_NAME,
     .lanes = LANES,
     .panel_width = PANEL_WIDTH,
+    .paired_rows = PAIRED_ROWS,
     .opcodes = {VECTOR_OPCODES(NAME_MAP)},
     .multiply = multiply,
     .patch_max = patch_max,

@@ -24,8 +24,9 @@ typedef struct ab_epilogue {
     int64_t addend_stride;
 } ab_epilogue;
 
-// C (+)= A B for one panel of B, which is at most `panel_width` columns wide. Each element of C is one chain
-// of multiply-adds in the order of B's rows, however the work is cut up.
+// C (+)= A B for one panel of B, which is at most `panel_width` columns wide, or for two whole ones if there
+// are at most `paired_rows`. Each element of C is one chain of multiply-adds in the order of B's rows,
+// however the work is cut up.
 //
 // A row of A is made of segments, each found through a pointer, so that a convolution reads its windows in
 // place.
@@ -35,6 +36,7 @@ typedef struct ab_panel_product {
     int64_t start, depth; // the part of each segment to use
     const float *b;       // segments * depth rows, each readable to a whole number of vectors
     int64_t b_stride;
+    int64_t next_panel; // from `b` to the same row of the second panel
     float *c;
     int64_t c_stride, columns;
     bool resumes;                // C holds sums so far
@@ -61,6 +63,7 @@ typedef struct ab_norm_row {
 typedef struct ab_simd {
     const char *name;
     int lanes, panel_width;
+    int paired_rows; // so few rows of one narrow panel have too few sums to keep the multipliers busy
     ab_map_function *opcodes[AB_OPCODE_COUNT]; // NULL for those that are left to scalar code
     void (*multiply)(const ab_panel_product *product);
     void (*patch_max)(const ab_patch *patch, float *y);

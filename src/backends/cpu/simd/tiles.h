@@ -5,7 +5,8 @@
 #include "backends/cpu/simd/functions.h"
 
 enum { PANEL_WIDTH = TILE_VECTORS * LANES, LINE_FLOATS = 16, RUN_PER_FETCH = 8, STREAM_LEAD_BYTES = 8192 };
-_Static_assert((int)PANEL_WIDTH <= (int)AB_MAX_PANEL_WIDTH, "raise the limit");
+enum { MOST_VECTORS = 4 }; // in a row of a tile: those of one panel, or of a pair of narrow ones
+_Static_assert(MOST_VECTORS *LANES <= (int)AB_MAX_PANEL_WIDTH, "raise the limit");
 
 // Some rows of a panel product, a whole number of vectors wide.
 typedef struct tile {
@@ -16,7 +17,7 @@ typedef struct tile {
     uintptr_t upcoming, upcoming_step; // its share of the upcoming bytes: one address for each row of B
 } tile;
 
-typedef vec tile_sums[AB_TILE_ROWS][TILE_VECTORS];
+typedef vec tile_sums[AB_TILE_ROWS][MOST_VECTORS];
 
 // In all of these `rows` and `vectors` are constants, so the loops over them unroll into registers.
 #define FOR_TILE(i, j)                                                                                       \
@@ -32,18 +33,20 @@ AB_INLINE float *afresh(float *pointer) {
 // Where the inner loop is in B, and in the upcoming bytes.
 typedef struct streams {
     const float *b;
-    int64_t b_stride;
+    int64_t b_stride, next_panel;
     uintptr_t upcoming, upcoming_step;
 } streams;
 
 AB_INLINE void add_products(const float *const *a, int64_t from, int64_t to, streams *at, int rows,
                             int vectors, tile_sums sums) {
     for (int64_t k = from; k < to; k++, at->b += at->b_stride, at->upcoming += at->upcoming_step) {
-        vec b_row[TILE_VECTORS];
+        vec b_row[MOST_VECTORS];
         UNROLL
         for (int64_t j = 0; j < vectors; j++)
-            b_row[j] = vec_load(at->b + j * LANES, LANES);
+            b_row[j] = vec_load(at->b + j / TILE_VECTORS * at->next_panel + j % TILE_VECTORS * LANES, LANES);
         __builtin_prefetch((const void *)at->upcoming, 0, 2);
+        if (vectors > TILE_VECTORS)
+            __builtin_prefetch((const void *)(at->upcoming + at->next_panel * sizeof(float)), 0, 2);
         FOR_TILE(i, j) {
             sums[i][j] = vec_fma(vec_splat(a[i][k]), b_row[j], sums[i][j]);
         }
@@ -62,7 +65,7 @@ AB_INLINE void accumulate(const ab_panel_product *product, const tile *place, in
                           tile_sums sums) {
     const float *const *a = product->a + place->row;
     const int64_t end = product->start + product->depth;
-    streams at = {product->b, product->b_stride, place->upcoming, place->upcoming_step};
+    streams at = {product->b, product->b_stride, product->next_panel, place->upcoming, place->upcoming_step};
     int64_t fetched = place->epilogue ? 0 : rows;
     for (int64_t left = product->segments; left > 0; left--, a += product->rows) {
         int64_t k = product->start;
@@ -79,7 +82,7 @@ AB_INLINE void accumulate(const ab_panel_product *product, const tile *place, in
 
 // `finish_sum` for a whole tile, with its tests outside the loops.
 AB_INLINE void finish_sums(const ab_epilogue *epilogue, int64_t row, int rows, int vectors, tile_sums sums) {
-    static const float no_bias[PANEL_WIDTH];
+    static const float no_bias[MOST_VECTORS * LANES];
     const float *bias = epilogue->bias ? epilogue->bias : no_bias;
     FOR_TILE(i, j) {
         sums[i][j] = vec_fma(sums[i][j], vec_splat(epilogue->scale), vec_load(bias + j * LANES, LANES));
@@ -122,8 +125,10 @@ typedef void tile_function(const ab_panel_product *product, const tile *place);
 #define FOR_TILE_HEIGHTS(X, vectors)                                                                         \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #if TILE_VECTORS == 2
-#define FOR_TILE_SHAPES(X) FOR_TILE_HEIGHTS(X, 1) FOR_TILE_HEIGHTS(X, 2)
+#define FOR_TILE_SHAPES(X) FOR_TILE_HEIGHTS(X, 1) FOR_TILE_HEIGHTS(X, 2) X(1, 4) X(2, 4)
+enum { PAIRED_ROWS = 2 };
 #elif TILE_VECTORS == 4
+enum { PAIRED_ROWS = 0 };
 #define FOR_TILE_SHAPES(X)                                                                                   \
     FOR_TILE_HEIGHTS(X, 1) FOR_TILE_HEIGHTS(X, 2) FOR_TILE_HEIGHTS(X, 3) FOR_TILE_HEIGHTS(X, 4)
 #endif
@@ -135,7 +140,7 @@ typedef void tile_function(const ab_panel_product *product, const tile *place);
 FOR_TILE_SHAPES(DEFINE_TILE)
 
 #define NAME_TILE(rows, vectors) [(vectors)-1][(rows)-1] = tile_##rows##x##vectors,
-static tile_function *const tile_functions[TILE_VECTORS][AB_TILE_ROWS] = {FOR_TILE_SHAPES(NAME_TILE)};
+static tile_function *const tile_functions[MOST_VECTORS][AB_TILE_ROWS] = {FOR_TILE_SHAPES(NAME_TILE)};
 
 // A tile whose last vector would hang over the end of C works on a copy.
 static void multiply_ragged(const ab_panel_product *product, tile_function *run, const tile *place,
@@ -161,8 +166,9 @@ static void multiply(const ab_panel_product *product) {
             tile_count = ab_ceil_div(product->rows, AB_TILE_ROWS);
     int64_t least_rows = product->rows / tile_count, taller_tiles = product->rows % tile_count;
     const ab_epilogue *epilogue = product->epilogue;
+    int64_t panel_row_bytes = ab_min(vectors, TILE_VECTORS) * (int64_t)sizeof(vec);
     tile place = {0,        product->c,        product->c_stride,
-                  epilogue, product->upcoming, ab_ceil_div(vectors * (int64_t)sizeof(vec), tile_count)};
+                  epilogue, product->upcoming, ab_ceil_div(panel_row_bytes, tile_count)};
     if (tile_count == 1) // B is read once, as fast as it comes: stay just ahead, across the ends of pages
         place.upcoming = (uintptr_t)product->b + STREAM_LEAD_BYTES;
     for (int64_t index = 0; index < tile_count; index++) {
