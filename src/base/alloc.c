@@ -57,6 +57,21 @@ void ab_free(void *memory) {
     free(memory);
 }
 
+enum { LARGE_TEMPORARY = 1 << 20 };
+
+ab_temporary ab_temporary_alloc(size_t size) {
+    if (size < LARGE_TEMPORARY)
+        return (ab_temporary){ab_alloc_aligned(size), size};
+    return (ab_temporary){admit(1, size) ? ab_pages_alloc(size) : NULL, size};
+}
+
+void ab_temporary_free(ab_temporary temporary) {
+    if (temporary.size < LARGE_TEMPORARY)
+        ab_free(temporary.data);
+    else
+        ab_pages_free(temporary.data, temporary.size);
+}
+
 ab_status ab_spawn(const char *name, void (*body)(void *), void *argument, ab_thread *thread) {
     int error = ab_fault_point() ? EAGAIN : ab_thread_start(name, body, argument, thread);
     if (error == 0)

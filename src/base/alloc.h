@@ -17,6 +17,16 @@ void ab_free(void *memory);
 #define AB_NEW(type) ((type *)ab_alloc(1, sizeof(type)))
 #define AB_NEW_ARRAY(type, count) ((type *)ab_alloc((count), sizeof(type)))
 
+// Memory for a while, aligned like `ab_alloc_aligned`'s. A large block comes straight from the system and
+// goes back to it, where the C library would keep it for good. `data` is NULL on failure; freeing that is
+// harmless.
+typedef struct ab_temporary {
+    void *data;
+    size_t size;
+} ab_temporary;
+ab_temporary ab_temporary_alloc(size_t size);
+void ab_temporary_free(ab_temporary temporary);
+
 // `ab_thread_start`, with a status.
 ab_status ab_spawn(const char *name, void (*body)(void *), void *argument, ab_thread *thread);
 

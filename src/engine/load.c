@@ -2,6 +2,8 @@
 #include "engine/model.h"
 
 #include "base/alloc.h"
+#include "base/checked.h"
+#include "base/parallel.h"
 #include "engine/function.h"
 #include "engine/padding.h"
 #include "engine/scheduler.h"
@@ -9,7 +11,7 @@
 #include "graph/segments.h"
 #include "onnx/onnx.h"
 
-enum { MAX_CONCURRENCY = 256 };
+enum { MAX_CONCURRENCY = 256, WEIGHT_BYTES_PER_THREAD = 32 << 20 };
 
 // One of a file's path, bytes in memory, and a batch function.
 typedef struct source {
@@ -55,7 +57,9 @@ static void pack(void *context, const ab_primitive *primitive, int input, const 
     device->backend->pack(device->driver, primitive, input, layout, data, packed);
 }
 
-static ab_status write_piece(ab_model *model, const ab_packer *packer, size_t piece) {
+static ab_status write_piece(void *context, size_t piece) {
+    const ab_model *model = context;
+    const ab_packer *packer = &(ab_packer){model->device, packed_size, pack};
     ab_extent extent = ab_weights_piece(model->weights, piece);
     ab_transfer upload = {.to = ab_buffer_place(&model->weight_memory, extent.offset), .bytes = extent.bytes};
     if (upload.bytes == 0)
@@ -79,9 +83,10 @@ static ab_status place_weights(ab_model *model) {
     ab_status status = ab_device_buffer_create(model->device, AB_MEMORY_DEVICE, bytes, &model->weight_memory);
     if (status != AB_OK)
         return AB_FAIL_WITHIN(status, "placing the weights");
-    for (size_t piece = 0; piece < ab_weights_piece_count(model->weights); piece++)
-        AB_TRY(write_piece(model, &packer, piece));
-    return AB_OK;
+    // In host memory most of the time goes to faulting in pages, which the device's cores can share.
+    int cores = model->weight_memory.host ? model->device->info.lanes : 1;
+    int threads = (int)ab_min(cores, (int64_t)(bytes / WEIGHT_BYTES_PER_THREAD));
+    return ab_parallel_for(ab_weights_piece_count(model->weights), threads, write_piece, model);
 }
 
 static ab_status init(ab_model *model, ab_device *device, const source *from,

@@ -80,7 +80,7 @@ typedef struct recipe {
     const ab_value *constants[AB_MAX_RECIPE];
     int constant_count;
     void *slots[SLOT_COUNT];
-    void *owned[SLOT_COUNT];
+    ab_temporary owned[SLOT_COUNT];
     ab_operand result;
 } recipe;
 
@@ -110,12 +110,13 @@ static ab_status recipe_init(recipe *work, const ab_graph *graph, const ab_value
 static void recipe_deinit(recipe *work) {
     ab_emitter_deinit(&work->emitter);
     for (int slot = 0; slot < SLOT_COUNT; slot++)
-        ab_free(work->owned[slot]);
+        ab_temporary_free(work->owned[slot]);
 }
 
 static ab_status own_slot(recipe *work, int slot, size_t bytes) {
-    work->slots[slot] = work->owned[slot] = ab_alloc_aligned(bytes);
-    return work->owned[slot] ? AB_OK : AB_FAIL_NO_MEMORY();
+    work->owned[slot] = ab_temporary_alloc(bytes);
+    work->slots[slot] = work->owned[slot].data;
+    return work->slots[slot] ? AB_OK : AB_FAIL_NO_MEMORY();
 }
 
 // Steps need aligned elements, which a file does not promise.
@@ -152,14 +153,14 @@ static ab_status recipe_read(recipe *work, ab_fixed *fixed) {
     const ab_layout *layout = &result->layout;
     if (result->slot >= FIRST_CONSTANT_SLOT) {
         const char *data = work->constants[result->slot - FIRST_CONSTANT_SLOT]->data;
-        *fixed = (ab_fixed){*layout, data + result->offset, NULL};
+        *fixed = (ab_fixed){*layout, data + result->offset, {0}};
         return AB_OK;
     }
     AB_TRY(own_slot(work, RESULT_SLOT, (size_t)ab_layout_elements(layout) * ab_dtype_size(layout->dtype)));
-    void *elements = work->owned[RESULT_SLOT];
-    AB_TRY(recipe_run(work, elements));
-    *fixed = (ab_fixed){ab_layout_dense(layout->dtype, layout->rank, layout->dims), elements, elements};
-    work->owned[RESULT_SLOT] = NULL;
+    ab_temporary elements = work->owned[RESULT_SLOT];
+    AB_TRY(recipe_run(work, elements.data));
+    *fixed = (ab_fixed){ab_layout_dense(layout->dtype, layout->rank, layout->dims), elements.data, elements};
+    work->owned[RESULT_SLOT] = (ab_temporary){0};
     return AB_OK;
 }
 

@@ -5,6 +5,7 @@
 #ifndef AB_GRAPH_CONSTANTS_H
 #define AB_GRAPH_CONSTANTS_H
 
+#include "base/alloc.h"
 #include "graph/graph.h"
 
 enum { AB_MAX_RECIPE = 64 }; // nodes and constants behind one fixed value, counted as a tree
@@ -24,7 +25,7 @@ ab_status ab_fixed_write(const ab_graph *graph, const ab_value *value, void *des
 typedef struct ab_fixed {
     ab_layout layout;
     const void *data;
-    void *owned; // for the reader to free
+    ab_temporary owned; // for the reader to free
 } ab_fixed;
 ab_status ab_fixed_read(const ab_graph *graph, const ab_value *value, ab_fixed *fixed);
 

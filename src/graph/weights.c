@@ -193,7 +193,7 @@ static ab_status write_packed(const ab_graph *graph, const ab_packer *packer, co
     AB_TRY(ab_fixed_read(graph, part->value, &fixed));
     packer->pack(packer->context, &part->packed_for->primitive, AB_PACKED_INPUT, &fixed.layout, fixed.data,
                  destination);
-    ab_free(fixed.owned);
+    ab_temporary_free(fixed.owned);
     return AB_OK;
 }
 

@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/dtype.h"
 #include "base/map.h"
+#include "base/parallel.h"
 #include "base/text.h"
 
 static void messages_are_prefixed_defused_and_cut_between_characters(void **state) {
@@ -128,6 +129,37 @@ static void text_remembers_a_failed_append(void **state) {
     ab_free(text.data);
 }
 
+enum { LOOP_COUNT = 1000 };
+
+// Counts its calls, and fails at each index that was marked with -1.
+static ab_status visit(void *visits, size_t index) {
+    ab_thread_yield();
+    return ((int *)visits)[index]++ < 0 ? AB_FAIL(AB_IO_ERROR, "index %zu", index) : AB_OK;
+}
+
+static void a_parallel_loop_visits_each_index_once_whichever_threads_start(void **state) {
+    (void)state;
+    for (long refused = 0; refused < AB_MAX_LOOP_THREADS; refused++) {
+        int visits[LOOP_COUNT] = {0};
+        ab_fault_arm(refused, true);
+        ab_status status = ab_parallel_for(LOOP_COUNT, 100, visit, visits);
+        assert_true(refused == 0 || ab_fault_fired());
+        ab_fault_arm(0, false);
+        assert_ok(status);
+        for (int i = 0; i < LOOP_COUNT; i++)
+            assert_int_equal(visits[i], 1);
+    }
+}
+
+static void a_parallel_loop_reports_its_first_failure(void **state) {
+    (void)state;
+    for (int round = 0; round < 20; round++) {
+        int visits[LOOP_COUNT] = {[50] = -1, [51] = -1, [52] = -1};
+        assert_int_equal(ab_parallel_for(LOOP_COUNT, 4, visit, visits), AB_IO_ERROR);
+        assert_string_equal(ab_error_message(), "index 50");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(messages_are_prefixed_defused_and_cut_between_characters),
@@ -138,6 +170,8 @@ int main(void) {
         cmocka_unit_test(a_map_keeps_its_keys_through_growth_and_failure),
         cmocka_unit_test(an_arena_gives_zeroed_disjoint_memory),
         cmocka_unit_test(text_remembers_a_failed_append),
+        cmocka_unit_test(a_parallel_loop_visits_each_index_once_whichever_threads_start),
+        cmocka_unit_test(a_parallel_loop_reports_its_first_failure),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
