@@ -154,14 +154,49 @@ def test_elements_must_match_the_shape(dims, pattern):
     assert_refused(model, "invalid model", f'initializer "bias": .*{pattern}')
 
 
+def make_external(tensor, **entries):
+    tensor.ClearField("raw_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in entries.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
 def with_external_bias(**entries):
     model = adder()
-    bias = model.graph.initializer[0]
-    bias.ClearField("raw_data")
-    bias.data_location = TensorProto.EXTERNAL
-    for key, value in entries.items():
-        bias.external_data.add(key=key, value=str(value))
+    make_external(model.graph.initializer[0], **entries)
     return model.SerializeToString()
+
+
+def test_a_newer_ir_version_that_uses_nothing_unknown():
+    model = adder()
+    model.ir_version = onnx.IR_VERSION + 5
+    assert_adds(model)
+
+
+@pytest.mark.parametrize("name", ["two words", "caf\u00e9", "cafe\u0301", "\u6a21\u578b"])
+def test_paths_and_locations_in_any_script(name, saved, tmp_path):
+    (tmp_path / name).mkdir()
+    saved(BIAS.tobytes(), f"{name}/{name}.data")
+    assert_adds(saved(with_external_bias(location=f"{name}.data"), f"{name}/{name}.onnx"))
+
+
+def test_a_model_over_2_gb(device, saved, tmp_path):
+    """The file is sparse: a table of 2.1 GB with three rows that are set, and weights from 4 GiB on."""
+    count, width = 2**19 + 2**10, 1024
+    ids, rows, weights = np.array([0, 2**19 - 1, count - 1]), normal(3, width), normal(width, 8, seed=1)
+    with open(tmp_path / "weights", "wb") as file:
+        for offset, part in [*zip(ids * width * 4, rows, strict=True), (2**32, weights)]:
+            file.seek(offset)
+            file.write(part.tobytes())
+    nodes = [node("Gather", "table ids", "found"), node("MatMul", "found weights", "y")]
+    ports = {"ids": (np.int64, ["batch"])}, {"y": (np.float32, ["batch", 8])}
+    model = onnx.load_from_string(make_model(nodes, *ports, {"table": rows, "weights": weights}))
+    table, matrix = model.graph.initializer
+    table.dims[0] = count
+    make_external(table, location="weights", length=count * width * 4)
+    make_external(matrix, location="weights", offset=2**32)
+    got = abreast.load(saved(model.SerializeToString()), device).run({"ids": ids})["y"]
+    np.testing.assert_allclose(got, rows.astype(np.float64) @ weights, atol=2e-4)
 
 
 @pytest.mark.parametrize("entries", [{"offset": 3}, {"offset": 3, "length": 16}])
