@@ -80,7 +80,7 @@ test-models:
 
 bench bench-gpu:
 	$(call prepare,workloads,$(with_python))
-	$(python) bench/side_by_side.py --models $(MODELS) --command $(BUILD)/bin/abreast \
+	$(python) bench/side_by_side.py --models $(MODELS) --build $(BUILD) \
 	    --device $(if $(filter bench-gpu,$@),cuda,cpu) $(ARGS)
 
 bench-batching:

@@ -1,3 +1,4 @@
-add_executable(bench_traffic traffic/arrivals.c traffic/lengths.c traffic/lone.c traffic/main.c)
+add_executable(bench_traffic traffic/arrivals.c traffic/lengths.c traffic/lone.c traffic/main.c
+                             traffic/window.c)
 target_link_libraries(bench_traffic PRIVATE abreast_command_parts m)
 set_target_properties(bench_traffic PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ import exports
 
 Request = dict[str, NDArray[Any]]
 Rows = Iterator[list[object]]
+VARIED_REQUESTS = 20
 
 
 def make_request(shape: tuple[int, ...], text: bool, dtype: str = "float32") -> Request:
@@ -47,16 +49,26 @@ def peak_megabytes() -> float:
 
 
 def first_answer(runtime: str, path: str, request: Request) -> list[float]:
-    """Seconds, and the growth of the peak memory in MB. `runtime` is a device of Abreast's, or "peer"."""
+    """Seconds, and the growth of the peak memory in MB: then, and after a text model has met varied tokens.
+
+    `runtime` is a device of Abreast's, or "peer".
+    """
     import onnxruntime
 
-    def answer() -> object:
-        if runtime == "peer":
-            return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, request)
-        return abreast.load(path, runtime).run(request)
-
-    before = peak_megabytes()
-    return [seconds_of(answer), peak_megabytes() - before]
+    before, started = peak_megabytes(), time.perf_counter()
+    run: Callable[[Request], object]
+    if runtime == "peer":
+        run = partial(onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run, None)
+    else:
+        run = abreast.load(path, runtime).run
+    run(request)
+    figures = [time.perf_counter() - started, peak_megabytes() - before]
+    if "input_ids" in request:
+        for ids in np.random.default_rng(0).integers(
+            1000, 30000, (VARIED_REQUESTS, *request["input_ids"].shape)
+        ):
+            run(request | {"input_ids": ids})
+    return [*figures, peak_megabytes() - before]
 
 
 def in_children(args: argparse.Namespace, runtime: str, path: Path, *request: object) -> list[float]:
@@ -70,8 +82,8 @@ def start(args: argparse.Namespace) -> Rows:
         request = export.shape, export.takes_text, export.dtype
         cells = []
         for runtime in [args.device, "peer"][: 2 if args.device == "cpu" else 1]:
-            seconds, megabytes = in_children(args, runtime, export.make(), *request)
-            cells += [f"{seconds:.3f}", f"{megabytes:.0f}"]
+            seconds, first, later = in_children(args, runtime, export.make(), *request)
+            cells += [f"{seconds:.3f}", f"{first:.0f}", f"{later:.0f}"]
         yield [export.name, export.exporter, *cells]
 
 
@@ -105,7 +117,7 @@ def chain(path: Path, count: int) -> Path:
 
 def nodes(args: argparse.Namespace) -> Rows:
     for count in (1_000, 10_000, 100_000):
-        seconds, _ = in_children(args, args.device, chain(args.scratch, count), (1, 4), False)
+        seconds, *_ = in_children(args, args.device, chain(args.scratch, count), (1, 4), False)
         yield [f"{count:,}", f"{seconds:.3f}"]
 
 
@@ -120,7 +132,7 @@ def attention(args: argparse.Namespace) -> Rows:
     ]
     path = save_model(args.scratch, steps, ["batch", 8, "length", 64])
     for length in (1024, 2048, 4096, 8192):
-        _, megabytes = in_children(args, args.device, path, (1, 8, length, 64), False)
+        *_, megabytes = in_children(args, args.device, path, (1, 8, length, 64), False)
         yield [f"{length:,}", f"{megabytes:.0f}"]
 
 
@@ -134,7 +146,7 @@ def python(args: argparse.Namespace) -> Rows:
 
 
 PARTS = {
-    start: "workload|exporter|seconds|MB|ONNX Runtime, seconds|MB",
+    start: "workload|exporter|seconds|MB|MB later|ONNX Runtime, seconds|MB|MB later",
     shapes: "workload|exporter|extra ms for a new length",
     nodes: "nodes|seconds to the first answer",
     attention: "length|MB",

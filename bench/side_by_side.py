@@ -1,8 +1,9 @@
-"""Measures Abreast and its peer in one run, in requests per second, and prints a Markdown table.
+"""Measures Abreast and its peer in one run, in requests per second, and writes a Markdown table and a plot.
 
 On the CPU both sides run the float32 exports from Python threads, in interleaved rounds, and the peer is the
-better of ONNX Runtime with one intra-op thread and with one for each core. On a GPU `abreast bench` runs the
-float16 exports, and the peer is PyTorch's "graphs" mode. Every figure is the median of its rounds.
+better of ONNX Runtime with one intra-op thread and with one for each core. On a GPU native threads run the
+float16 exports, and the peer is the best of PyTorch's modes in torch_peer.py. Every figure is the median of
+its rounds, and each model's output is first checked against the peer's.
 """
 
 import argparse
@@ -14,20 +15,28 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import abreast
 import exports
+import torch_peer
 from agreement import BOUNDS, relative_error
-from closed_loop import Call, calls_per_second, one_round
+from closed_loop import Call, one_round
+from comparison import Cell, Comparison
 from ort_peer import Request, make_request, make_sessions
-from torch_peer import DTYPE, Replay, peer_model
 from workloads import make_inputs
 
-Row = tuple[int, float, list[float]]  # clients, the peer's rate, Abreast's rates
 Runner = Callable[[Request], Any]
+PEER_SECONDS = 1800  # for one workload, most of it compiling
+
+
+def check(export: exports.Export, own: Any, theirs: Any) -> None:
+    error = relative_error(own, theirs)
+    if not error < BOUNDS[export.dtype]:
+        raise exports.Failure(f"the outputs differ by {error:.1e}")
 
 
 def cycling_client(run: Runner, requests: list[Request]) -> Call:
@@ -35,14 +44,14 @@ def cycling_client(run: Runner, requests: list[Request]) -> Call:
     return lambda: run(next(turns))
 
 
-def measure_cpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Row]:
+def measure_cpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Cell]:
     requests = [make_request(export.name, 1) for _ in range(4)]
     model = abreast.load(export.path, "cpu")
     model.warmup({name: array.shape for name, array in requests[0].items()})
-    peers: list[Runner] = [functools.partial(session.run, None) for session in make_sessions(export.path)]
-    error = relative_error(model.run(requests[0])["y"], peers[-1](requests[0])[0])
-    if not error < BOUNDS["float32"]:
-        raise exports.Failure(f"the outputs differ by {error:.1e}")
+    sessions = list(make_sessions(export.path))
+    modes = [f"intra-op {session.get_session_options().intra_op_num_threads}" for session in sessions]
+    peers: list[Runner] = [functools.partial(session.run, None) for session in sessions]
+    check(export, model.run(requests[0])["y"], peers[-1](requests[0])[0])
 
     def rate(run: Runner, clients: int) -> float:
         time.sleep(0.05)  # for the other side's workers to stop spinning
@@ -51,82 +60,95 @@ def measure_cpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Ro
     for clients in args.clients:
         rounds = [[rate(run, clients) for run in (model.run, *peers)] for _ in range(args.rounds)]
         own, *theirs = map(statistics.median, zip(*rounds, strict=True))
-        yield clients, max(theirs), [own]
+        yield Cell(export, clients, *max(zip(theirs, modes, strict=True)), [own])
 
 
 @functools.cache
-def pytorch_rates(name: str, counts: tuple[int, ...], seconds: float, rounds: int) -> list[float]:
-    model = peer_model(name)
-    return [
-        calls_per_second([Replay(model, name, 1).client for _ in range(count)], seconds, rounds)
-        for count in counts
-    ]
+def best_pytorch(name: str, modes: tuple[str, ...], counts: tuple[int, ...]) -> list[tuple[float, str]]:
+    """The best rate and its mode for each count. The peer runs in a child, to leave nothing behind."""
+    options = "--modes", ",".join(modes), "--clients", ",".join(map(str, counts))
+    answer = exports.run_child(sys.executable, torch_peer.__file__, name, *options, timeout=PEER_SECONDS)
+    figures = [json.loads(row) for row in answer.splitlines() if '"rps"' in row]
+    return [max((row["rps"], row["mode"]) for row in figures if row["clients"] == count) for count in counts]
 
 
-def native_rates(export: exports.Export, args: argparse.Namespace, *flags: str) -> list[float]:
-    inputs = make_inputs(export.name, 1, DTYPE)
-    shapes = [f"--shape={name}={'x'.join(map(str, value.shape))}" for name, value in inputs.items()]
+def native_rates(export: exports.Export, args: argparse.Namespace, pattern: str, *flags: str) -> list[float]:
+    program = args.build / ("bin/abreast" if pattern == "bench" else "bench/bench_traffic")
+    shape = f"--shape={'input_ids' if export.takes_text else 'x'}={'x'.join(map(str, export.shape))}"
     clients = ",".join(map(str, args.clients * args.rounds))
-    line = [args.command, "bench", export.path, "--json", "--device", args.device, "--clients", clients]
-    answer = exports.run_child(*line, "--seconds", args.seconds, *shapes, *flags, timeout=args.timeout)
+    line = [program, pattern, export.path, "--json", "--device", args.device, "--clients", clients]
+    answer = exports.run_child(*line, "--seconds", args.seconds, shape, *flags, timeout=args.timeout)
     rates = [json.loads(row)["rps"] for row in answer.splitlines()]
     return [statistics.median(rates[i :: len(args.clients)]) for i in range(len(args.clients))]
 
 
-def measure_gpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Row]:
-    pinned, ordinary = native_rates(export, args, "--pinned"), native_rates(export, args)
-    peer = pytorch_rates(export.name, args.clients, args.seconds, args.rounds)
-    for clients, theirs, *own in zip(args.clients, peer, pinned, ordinary, strict=True):
-        yield clients, theirs, own
+GPU_SIDES = {
+    "Abreast, pinned": ("bench", "--pinned"),
+    "ordinary memory": ("bench",),
+    "one thread submitting": ("window", "--pinned"),
+}
 
 
-def client_counts(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(",")))
+def measure_gpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Cell]:
+    inputs = make_inputs(export.name, 1, torch_peer.DTYPE)
+    own = abreast.load(export.path, args.device).run({name: value.numpy() for name, value in inputs.items()})
+    theirs = torch_peer.peer_model(export.name)(*(value.cuda() for value in inputs.values()))
+    check(export, own["y"], theirs.cpu().numpy())
+    sides = [native_rates(export, args, *how) for how in GPU_SIDES.values()]
+    peer = best_pytorch(export.name, args.modes, args.clients)
+    for clients, best, *rates in zip(args.clients, peer, *sides, strict=True):
+        yield Cell(export, clients, best[0], best[1], rates)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     exports.add_arguments(parser)
-    parser.add_argument("--clients", type=client_counts, default=(1,), help="such as 1,8,32")
+    torch_peer.add_arguments(parser)
     parser.add_argument("--seconds", type=float, help="of one round; default: 1 on the CPU, 0.2 on a GPU")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--command", default="abreast", help="the path of the abreast command")
+    parser.add_argument("--peak", type=float, help="the device's GFLOP/s, to give the share of its ceiling")
+    parser.add_argument("--bus", type=float, help="the GB/s of a copy to a GPU, which may lower that ceiling")
+    parser.add_argument("--build", type=Path, default=Path("build"), help="the CMake build directory")
+    parser.add_argument("--plot", type=Path, help="default: throughput.png in that directory")
     args = parser.parse_intermixed_args()
     args.seconds = args.seconds or (1.0 if args.device == "cpu" else 0.2)
+    args.plot = args.plot or args.build / "throughput.png"
     return args
 
 
-def print_heading(device: str) -> None:
-    if device == "cpu":
-        print(f"Requests per second on {exports.CORES} CPU cores, float32\n")
-        exports.print_header("workload", "exporter", "clients", "best ONNX Runtime", "Abreast", "ratio")
-    else:
-        print(
-            f"Requests per second on {torch.cuda.get_device_name()}, float16, PyTorch {torch.__version__}\n"
-        )
-        own = ("Abreast, pinned", "ratio", "Abreast, ordinary memory", "ratio")
-        exports.print_header("workload", "exporter", "clients", "PyTorch graphs", *own)
+def describe(args: argparse.Namespace) -> Comparison:
+    if args.device == "cpu":
+        title = f"Requests per second on {exports.CORES} CPU cores, float32"
+        return Comparison(title, "best ONNX Runtime", ["Abreast"], args.peak, None)
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU to run the peer on")
+    title = f"Requests per second on {torch.cuda.get_device_name()}, float16, PyTorch {torch.__version__}"
+    peer = "best PyTorch" if set(args.modes) == set(torch_peer.MODES) else f"PyTorch {'/'.join(args.modes)}"
+    return Comparison(title, peer, list(GPU_SIDES), args.peak, args.bus)
 
 
 def main() -> None:
     args = parse_arguments()
     on_cpu = args.device == "cpu"
-    if not on_cpu and not torch.cuda.is_available():
-        sys.exit("PyTorch finds no GPU to run the peer on")
+    comparison = describe(args)
     chosen = exports.selected(args, ["float32" if on_cpu else "float16"])
     with ThreadPoolExecutor(exports.CORES) as pool:  # all of them end before any timing starts
         made = {export: pool.submit(export.make) for export in exports.slowest_first(chosen)}
 
-    print_heading(args.device)
-    faults = []
+    comparison.print_heading()
+    cells, faults = [], []
     for export in chosen:
         try:
             made[export].result()
-            for clients, peer, own in (measure_cpu if on_cpu else measure_gpu)(export, args):
-                cells = [cell for rate in own for cell in (exports.format_rate(rate), f"{rate / peer:.2f}")]
-                exports.print_row(export.name, export.exporter, clients, exports.format_rate(peer), *cells)
+            for cell in (measure_cpu if on_cpu else measure_gpu)(export, args):
+                comparison.print_cell(cell)
+                cells.append(cell)
         except Exception as error:  # whichever side failed, the other rows are still worth having
             faults.append(f"FAILED: {export.name}, {export.exporter}: {error}")
+    if cells:
+        comparison.print_summary(cells)
+        comparison.plot(cells, args.plot)
+        print(f"\nThe plot is in {args.plot}")
     if faults:
         sys.exit("\n".join(["", *faults]))
 

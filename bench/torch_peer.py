@@ -1,6 +1,6 @@
 """What PyTorch reaches on the workloads, in requests per second on one GPU, float16.
 
-    python torch_peer.py [--no-compile] [NAME ...]
+    python torch_peer.py [--modes MODE,...] [--clients 1,8,32] [NAME ...]
 
 Every figure is a closed loop from host memory to host memory with T requests in flight.
 
@@ -15,7 +15,7 @@ The best mode at a given T is "best PyTorch". One JSON line is printed per figur
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -24,6 +24,7 @@ from workloads import WORKLOADS, make_inputs, make_model
 
 DTYPE = torch.float16
 CLIENTS = (1, 8, 32)
+MODES = ("eager", "graphs", "batched", "compiled", "pipelined")
 SECONDS = 0.3
 Model = Callable[..., torch.Tensor]
 
@@ -88,33 +89,49 @@ def compile_model(model: Model) -> Model:
 def peer_model(name: str) -> Model:
     """The workload on the GPU, with PyTorch set up to run it as fast as it can."""
     torch.backends.cudnn.benchmark = True
-    torch.backends.mha.set_fastpath_enabled(True)
     torch.set_grad_enabled(False)
     module = make_model(name, DTYPE, "cuda")
     model: Model = module.to(memory_format=torch.channels_last) if name == "resnet50" else module
     return model
 
 
-def measure(name: str, compiled: bool) -> None:
+def clients_of(mode: str, model: Model, name: str, count: int) -> list[Client]:
+    """The threads that keep `count` requests in flight."""
+    # The compiler cannot see into the fused encoder layer.
+    torch.backends.mha.set_fastpath_enabled(mode not in ("compiled", "pipelined"))
+    if mode == "eager":
+        return [eager_client(model, name) for _ in range(count)]
+    if mode == "graphs":
+        return [Replay(model, name, 1).client for _ in range(count)]
+    if mode == "pipelined":
+        half = compile_model(model)
+        return [pipelined_client([Replay(half, name, count // 2) for _ in range(2)])]
+    return [Replay(compile_model(model) if mode == "compiled" else model, name, count).client]
+
+
+def measure(name: str, modes: Sequence[str], counts: Sequence[int]) -> Iterator[dict[str, object]]:
     model = peer_model(name)
+    for mode in modes:
+        for count in (count for count in counts if mode != "pipelined" or count % 2 == 0):
+            clients = clients_of(mode, model, name, count)
+            rate = calls_per_second(clients, SECONDS) * count / len(clients)
+            torch.cuda.synchronize()
+            yield {"workload": name, "mode": mode, "clients": count, "rps": round(rate)}
 
-    def report(mode: str, in_flight: int, clients: list[Client]) -> None:
-        rate = calls_per_second(clients, SECONDS) * in_flight / len(clients)
-        torch.cuda.synchronize()
-        print(
-            json.dumps({"workload": name, "mode": mode, "clients": in_flight, "rps": round(rate)}), flush=True
-        )
 
-    for count in CLIENTS:
-        report("eager", count, [eager_client(model, name) for _ in range(count)])
-        report("graphs", count, [Replay(model, name, 1).client for _ in range(count)])
-        report("batched", count, [Replay(model, name, count).client])
-    torch.backends.mha.set_fastpath_enabled(False)  # the compiler cannot see into the fused encoder layer
-    for count in CLIENTS if compiled else ():
-        report("compiled", count, [Replay(compile_model(model), name, count).client])
-        if count > 1:
-            half = compile_model(model)
-            report("pipelined", count, [pipelined_client([Replay(half, name, count // 2) for _ in range(2)])])
+def mode_list(text: str) -> tuple[str, ...]:
+    if unknown := set(text.split(",")) - set(MODES):
+        raise argparse.ArgumentTypeError(f"there is no mode {min(unknown)!r}; there are {', '.join(MODES)}")
+    return tuple(text.split(","))
+
+
+def count_list(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--modes", type=mode_list, default=MODES, help="PyTorch's; default: all five")
+    parser.add_argument("--clients", type=count_list, default=CLIENTS, help="default: 1,8,32")
 
 
 def main() -> None:
@@ -122,11 +139,12 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("names", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--no-compile", action="store_true")
-    args = parser.parse_args()
+    add_arguments(parser)
+    args = parser.parse_intermixed_args()
     print(json.dumps({"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}))
     for name in args.names:
-        measure(name, compiled=not args.no_compile)
+        for figure in measure(name, args.modes, args.clients):
+            print(json.dumps(figure), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// bench_traffic lone|lengths|arrivals MODEL [the options of `abreast bench`]
+// bench_traffic lone|lengths|arrivals|window MODEL [the options of `abreast bench`]
 #include <string.h>
 
 #include "console.h"
@@ -21,9 +21,11 @@ int main(int count, char **arguments) {
     pattern *send = strcmp(name, "lone") == 0       ? ab_traffic_lone
                     : strcmp(name, "lengths") == 0  ? ab_traffic_lengths
                     : strcmp(name, "arrivals") == 0 ? ab_traffic_arrivals
+                    : strcmp(name, "window") == 0   ? ab_traffic_window
                                                     : NULL;
     if (!send) {
-        ab_cli_note("Usage: bench_traffic lone|lengths|arrivals MODEL [the options of `abreast bench`]");
+        ab_cli_note(
+            "Usage: bench_traffic lone|lengths|arrivals|window MODEL [the options of `abreast bench`]");
         return 2;
     }
     cli_options options;

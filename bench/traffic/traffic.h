@@ -13,4 +13,7 @@ bool ab_traffic_lengths(const cli_options *options, const cli_generator *generat
 // Submissions at random times that do not wait for answers, at several shares of the model's capacity.
 bool ab_traffic_arrivals(const cli_options *options, const cli_generator *generator);
 
+// One thread that keeps a submission in flight for each client.
+bool ab_traffic_window(const cli_options *options, const cli_generator *generator);
+
 #endif
