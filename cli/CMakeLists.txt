@@ -5,7 +5,7 @@ target_include_directories(abreast_command_parts INTERFACE ${CMAKE_CURRENT_SOURC
 target_link_libraries(abreast_command_parts PUBLIC abreast_static)
 
 # The objects stand apart so that tests can link them with a sabotaged library.
-add_library(abreast_command_objects OBJECT bench.c doctor.c main.c run.c stress.c)
+add_library(abreast_command_objects OBJECT bench.c doctor.c main.c profile.c run.c stress.c)
 target_link_libraries(abreast_command_objects PUBLIC abreast_command_parts)
 
 add_executable(abreast_command)

@@ -8,6 +8,7 @@
 #include "crew.h"
 #include "generator.h"
 #include "histogram.h"
+#include "profile.h"
 
 enum { REQUESTS_PER_CLIENT = 4 }; // made ahead and sent in turn, so that making them is not timed
 
@@ -129,6 +130,17 @@ static void print_result(const result *row, const result *first, bool json) {
                  100 * efficiency);
 }
 
+static bool profile(const cli_options *options, const cli_generator *generator) {
+    cli_request request;
+    bool profiled = ab_cli_generator_make_request(generator, options->pinned, &request);
+    if (profiled) {
+        ab_cli_generator_fill(generator, 0, CLI_SAME_WORK, &request);
+        profiled = ab_cli_profile(options, &request);
+    }
+    ab_cli_request_deinit(&request);
+    return profiled;
+}
+
 bool ab_cli_bench(const cli_options *options, ab_model *model) {
     cli_generator generator;
     bool succeeded =
@@ -140,6 +152,8 @@ bool ab_cli_bench(const cli_options *options, ab_model *model) {
         if (succeeded)
             print_result(&rows[i], &rows[0], options->json);
     }
+    if (succeeded && options->profile)
+        succeeded = profile(options, &generator);
     ab_cli_generator_deinit(&generator);
     return succeeded;
 }

@@ -1,4 +1,5 @@
 // The abreast command: picks the subcommand, and loads its model.
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -58,6 +59,21 @@ static bool execute(const struct command *command, const cli_options *options) {
     return succeeded;
 }
 
+// The trace is written after a failure too, which it may explain.
+static bool execute_traced(const struct command *command, const cli_options *options) {
+    if (!options->trace_path || options->help)
+        return execute(command, options);
+    if (!ab_cli_check(ab_trace_start(options->trace_path, NULL)))
+        return false;
+    bool succeeded = execute(command, options);
+    uint64_t dropped;
+    if (!ab_cli_check(ab_trace_stop(&dropped)))
+        return false;
+    if (dropped > 0)
+        ab_cli_note("the trace holds the end of the run, without its first %" PRIu64 " events", dropped);
+    return succeeded;
+}
+
 static int dispatch(const char *name, char *const *arguments) {
     if (strcmp(name, "--version") == 0) {
         ab_cli_print("abreast %s", ab_version());
@@ -73,7 +89,7 @@ static int dispatch(const char *name, char *const *arguments) {
         cli_options options;
         int status = BAD_USAGE;
         if (ab_cli_options_init(&options, command->id, arguments))
-            status = execute(command, &options) ? SUCCESS : FAILURE;
+            status = execute_traced(command, &options) ? SUCCESS : FAILURE;
         ab_cli_options_deinit(&options);
         return status;
     }

@@ -15,6 +15,7 @@ typedef enum flag_id {
     SECONDS,
     PINNED,
     JSON,
+    PROFILE,
     THREADS,
     ITERATIONS,
     BATCHING,
@@ -27,6 +28,7 @@ typedef enum flag_id {
     TF32,
     MEMORY_LIMIT,
     CORES,
+    TRACE,
     HELP,
     FLAG_COUNT
 } flag_id;
@@ -42,7 +44,8 @@ static const struct flag {
     [CLIENTS] = {"--clients", "1,8,32", CLI_BENCH, "the numbers of client threads (default 1,8,32)"},
     [SECONDS] = {"--seconds", "S", CLI_BENCH, "time for each number of clients (default 2)"},
     [PINNED] = {"--pinned", NULL, CLI_BENCH, "keep inputs and outputs in pinned memory"},
-    [JSON] = {"--json", NULL, CLI_BENCH, "print a line of JSON for each number of clients"},
+    [JSON] = {"--json", NULL, CLI_BENCH, "print a line of JSON for each result"},
+    [PROFILE] = {"--profile", NULL, CLI_BENCH, "list one request's time by fused step"},
     [THREADS] = {"--threads", "N", CLI_STRESS, "client threads (default 31)"},
     [ITERATIONS] = {"--iterations", "N", CLI_STRESS, "requests from each thread (default 500)"},
     [BATCHING] = {"--batching", NULL, CLI_STRESS, "merge concurrent requests; implies --reproducible"},
@@ -55,6 +58,7 @@ static const struct flag {
     [TF32] = {"--tf32", NULL, CLI_LOADING_COMMANDS, "allow TF32 in a GPU's float32 products"},
     [MEMORY_LIMIT] = {"--memory-limit", "SIZE", CLI_LOADING_COMMANDS, "in bytes, or with K, M or G"},
     [CORES] = {"--cores", "N", CLI_LOADING_COMMANDS, "CPU cores to use (default all)"},
+    [TRACE] = {"--trace", "FILE", CLI_LOADING_COMMANDS & ~CLI_INSPECT, "write a timeline for Perfetto"},
     [HELP] = {"--help", NULL, CLI_LOADING_COMMANDS | CLI_DOCTOR, "show this"},
 };
 
@@ -159,6 +163,7 @@ static bool apply_flag(cli_options *options, flag_id id, const char *value) {
     case SECONDS: return parse_seconds(value, &options->seconds);
     case PINNED: options->pinned = true; break;
     case JSON: options->json = true; break;
+    case PROFILE: options->profile = true; break;
     case THREADS: return parse_count(id, value, CLI_MAX_THREADS, &options->threads);
     case ITERATIONS: return parse_count(id, value, INT_MAX, &options->iterations);
     case BATCHING:
@@ -174,6 +179,7 @@ static bool apply_flag(cli_options *options, flag_id id, const char *value) {
     case TF32: model->tf32 = true; break;
     case MEMORY_LIMIT: return parse_size(value, &options->device_options.memory_limit);
     case CORES: return parse_count(id, value, CLI_MAX_THREADS, &options->device_options.threads);
+    case TRACE: options->trace_path = value; break;
     default: options->help = true; break;
     }
     return true;
@@ -223,7 +229,6 @@ bool ab_cli_options_init(cli_options *options, cli_command command, char *const 
         .assignments = ab_cli_allocate(count, sizeof(cli_assignment)),
         .pad = ab_cli_allocate(count, sizeof(ab_pad)),
         .clients = {1, 8, 32},
-        .client_counts = 3,
         .seconds = 2,
         .threads = 31,
         .iterations = 500,
@@ -238,6 +243,8 @@ bool ab_cli_options_init(cli_options *options, cli_command command, char *const 
         if (!used)
             return false;
     }
+    if (options->client_counts == 0 && !options->profile)
+        options->client_counts = 3;
     if ((command & CLI_LOADING_COMMANDS) && !options->model_path && !options->help)
         return AB_CLI_FAIL("no model was given; try --help");
     return true;

@@ -24,6 +24,7 @@ typedef struct cli_assignment {
 typedef struct cli_options {
     bool help;
     const char *model_path, *device;
+    const char *trace_path;
     ab_device_options device_options;
     ab_model_options model_options;
     cli_assignment *assignments;
@@ -35,7 +36,7 @@ typedef struct cli_options {
     int64_t clients[CLI_MAX_CLIENT_COUNTS]; // bench
     int client_counts;
     double seconds;
-    bool json, pinned;
+    bool json, pinned, profile;
 
     int threads, iterations; // stress
 } cli_options;

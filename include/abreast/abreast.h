@@ -20,10 +20,12 @@
 #include <abreast/future.h>
 #include <abreast/memory.h>
 #include <abreast/model.h>
+#include <abreast/profile.h>
 #include <abreast/scope.h>
 #include <abreast/status.h>
 #include <abreast/stream.h>
 #include <abreast/tensor.h>
+#include <abreast/trace.h>
 #include <abreast/tracker.h>
 
 #endif

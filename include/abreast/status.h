@@ -20,7 +20,7 @@ typedef enum ab_status {
     AB_INVALID_ARGUMENT = 1, // the call or its inputs are wrong
     AB_INVALID_MODEL = 2,    // the file is damaged, or is not an ONNX model
     AB_UNSUPPORTED = 3,      // valid, but beyond what this version runs
-    AB_IO_ERROR = 4,         // a file could not be opened or read
+    AB_IO_ERROR = 4,         // a file could not be opened, read or written
     AB_UNAVAILABLE = 5,      // the device, its driver or a library is missing
     AB_OUT_OF_MEMORY = 6,    // on the host or the device, or past `memory_limit`
     AB_EXHAUSTED = 7,        // a queue or pool is full, or the system refused a thread

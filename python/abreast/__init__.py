@@ -10,6 +10,7 @@ from ._function import from_function
 from ._future import Future
 from ._model import Model, load
 from ._ports import Port
+from ._trace import trace
 
-__all__ = ["Error", "Future", "Model", "Port", "from_function", "load"]
+__all__ = ["Error", "Future", "Model", "Port", "from_function", "load", "trace"]
 __version__: str = _native.VERSION

@@ -52,3 +52,7 @@ def submit(
 def cancel(request: _Request, /) -> bool: ...
 def shut_gate() -> bool:
     """Stops new submissions and calls of batch functions. Returns whether any are still under way."""
+
+def trace_start(path: bytes, memory_limit: int, /) -> None: ...
+def trace_stop() -> int:
+    """Returns how many events were dropped."""

@@ -34,6 +34,8 @@ static PyMethodDef functions[] = {
     {"submit", ab_py_submit, METH_VARARGS, NULL},
     {"cancel", ab_py_cancel, METH_O, NULL},
     {"shut_gate", ab_py_shut_gate, METH_NOARGS, NULL},
+    {"trace_start", ab_py_trace_start, METH_VARARGS, NULL},
+    {"trace_stop", ab_py_trace_stop, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -64,4 +64,9 @@ PyObject *ab_py_warmup(PyObject *module, PyObject *arguments);
 PyObject *ab_py_submit(PyObject *module, PyObject *arguments);
 PyObject *ab_py_cancel(PyObject *module, PyObject *capsule);
 
+// trace.c
+
+PyObject *ab_py_trace_start(PyObject *module, PyObject *arguments);
+PyObject *ab_py_trace_stop(PyObject *module, PyObject *unused);
+
 #endif

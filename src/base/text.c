@@ -36,3 +36,24 @@ void ab_text_defuse(char *text) {
             *byte = '?';
     }
 }
+
+// Bytes in the UTF-8 character at `byte`, or 0 if there is none.
+static size_t character_length(const unsigned char *byte) {
+    if (*byte < 0xC2 || *byte > 0xF4)
+        return *byte < 0x80;
+    // The second byte's range rules out overlong forms, surrogates and whatever is past U+10FFFF.
+    unsigned least = *byte == 0xE0 ? 0xA0 : *byte == 0xF0 ? 0x90 : 0x80;
+    unsigned most = *byte == 0xED ? 0x9F : *byte == 0xF4 ? 0x8F : 0xBF;
+    size_t length = *byte < 0xE0 ? 2 : *byte < 0xF0 ? 3 : 4;
+    for (size_t i = 1; i < length; i++, least = 0x80, most = 0xBF)
+        if (byte[i] < least || byte[i] > most)
+            return 0;
+    return length;
+}
+
+void ab_text_mend(char *text) {
+    for (unsigned char *byte = (unsigned char *)text; *byte; byte += character_length(byte))
+        if (character_length(byte) == 0)
+            *byte = '?';
+    ab_text_defuse(text);
+}

@@ -6,6 +6,7 @@
 #include "engine/padding.h"
 #include "engine/scheduler_state.h"
 #include "engine/stats.h"
+#include "engine/trace.h"
 
 static const char too_late[] = "the request's time ran out before it could be launched";
 
@@ -83,6 +84,7 @@ static void fail_unlaunched_locked(ab_scheduler *scheduler, ab_list *futures, ab
         future->request.outcome.status = status;
         snprintf(future->request.outcome.message, AB_MESSAGE_SIZE, "%s", why);
         ab_time now = ab_clock_now();
+        ab_trace_unlaunched(future, now);
         ab_settle_locked(scheduler, future, now, now);
     }
     ab_cond_broadcast(&scheduler->relief);
@@ -199,6 +201,7 @@ void ab_serve(ab_scheduler *scheduler, ab_berth *berth, ab_future *const *future
     ab_time started = ab_clock_now();
     run_futures(scheduler, &berth->lane, futures, count, &total);
     ab_time ended = ab_clock_now();
+    ab_trace_batch(&berth->lane, futures, count, started, ended);
 
     ab_mutex_lock(&scheduler->lock);
     account_locked(scheduler, berth, &total, backlog);

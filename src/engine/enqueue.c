@@ -6,16 +6,19 @@
 #include "device/event.h"
 #include "engine/model.h"
 #include "engine/scheduler.h"
+#include "engine/trace.h"
 
 // What a launch needs until the stream has passed it.
 typedef struct flight {
     ab_future *future;
     ab_plan *plan;
     ab_tensor *flags; // pinned
+    ab_trace_marks marks;
     ab_place slots[];
 } flight;
 
 static void flight_destroy(flight *launched) {
+    ab_trace_marks_deinit(&launched->marks);
     ab_tensor_release(launched->flags);
     ab_plan_release(launched->plan);
     ab_free(launched);
@@ -33,6 +36,7 @@ static void land(ab_status status, void *context) {
         unread.input = -1; // the stream's later work may be rewriting the input by now
         ab_request_fault(&future->request, &unread);
     }
+    ab_trace_landing(future, &launched->marks);
     flight_destroy(launched);
     ab_scheduler_settle(future->scheduler, future);
 }
@@ -66,12 +70,15 @@ static ab_status launch_entered(flight *launched, ab_channel *channel) {
     ab_launch work = {.program = launched->plan->program,
                       .slots = launched->slots,
                       .slot_count = AB_SLOT_FIRST_IO + ab_model_port_count(request->model)};
+    ab_trace_mark(channel, &launched->marks, &launched->marks.before);
     ab_status status = channel->device->backend->launch(channel->device->driver, channel->queue, &work);
-    if (status == AB_OK)
-        ab_callback_post(callback, land, launched);
-    else
+    if (status != AB_OK) {
         ab_event_release(callback);
-    return status;
+        return status;
+    }
+    ab_trace_mark(channel, &launched->marks, &launched->marks.after);
+    ab_callback_post(callback, land, launched);
+    return AB_OK;
 }
 
 // On success `launched` belongs to the stream.

@@ -6,8 +6,10 @@
 #include "base/checked.h"
 #include "engine/function.h"
 #include "engine/model.h"
+#include "engine/profile.h"
 #include "engine/segmented.h"
 #include "engine/staging.h"
+#include "engine/trace.h"
 #include "graph/segments.h"
 
 int64_t ab_size_bucket(int64_t size) {
@@ -136,8 +138,12 @@ static ab_status launch(ab_lane *lane, const ab_plan *plan, ab_batch batch, ab_i
     lane->uploads.count = lane->downloads.count = 0;
     if (!in_place)
         AB_TRY(ab_stage_batch(lane, plan, batch));
+    ab_time started = ab_trace_clock();
     AB_TRY(plan->program ? launch_program(lane, plan, in_place, interval)
                          : ab_function_call(plan, lane->slots.items, interval));
+    ab_trace_launch(lane, plan, started, *interval);
+    if (lane->profile)
+        AB_TRY(ab_profile_plan(lane, plan));
     if (!in_place)
         ab_unstage_batch(lane, plan, batch);
     return blame(lane, plan, batch);

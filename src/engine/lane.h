@@ -22,6 +22,7 @@ typedef struct ab_lane {
     AB_ARRAY(int64_t) symbols;
     AB_ARRAY(ab_place) slots;
     ab_transfers uploads, downloads;
+    struct ab_profile *profile; // while one is being taken
 } ab_lane;
 
 // Requests to one model, all of which can merge.

@@ -127,6 +127,7 @@ static ab_status load(ab_device *device, const source *from, const ab_model_opti
     if (!model)
         return AB_FAIL_NO_MEMORY();
     ab_track(&model->tracked, "model", from->site);
+    ab_model_set_name(model, from->path ? from->path : from->function ? "function" : "from memory");
 
     int cancellation = ab_thread_defer_cancel();
     ab_status status = init(model, device, from, options);

@@ -16,6 +16,12 @@ ab_model *ab_model_create(void) {
     return model;
 }
 
+void ab_model_set_name(ab_model *model, const char *path) {
+    const char *slash = strrchr(path, '/');
+    snprintf(model->name, sizeof model->name, "%s", slash ? slash + 1 : path);
+    ab_text_mend(model->name);
+}
+
 void ab_model_retain(ab_model *model) {
     ab_ref_retain(&model->ref);
 }
@@ -71,6 +77,7 @@ static ab_status init_heir(ab_model *heir, const ab_model *model) {
     heir->output_count = model->output_count;
     heir->symbol_count = model->symbol_count;
     heir->ports = model->ports;
+    memcpy(heir->name, model->name, sizeof heir->name);
     heir->padding = model->padding;
     heir->function = model->function;
     heir->backlog.closed = model->backlog.closed; // no thread here writes the inherited one

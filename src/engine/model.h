@@ -9,6 +9,8 @@
 #include "engine/queue.h"
 #include "graph/bind.h"
 
+enum { AB_MODEL_NAME_SIZE = 64 };
+
 struct ab_model {
     ab_ref ref;
 
@@ -23,6 +25,7 @@ struct ab_model {
     size_t input_count, output_count, symbol_count;
     ab_port *ports; // the inputs, then the outputs; in the graph's arena
     char *report;
+    char name[AB_MODEL_NAME_SIZE];    // for traces: valid UTF-8, with no control characters
     const struct ab_padding *padding; // NULL without `pad`
     ab_function function;             // `run` is NULL for a model from a file; the ports are not kept here
 
@@ -38,6 +41,9 @@ struct ab_model {
 
 // An empty model, which can be released at any stage of being filled in; NULL if there is no memory.
 ab_model *ab_model_create(void);
+
+// Names it after a file, as far as that fits.
+void ab_model_set_name(ab_model *model, const char *path);
 
 // Checks a caller's model and, in a forked child, puts its heir in its place.
 ab_status ab_model_in_this_process(ab_model **model);

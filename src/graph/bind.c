@@ -129,6 +129,8 @@ static ab_status bind_node(binder *self, const ab_node *node) {
     size_t steps_before = self->emitter.steps.count;
     AB_TRY(ab_emit_node(&self->emitter, node, inputs, &result));
     size_t steps = self->emitter.steps.count;
+    for (size_t i = steps_before; i < steps; i++)
+        self->emitter.steps.items[i].node_name = node->name;
     if (steps > steps_before && node->kind == AB_NODE_PRIMITIVE &&
         ab_primitive_can_fault(node->primitive.kind))
         AB_TRY(add_fault_site(self, node, &self->emitter.steps.items[steps - 1]));

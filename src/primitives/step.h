@@ -35,6 +35,7 @@ typedef struct ab_step {
     ab_operand inputs[AB_MAX_INPUTS];
     ab_operand output;
     ab_fault fault;
+    const char *node_name; // for profiles; NULL for a copy that only delivers a result
 } ab_step;
 
 static inline bool ab_operand_present(const ab_operand *operand) {

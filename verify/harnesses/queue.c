@@ -4,6 +4,7 @@
 #include "engine/model.h"
 #include "engine/padding.h"
 #include "engine/scheduler.h"
+#include "engine/trace.h"
 #include "lazy_backend.h"
 
 enum { MOST_REQUESTS = 3 };
@@ -49,6 +50,15 @@ void ab_request_deinit(ab_request *request, size_t port_count) {
 void ab_request_unpad(ab_request *request) {
     (void)request;
     explore_fail("no request is padded");
+}
+
+void ab_trace_batch(const ab_lane *lane, ab_future *const *futures, size_t count, ab_time started,
+                    ab_time ended) {
+    (void)lane, (void)futures, (void)count, (void)started, (void)ended;
+}
+
+void ab_trace_unlaunched(const ab_future *future, ab_time ended) {
+    (void)future, (void)ended;
 }
 
 void ab_model_release(ab_model *released) {

@@ -1,0 +1,17 @@
+// Writing a file. There is no buffer here, so a forked child has nothing of its parent's to flush.
+#ifndef AB_OS_FILE_H
+#define AB_OS_FILE_H
+
+#include <stddef.h>
+
+typedef struct ab_file {
+    int descriptor;
+} ab_file;
+
+// All return 0 or an errno value. A pipe, which could block for good or raise SIGPIPE, is refused.
+int ab_file_create(const char *path, ab_file *file);
+int ab_file_write(ab_file file, const void *data, size_t size);
+// Some file systems report a full disk only here.
+int ab_file_close(ab_file file);
+
+#endif
