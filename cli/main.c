@@ -1,10 +1,10 @@
 // The abreast command: picks the subcommand, and loads its model.
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "commands.h"
 #include "console.h"
+#include "tracing.h"
 
 enum { SUCCESS, FAILURE, BAD_USAGE };
 
@@ -24,6 +24,7 @@ static const struct command {
     {"bench", CLI_BENCH, ab_cli_bench, "Measure throughput and latency by the number of client threads"},
     {"stress", CLI_STRESS, ab_cli_stress, "Check that concurrent results equal lone ones, bit for bit"},
     {"inspect", CLI_INSPECT, inspect, "Show a model's inputs and outputs, and what it compiles to"},
+    {"serve", CLI_SERVE, NULL, "Serve models over HTTP, with the Open Inference Protocol"},
     {"doctor", CLI_DOCTOR, NULL, "List the devices, and why any is missing"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
@@ -40,38 +41,27 @@ static void print_overview(void (*print)(const char *, ...)) {
 }
 
 static void print_help(const struct command *command) {
-    ab_cli_print("Usage: abreast %s%s", command->name, command->with_model ? " MODEL [OPTIONS]" : "");
+    const char *operands = command->with_model ? " MODEL [OPTIONS]" : "";
+    ab_cli_print("Usage: abreast %s%s", command->name,
+                 command->id == CLI_SERVE ? " MODEL... [OPTIONS]" : operands);
     ab_cli_print("%s.", command->summary);
     ab_cli_print("%s", "");
     ab_cli_print_flags(command->id);
 }
 
-static bool execute(const struct command *command, const cli_options *options) {
+static bool execute(const struct command *command, const cli_options *options, char *const *arguments) {
     if (options->help) {
         print_help(command);
         return true;
     }
     if (!command->with_model)
-        return ab_cli_doctor();
+        return command->id == CLI_SERVE ? ab_cli_serve(arguments) : ab_cli_doctor();
+    if (!ab_cli_trace_start(options))
+        return false;
     ab_model *model = NULL;
     bool succeeded = ab_cli_load(options, &model) && command->with_model(options, model);
     ab_model_release(model);
-    return succeeded;
-}
-
-// The trace is written after a failure too, which it may explain.
-static bool execute_traced(const struct command *command, const cli_options *options) {
-    if (!options->trace_path || options->help)
-        return execute(command, options);
-    if (!ab_cli_check(ab_trace_start(options->trace_path, NULL)))
-        return false;
-    bool succeeded = execute(command, options);
-    uint64_t dropped;
-    if (!ab_cli_check(ab_trace_stop(&dropped)))
-        return false;
-    if (dropped > 0)
-        ab_cli_note("the trace holds the end of the run, without its first %" PRIu64 " events", dropped);
-    return succeeded;
+    return ab_cli_trace_stop(options) && succeeded;
 }
 
 static int dispatch(const char *name, char *const *arguments) {
@@ -89,7 +79,7 @@ static int dispatch(const char *name, char *const *arguments) {
         cli_options options;
         int status = BAD_USAGE;
         if (ab_cli_options_init(&options, command->id, arguments))
-            status = execute_traced(command, &options) ? SUCCESS : FAILURE;
+            status = execute(command, &options, arguments) ? SUCCESS : FAILURE;
         ab_cli_options_deinit(&options);
         return status;
     }

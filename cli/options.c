@@ -19,6 +19,14 @@ typedef enum flag_id {
     THREADS,
     ITERATIONS,
     BATCHING,
+    HOST,
+    PORT,
+    TOKEN_FILE,
+    MAX_BODY,
+    MAX_HELD,
+    MAX_CONNECTIONS,
+    MAX_REQUESTS,
+    IDLE_TIMEOUT,
     DEVICE,
     DTYPE,
     NO_BATCHING,
@@ -49,6 +57,14 @@ static const struct flag {
     [THREADS] = {"--threads", "N", CLI_STRESS, "client threads (default 31)"},
     [ITERATIONS] = {"--iterations", "N", CLI_STRESS, "requests from each thread (default 500)"},
     [BATCHING] = {"--batching", NULL, CLI_STRESS, "merge concurrent requests; implies --reproducible"},
+    [HOST] = {"--host", "ADDRESS", CLI_SERVE, "where to listen (default 127.0.0.1)"},
+    [PORT] = {"--port", "N", CLI_SERVE, "the port (default 8000); 0 picks a free one"},
+    [TOKEN_FILE] = {"--token-file", "FILE", CLI_SERVE, "require this bearer token, as ABREAST_TOKEN does"},
+    [MAX_BODY] = {"--max-body", "SIZE", CLI_SERVE, "the largest request (default 64M)"},
+    [MAX_HELD] = {"--max-held", "SIZE", CLI_SERVE, "memory for all requests and replies (default 1G)"},
+    [MAX_CONNECTIONS] = {"--max-connections", "N", CLI_SERVE, "open connections (default 4096)"},
+    [MAX_REQUESTS] = {"--max-requests", "N", CLI_SERVE, "unfinished requests for each model (default 1024)"},
+    [IDLE_TIMEOUT] = {"--idle-timeout", "S", CLI_SERVE, "seconds to wait for a silent client (default 75)"},
     [DEVICE] = {"--device", "NAME", CLI_LOADING_COMMANDS, "auto (default), cpu, cuda or cuda:N"},
     [DTYPE] = {"--dtype", "TYPE", CLI_LOADING_COMMANDS, "compute in float32, float16 or bfloat16"},
     [NO_BATCHING] = {"--no-batching", NULL, CLI_LOADING_COMMANDS, "never merge requests"},
@@ -100,6 +116,15 @@ static bool parse_count(flag_id id, const char *text, int most, int *count) {
     return true;
 }
 
+static bool parse_port(const char *text, int *port) {
+    int64_t number;
+    const char *end = parse_number(text, &number);
+    if (!end || *end || number > UINT16_MAX)
+        return AB_CLI_FAIL("--port takes a number from 0 to %d, not '%s'", UINT16_MAX, text);
+    *port = (int)number;
+    return true;
+}
+
 static bool parse_clients(const char *text, cli_options *options) {
     options->client_counts = ab_cli_parse_numbers(text, ',', options->clients, CLI_MAX_CLIENT_COUNTS);
     bool valid = options->client_counts > 0;
@@ -116,14 +141,14 @@ static bool parse_seconds(const char *text, double *seconds) {
            AB_CLI_FAIL("--seconds takes a number above 0 and up to 1000000, not '%s'", text);
 }
 
-static bool parse_size(const char *text, size_t *bytes) {
+static bool parse_size(flag_id id, const char *text, size_t *bytes) {
     static const char units[] = "KMG";
     int64_t number;
     const char *end = parse_number(text, &number);
     const char *unit = end && *end ? strchr(units, *end) : NULL;
     int shift = unit ? 10 * (int)(unit - units + 1) : 0;
     if (!end || end[unit != NULL] || number < 1 || number > INT64_MAX >> shift)
-        return AB_CLI_FAIL("--memory-limit takes a size such as 500M or 2G, not '%s'", text);
+        return AB_CLI_FAIL("%s takes a size such as 500M or 2G, not '%s'", flags[id].name, text);
     *bytes = (size_t)number << shift;
     return true;
 }
@@ -170,6 +195,14 @@ static bool apply_flag(cli_options *options, flag_id id, const char *value) {
         model->no_batching = false;
         model->reproducible = true;
         break;
+    case HOST: options->serve.host = value; break;
+    case PORT: return parse_port(value, &options->serve.port);
+    case TOKEN_FILE: options->serve.token_file = value; break;
+    case MAX_BODY: return parse_size(id, value, &options->serve.max_body);
+    case MAX_HELD: return parse_size(id, value, &options->serve.max_held);
+    case MAX_CONNECTIONS: return parse_count(id, value, 1000000, &options->serve.max_connections);
+    case MAX_REQUESTS: return parse_count(id, value, 4096, &options->serve.max_requests);
+    case IDLE_TIMEOUT: return parse_count(id, value, 86400, &options->serve.idle_seconds);
     case DEVICE: options->device = value; break;
     case DTYPE: return parse_dtype(value, &model->dtype);
     case NO_BATCHING: model->no_batching = true; break;
@@ -177,7 +210,7 @@ static bool apply_flag(cli_options *options, flag_id id, const char *value) {
     case PAD: return parse_pad(value, options);
     case REPRODUCIBLE: model->reproducible = true; break;
     case TF32: model->tf32 = true; break;
-    case MEMORY_LIMIT: return parse_size(value, &options->device_options.memory_limit);
+    case MEMORY_LIMIT: return parse_size(id, value, &options->device_options.memory_limit);
     case CORES: return parse_count(id, value, CLI_MAX_THREADS, &options->device_options.threads);
     case TRACE: options->trace_path = value; break;
     default: options->help = true; break;
@@ -212,7 +245,9 @@ static int parse_flag(cli_options *options, cli_command command, char *const *ar
 }
 
 static bool parse_model_path(cli_options *options, cli_command command, const char *text) {
-    if (options->model_path || !(command & CLI_LOADING_COMMANDS))
+    if (command == CLI_SERVE)
+        options->serve.model_paths[options->serve.model_count++] = text;
+    else if (options->model_path || !(command & CLI_LOADING_COMMANDS))
         return AB_CLI_FAIL("unexpected argument '%s'; try --help", text);
     options->model_path = text;
     return true;
@@ -232,10 +267,17 @@ bool ab_cli_options_init(cli_options *options, cli_command command, char *const 
         .seconds = 2,
         .threads = 31,
         .iterations = 500,
+        .serve = {.model_paths = ab_cli_allocate(count, sizeof(const char *)),
+                  .host = "127.0.0.1",
+                  .port = 8000,
+                  .max_connections = 4096,
+                  .max_requests = 1024,
+                  .idle_seconds = 75,
+                  .max_body = 64 << 20},
     };
     options->model_options.no_batching = command == CLI_STRESS;
     options->model_options.pad = options->pad;
-    if (!options->assignments || !options->pad)
+    if (!options->assignments || !options->pad || !options->serve.model_paths)
         return false;
     for (int used; *arguments; arguments += used) {
         used = **arguments == '-' ? parse_flag(options, command, arguments)
@@ -255,13 +297,20 @@ void ab_cli_options_deinit(cli_options *options) {
         free((char *)options->pad[i].name);
     free(options->pad);
     free(options->assignments);
+    free(options->serve.model_paths);
+}
+
+bool ab_cli_open_device(const cli_options *options, ab_device **device) {
+    if (!ab_cli_check(ab_device_open(options->device, &options->device_options, device)))
+        return false;
+    ab_cli_note("device: %s (%s)", ab_device_name(*device), ab_device_description(*device));
+    return true;
 }
 
 bool ab_cli_load(const cli_options *options, ab_model **model) {
     ab_device *device;
-    if (!ab_cli_check(ab_device_open(options->device, &options->device_options, &device)))
+    if (!ab_cli_open_device(options, &device))
         return false;
-    ab_cli_note("device: %s (%s)", ab_device_name(device), ab_device_description(device));
     bool loaded = ab_cli_check(ab_model_load(device, options->model_path, &options->model_options, model));
     ab_device_release(device);
     return loaded;

@@ -10,7 +10,8 @@ typedef enum cli_command {
     CLI_STRESS = 1 << 2,
     CLI_INSPECT = 1 << 3,
     CLI_DOCTOR = 1 << 4,
-    CLI_LOADING_COMMANDS = CLI_RUN | CLI_BENCH | CLI_STRESS | CLI_INSPECT,
+    CLI_SERVE = 1 << 5,
+    CLI_LOADING_COMMANDS = CLI_RUN | CLI_BENCH | CLI_STRESS | CLI_INSPECT | CLI_SERVE,
 } cli_command;
 
 enum { CLI_MAX_THREADS = 4096, CLI_MAX_CLIENT_COUNTS = 64 };
@@ -20,6 +21,14 @@ typedef struct cli_assignment {
     const char *text;
     bool is_shape;
 } cli_assignment;
+
+typedef struct cli_serve_options {
+    const char **model_paths;
+    size_t model_count;
+    const char *host, *token_file;
+    int port, max_connections, max_requests, idle_seconds;
+    size_t max_body, max_held; // `max_held` is 0 where it was not given
+} cli_serve_options;
 
 typedef struct cli_options {
     bool help;
@@ -39,13 +48,18 @@ typedef struct cli_options {
     bool json, pinned, profile;
 
     int threads, iterations; // stress
+
+    cli_serve_options serve;
 } cli_options;
 
 // `arguments` follow the command's name and end with NULL. `options` needs `deinit` even after a failure.
 bool ab_cli_options_init(cli_options *options, cli_command command, char *const *arguments);
 void ab_cli_options_deinit(cli_options *options);
 
-// Opens the device, says which it is, and loads the model.
+// Opens the device, and says which it is.
+bool ab_cli_open_device(const cli_options *options, ab_device **device);
+
+// The same, and loads the model there.
 bool ab_cli_load(const cli_options *options, ab_model **model);
 
 void ab_cli_print_flags(cli_command command);

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
 #
-#     scripts/setup.sh build|c-tests|arm|verify|demo|test|fuzz|lint|workloads
+#     scripts/setup.sh build|c-tests|arm|verify|demo|serving|test|fuzz|lint|workloads
 #
 # With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
 # with no network gets as far as the tools that it has.
@@ -10,10 +10,10 @@ cd "$(dirname "$0")/.."
 exec 3>&1 1>&2
 
 hub="huggingface_hub tokenizers==0.*" # version 1 has another API
-tests="numpy onnx onnxruntime ml_dtypes pytest $hub"
+tests="numpy onnx onnxruntime ml_dtypes pytest tritonclient[http] prometheus_client $hub"
 case "$1" in
 build | c-tests | arm | verify) wanted="" ;;
-demo) wanted="numpy onnx $hub" ;;
+demo | serving) wanted="numpy onnx $hub" ;;
 test | fuzz) wanted="$tests" ;;
 lint) wanted="numpy ruff==0.17.8 mypy==2.5.0" ;;
 workloads) wanted="$tests onnxscript torch torchvision transformers timm matplotlib" ;;
@@ -28,14 +28,14 @@ has_python_headers() {
     "$base" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 }
 
-# has_modules INTERPRETER NAME[==VERSION]...
+# has_modules INTERPRETER NAME[[EXTRA]][==VERSION]...
 has_modules() {
     interpreter=$1 && shift
     "$interpreter" - "$@" 2>/dev/null <<'END'
 import fnmatch, importlib.metadata, importlib.util, sys
 
 for name, _, version in (requirement.partition("==") for requirement in sys.argv[1:]):
-    assert importlib.util.find_spec(name)
+    assert importlib.util.find_spec(name.partition("[")[0])
     assert not version or fnmatch.fnmatch(importlib.metadata.version(name), version)
 END
 }
@@ -79,6 +79,11 @@ if [ -n "$wanted" ]; then
     [ -n "${PYTHON:-}" ] || need python3-venv has_modules python3 ensurepip
 fi
 case "$1" in test | c-tests | arm | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
+case "$1" in build | test | fuzz | lint | serving)
+    need libmicrohttpd-dev has_header microhttpd.h
+    need libjansson-dev has_header jansson.h
+    ;;
+esac
 if [ "$1" = arm ]; then
     need "gcc-aarch64-linux-gnu g++-aarch64-linux-gnu" has_program aarch64-linux-gnu-g++
     need qemu-user has_program qemu-aarch64

@@ -82,6 +82,7 @@ def command(pytestconfig):
         assert result.returncode == status, f"{line}\n{result.stdout}\n{result.stderr}"
         return result
 
+    run.program = default
     return run
 
 

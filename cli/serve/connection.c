@@ -1,0 +1,63 @@
+#include "connection.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+// An idle timeout alone would let a byte a minute hold a connection, and its memory, for ever.
+#define TIME_FOR_A_BYTE (AB_CLI_SECOND / 4096)
+#define SURPLUS_PATIENCE (2 * AB_CLI_SECOND)
+
+static int64_t idle_deadline(const serve_connection *connection) {
+    int64_t patience = connection->server->options.idle_seconds * AB_CLI_SECOND;
+    return ab_cli_now() + (connection->is_surplus ? SURPLUS_PATIENCE : patience);
+}
+
+void ab_serve_allow_time(serve_connection *connection, size_t bytes) {
+    connection->deadline = idle_deadline(connection) + (int64_t)bytes * TIME_FOR_A_BYTE;
+}
+
+void ab_serve_earn_time(serve_connection *connection, size_t bytes) {
+    int64_t latest = idle_deadline(connection), earned = (int64_t)bytes * TIME_FOR_A_BYTE;
+    connection->deadline = connection->deadline < latest - earned ? connection->deadline + earned : latest;
+}
+
+void ab_serve_hurry(serve_connection *connection, int64_t span) {
+    int64_t latest = ab_cli_now() + span;
+    connection->deadline = connection->deadline < latest ? connection->deadline : latest;
+}
+
+static bool is_full(const serve_server *server) {
+    return atomic_load_explicit(&server->connections, memory_order_relaxed) >=
+           server->options.max_connections;
+}
+
+bool ab_serve_has_room(const serve_server *server) {
+    return !is_full(server) ||
+           atomic_load_explicit(&server->surplus_connections, memory_order_relaxed) < SERVE_MAX_SURPLUS;
+}
+
+static atomic_int *tally_of(const serve_connection *connection) {
+    serve_server *server = connection->server;
+    return connection->is_surplus ? &server->surplus_connections : &server->connections;
+}
+
+serve_connection *ab_serve_connection_create(serve_server *server, int socket) {
+    serve_connection *connection = malloc(sizeof *connection);
+    if (!connection)
+        return NULL;
+    *connection = (serve_connection){
+        .server = server,
+        .socket = socket,
+        .is_surplus = is_full(server),
+        .exchange.account.budget = &server->budget,
+    };
+    atomic_fetch_add_explicit(tally_of(connection), 1, memory_order_relaxed);
+    return connection;
+}
+
+void ab_serve_connection_destroy(serve_connection *connection) {
+    atomic_fetch_sub_explicit(tally_of(connection), 1, memory_order_relaxed);
+    if (connection->socket >= 0)
+        close(connection->socket);
+    free(connection);
+}

@@ -1,0 +1,81 @@
+// Jansson has quoted every string beforehand, so the reply is put together in one pass, in a buffer that is
+// known to be large enough.
+#include "encode.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "datatype.h"
+#include "elements.h"
+#include "print.h"
+
+enum { FRAME_BOUND = 128 }; // for the keys and short values of the reply, or of one output
+
+static size_t output_bound(const serve_name *name, const ab_tensor *tensor, bool is_binary) {
+    return FRAME_BOUND + strlen(name->quoted) + ab_serve_array_bound(AB_INT64, ab_tensor_rank(tensor)) +
+           (is_binary ? 0 : ab_serve_array_bound(ab_tensor_dtype(tensor), ab_cli_element_count(tensor)));
+}
+
+static char *print_member(char *at, const char *key, const char *value) {
+    return stpcpy(stpcpy(at, key), value);
+}
+
+static char *print_output(char *at, const serve_name *name, const ab_tensor *tensor, bool is_binary) {
+    ab_dtype dtype = ab_tensor_dtype(tensor);
+    at = print_member(at, "{\"name\":", name->quoted);
+    at = print_member(at, ",\"datatype\":\"", ab_serve_datatype(dtype));
+    at = stpcpy(at, "\",\"shape\":");
+    at = ab_serve_print_array(at, AB_INT64, ab_tensor_shape(tensor), ab_tensor_rank(tensor));
+    if (is_binary)
+        return at + sprintf(at, ",\"parameters\":{\"binary_data_size\":%zu}}", ab_tensor_bytes(tensor));
+    at = stpcpy(at, ",\"data\":");
+    return stpcpy(ab_serve_print_array(at, dtype, ab_tensor_data(tensor), ab_cli_element_count(tensor)), "}");
+}
+
+static char *print_reply(char *at, const serve_model *model, const serve_request *request,
+                         const ab_future *future) {
+    at = print_member(at,
+                      "{\"model_version\":\"" SERVE_MODEL_VERSION "\",\"model_name\":", model->name.quoted);
+    if (request->quoted_id)
+        at = print_member(at, ",\"id\":", request->quoted_id);
+    at = stpcpy(at, ",\"outputs\":[");
+    for (size_t i = 0; i < request->output_count; i++) {
+        serve_output output = request->outputs[i];
+        at = print_output(stpcpy(at, i ? "," : ""), &model->outputs.names[output.index],
+                          ab_future_output(future, output.index), output.is_binary);
+    }
+    return stpcpy(at, "]}");
+}
+
+bool ab_serve_encode(const serve_model *model, const serve_request *request, const ab_future *future,
+                     serve_account *account, serve_result *result, serve_problem *problem) {
+    result->tensors = calloc(request->output_count + 1, sizeof(ab_tensor *));
+    if (!result->tensors)
+        return AB_SERVE_NO_MEMORY(problem);
+    size_t bound = FRAME_BOUND + strlen(model->name.quoted), binary_size = 0;
+    bound += request->quoted_id ? strlen(request->quoted_id) : 0;
+    for (size_t i = 0; i < request->output_count; i++) {
+        serve_output output = request->outputs[i];
+        ab_tensor *tensor = ab_future_output(future, output.index);
+        bound += output_bound(&model->outputs.names[output.index], tensor, output.is_binary);
+        if (output.is_binary) {
+            binary_size += ab_tensor_bytes(tensor);
+            ab_tensor_retain(result->tensors[result->tensor_count++] = tensor);
+        }
+    }
+    if (!ab_serve_charge(account, bound + binary_size, problem))
+        return false;
+    result->json = malloc(bound);
+    if (!result->json)
+        return AB_SERVE_NO_MEMORY(problem);
+    result->json_size = (size_t)(print_reply(result->json, model, request, future) - result->json);
+    return true;
+}
+
+void ab_serve_result_deinit(serve_result *result) {
+    for (size_t i = 0; i < result->tensor_count; i++)
+        ab_tensor_release(result->tensors[i]);
+    free(result->tensors);
+    free(result->json);
+    *result = (serve_result){0};
+}

@@ -1,0 +1,97 @@
+#include "outline.h"
+
+#include <stdio.h>
+
+enum { TENSOR_DEPTH = 3 }; // inside {"inputs": [{
+
+typedef struct json_scan {
+    serve_span json;
+    size_t at;
+    int depth;
+    bool in_string, escaped;
+    size_t given; // bytes that Jansson has had
+    size_t shift; // from a position in its latest piece to that in `json`; it may wrap around
+} json_scan;
+
+static bool has_more(const json_scan *scan) {
+    return scan->at < scan->json.size && scan->depth <= SERVE_MAX_DEPTH;
+}
+
+static bool is_at_array_to_lift(const json_scan *scan) {
+    return scan->depth == TENSOR_DEPTH && !scan->in_string && scan->json.bytes[scan->at] == '[';
+}
+
+static inline void step(json_scan *scan) {
+    char byte = scan->json.bytes[scan->at++];
+    if (scan->in_string) {
+        scan->in_string = scan->escaped || byte != '"';
+        scan->escaped = !scan->escaped && byte == '\\';
+    } else if (byte == '"') {
+        scan->in_string = true;
+    } else if (byte == '[' || byte == '{') {
+        scan->depth++;
+    } else if (byte == ']' || byte == '}') {
+        scan->depth--;
+    }
+}
+
+// The array becomes [its start, its end]. Every array in such a place does, so a client cannot forge one.
+static size_t lift_array(json_scan *outer, char *piece, size_t room) {
+    json_scan scan = *outer; // a copy stays in registers
+    do
+        step(&scan);
+    while (has_more(&scan) && scan.depth > TENSOR_DEPTH);
+    size_t size = (size_t)snprintf(piece, room, "[%zu,%zu]", outer->at, scan.at);
+    *outer = scan;
+    return size < room ? size : 0;
+}
+
+static size_t copy_text(json_scan *scan, char *piece, size_t room) {
+    size_t size = 0;
+    for (; size < room && has_more(scan) && !is_at_array_to_lift(scan); step(scan))
+        piece[size++] = scan->json.bytes[scan->at];
+    return size;
+}
+
+// To Jansson, a limit looks like the end of the text.
+static size_t next_piece(void *piece, size_t room, void *context) {
+    json_scan *scan = context;
+    if (!has_more(scan) || scan->given > SERVE_MAX_OUTLINE)
+        return 0;
+    size_t size = is_at_array_to_lift(scan) ? lift_array(scan, piece, room) : copy_text(scan, piece, room);
+    scan->given += size;
+    scan->shift = scan->at - scan->given;
+    return size;
+}
+
+static bool is_within_limits(const json_scan *scan, serve_problem *problem) {
+    if (scan->depth > SERVE_MAX_DEPTH)
+        return AB_SERVE_REFUSE(problem, "the JSON is nested more than %d deep", SERVE_MAX_DEPTH);
+    return scan->given <= SERVE_MAX_OUTLINE ||
+           AB_SERVE_FAIL(problem, SERVE_TOO_LARGE,
+                         "the JSON has more than %d bytes outside its tensors' data", SERVE_MAX_OUTLINE);
+}
+
+json_t *ab_serve_outline(serve_span json, serve_problem *problem) {
+    bool has_byte_order_mark = json.size >= 3 && memcmp(json.bytes, "\xEF\xBB\xBF", 3) == 0;
+    json_scan scan = {.json = json, .at = has_byte_order_mark ? 3 : 0};
+    json_error_t error;
+    json_t *root = json_load_callback(next_piece, &scan, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    if (!is_within_limits(&scan, problem)) {
+        json_decref(root);
+        return NULL;
+    }
+    if (!root)
+        ab_serve_report(problem, SERVE_BAD_REQUEST, "invalid JSON at byte %zu: %s",
+                        (size_t)error.position + scan.shift, error.text);
+    return root;
+}
+
+bool ab_serve_lifted(serve_span json, const json_t *member, serve_span *array) {
+    if (!json_is_array(member))
+        return false;
+    json_int_t start = json_integer_value(json_array_get(member, 0));
+    json_int_t end = json_integer_value(json_array_get(member, 1));
+    *array = (serve_span){json.bytes + start, (size_t)(end - start)};
+    return true;
+}

@@ -1,0 +1,21 @@
+// Parses a request's JSON, all but the arrays of numbers that its tensors hold.
+//
+// Jansson has no uint64 and no NaN, and spends some 40 bytes on each number. So every array that is a member
+// of an object such as an input is lifted out on the way to Jansson, and parse.h reads it into its tensor.
+// What is left is small, which also bounds the memory that parsing takes.
+#ifndef ABREAST_SERVE_OUTLINE_H
+#define ABREAST_SERVE_OUTLINE_H
+
+#include "problem.h"
+#include "text.h"
+
+enum { SERVE_MAX_DEPTH = 32, SERVE_MAX_OUTLINE = 256 << 10 };
+
+// The caller owns the result.
+json_t *ab_serve_outline(serve_span json, serve_problem *problem);
+
+// Finds the text of the array that was lifted from `member`, which belongs to an element of a top-level
+// array. False, with no problem reported, if that is NULL or no array.
+bool ab_serve_lifted(serve_span json, const json_t *member, serve_span *array);
+
+#endif

@@ -1,0 +1,31 @@
+// Runs of bytes, and turning any bytes into JSON's text.
+#ifndef ABREAST_SERVE_TEXT_H
+#define ABREAST_SERVE_TEXT_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <string.h>
+
+// Borrowed, and not terminated.
+typedef struct serve_span {
+    const char *bytes;
+    size_t size;
+} serve_span;
+
+static inline bool ab_serve_span_is(serve_span span, const char *text) {
+    return span.size == strlen(text) && memcmp(span.bytes, text, span.size) == 0;
+}
+
+// How much of a client's text a message quotes, for "%.*s".
+static inline int ab_serve_quoted_size(serve_span span) {
+    return span.size < 100 ? (int)span.size : 100;
+}
+
+// A JSON string in which each byte that is not UTF-8 is spelled \xNN, as the command prints it. NULL if
+// memory ran out.
+json_t *ab_serve_text(const char *bytes);
+
+// Compact JSON for `free`, which takes over `value`. NULL if that is NULL, or memory ran out.
+char *ab_serve_dump(json_t *value);
+
+#endif
