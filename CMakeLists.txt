@@ -7,6 +7,7 @@ project(abreast VERSION ${version} LANGUAGES C)
 option(ABREAST_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(ABREAST_PYTHON "Build the Python package, in <build>/python" OFF)
 option(ABREAST_TESTS "Build the tests, which need cmocka" OFF)
+option(ABREAST_MOCK_GPU "For tests only: put tests/device/mock_gpu.c in the place of CUDA" OFF)
 option(ABREAST_WERROR "Make warnings errors" OFF)
 set(ABREAST_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
 

@@ -12,6 +12,7 @@ export PYTHON C_TESTS
 # Unless C_TESTS says ON or OFF, the C tests are built wherever cmocka is to be had.
 c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev/null 2>&1 && echo ON || echo OFF))
 hash := \#
+fallback_tests = onnx_suite operators composed_operators primitives data_sizes loops random_graphs
 interpreter = "$$(cat $(BUILD)/interpreter)"
 python = PYTHONPATH=$(abspath $(BUILD))/python $(interpreter)
 analysis_budget = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
@@ -33,7 +34,7 @@ $(python) -m pytest tests/python $(2) $(PYTEST_FLAGS)
 @[ $(c_tests) = ON ] || echo "The C tests were NOT run: they need cmocka (libcmocka-dev)."
 endef
 
-.PHONY: all demo lint clean test test-gpu test-long test-arm test-workloads test-models soak verify verify-quick
+.PHONY: all demo lint clean test test-gpu test-fallback test-long test-arm test-workloads test-models soak verify verify-quick
 .PHONY: fuzz bench bench-gpu bench-batching bench-costs
 .NOTPARALLEL:
 
@@ -49,6 +50,11 @@ test:
 
 test-gpu:
 	$(call run_tests,--label-exclude '^cpu$$',--device=cuda)
+
+test-fallback: BUILD = build-mock-gpu
+test-fallback:
+	$(call prepare,test,$(with_python) -DABREAST_MOCK_GPU=ON)
+	$(python) -m pytest $(fallback_tests:%=tests/python/test_%.py) --device=cuda $(PYTEST_FLAGS)
 
 test-long: export ABREAST_TEST_EXITS = 500
 test-long:

@@ -125,14 +125,30 @@ static void put_attribute(onnx_message *node, const char *text) {
     put_message(node, 5, &attribute);
 }
 
-void onnx_node(onnx_writer *writer, const char *op_type, const char *inputs, const char *output,
-               const char *attributes) {
+static onnx_message begin_node(const char *op_type, const char *inputs, const char *outputs) {
     onnx_message node = {0};
     for (; *inputs; inputs = next_item(inputs))
         put_bytes(&node, 1, inputs, strcspn(inputs, ","));
-    put_string(&node, 2, output);
-    put_string(&node, 3, output);
+    put_string(&node, 3, outputs);
+    for (; *outputs; outputs = next_item(outputs))
+        put_bytes(&node, 2, outputs, strcspn(outputs, ","));
     put_string(&node, 4, op_type);
+    return node;
+}
+
+void onnx_loop(onnx_writer *writer, const char *inputs, const char *outputs, onnx_writer *body) {
+    enum { GRAPH = 5 };
+    onnx_message node = begin_node("Loop", inputs, outputs), attribute = {0};
+    put_string(&attribute, 1, "body");
+    put_message(&attribute, 6, &body->graph);
+    put_integer(&attribute, 20, GRAPH);
+    put_message(&node, 5, &attribute);
+    put_message(&writer->graph, 1, &node);
+}
+
+void onnx_node(onnx_writer *writer, const char *op_type, const char *inputs, const char *outputs,
+               const char *attributes) {
+    onnx_message node = begin_node(op_type, inputs, outputs);
     while (*attributes) {
         put_attribute(&node, attributes);
         attributes += strcspn(attributes, " ");

@@ -23,9 +23,11 @@ void onnx_output(onnx_writer *writer, const char *name);
 void onnx_weights(onnx_writer *writer, const char *name, const char *dims, float scale);
 // An int64 initialiser of rank 1.
 void onnx_integers(onnx_writer *writer, const char *name, const char *values);
-// The node is named after its output. `attributes` is like "axis=1 perm=[0,2,1]", all integers.
-void onnx_node(onnx_writer *writer, const char *op_type, const char *inputs, const char *output,
+// The node is named after its outputs. `attributes` is like "axis=1 perm=[0,2,1]", all integers.
+void onnx_node(onnx_writer *writer, const char *op_type, const char *inputs, const char *outputs,
                const char *attributes);
+// Leaves `body` empty.
+void onnx_loop(onnx_writer *writer, const char *inputs, const char *outputs, onnx_writer *body);
 
 // Wraps the graph in a model, and leaves the writer empty.
 onnx_message onnx_finish(onnx_writer *writer, int opset);

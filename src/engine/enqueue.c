@@ -84,7 +84,7 @@ static ab_status launch_entered(flight *launched, ab_channel *channel) {
 // On success `launched` belongs to the stream.
 static ab_status launch(flight *launched, ab_stream stream) {
     const ab_request *request = &launched->future->request;
-    AB_TRY(ab_plan_acquire(request->model, request->symbols, &launched->plan));
+    AB_TRY(ab_plan_acquire(request->model, 0, request->symbols, &launched->plan));
     const ab_plan *plan = launched->plan;
     AB_TRY(create_bytes(stream, AB_MEMORY_PINNED, plan->flag_count * sizeof(uint32_t), &launched->flags));
     memset(launched->flags->place.host, 0, launched->flags->bytes);
@@ -130,10 +130,12 @@ ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *in
     AB_TRY(ab_model_in_this_process(&model));
     if (model->function.run)
         return AB_FAIL(AB_UNSUPPORTED, "a batch function cannot run on a stream");
-    if (ab_model_is_segmented(model))
-        return AB_FAIL(AB_UNSUPPORTED,
-                       "a model cannot run on a stream if its sizes depend on data, as those of node '%s' do",
-                       model->graph->measurements.items[0].node_name);
+    if (ab_graph_has_late_sizes(model->graph))
+        return AB_FAIL(AB_UNSUPPORTED, "a model cannot run on a stream if the host must follow its data: %s",
+                       model->batching.obstacle);
+    if (model->host.device)
+        return AB_FAIL(AB_UNSUPPORTED, "a model cannot run on a stream if a part of it runs on the CPU, "
+                                       "as this one's report shows");
     ab_future *made;
     AB_TRY(ab_future_create(model, inputs, input_count, outputs, output_count, &options, AB_CALLER, &made));
     int cancellation = ab_thread_defer_cancel();

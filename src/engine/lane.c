@@ -8,6 +8,7 @@
 #include "engine/model.h"
 #include "engine/profile.h"
 #include "engine/segmented.h"
+#include "engine/shelves.h"
 #include "engine/staging.h"
 #include "engine/trace.h"
 #include "graph/segments.h"
@@ -35,9 +36,16 @@ ab_status ab_lane_reserve(ab_lane *lane, ab_memory memory, size_t size, ab_buffe
     return ab_device_buffer_create(lane->device, memory, size, buffer);
 }
 
-// A lone request on a device that shares the host's memory is read and written where it lies.
-static bool runs_in_place(const ab_lane *lane, const ab_plan *plan, ab_batch batch) {
+bool ab_lane_runs_in_place(const ab_lane *lane, const ab_plan *plan, ab_batch batch) {
     return lane->device->info.shares_host_memory && batch.count == 1 && batch.requests[0]->rows == plan->rows;
+}
+
+ab_queue *ab_lane_queue(const ab_lane *lane, const ab_plan *plan) {
+    return plan->on_host ? plan->model->host.queues[lane->index] : lane->queue;
+}
+
+static ab_buffer *memory_for(ab_lane *lane, const ab_plan *plan) {
+    return plan->on_host ? &lane->host_memory : &lane->memory;
 }
 
 static ab_status make_room(ab_lane *lane, const ab_plan *plan, bool in_place) {
@@ -46,7 +54,8 @@ static ab_status make_room(ab_lane *lane, const ab_plan *plan, bool in_place) {
     if (!lane->queue)
         AB_TRY(device->backend->queue_create(device->driver, 0, &lane->queue));
     // Never empty, so that every slot has an address.
-    AB_TRY(ab_lane_reserve(lane, AB_MEMORY_DEVICE, (in_place ? ports_begin : ports_end) + 1, &lane->memory));
+    AB_TRY(ab_lane_reserve(lane, plan->on_host ? AB_MEMORY_PINNED : AB_MEMORY_DEVICE,
+                           (in_place ? ports_begin : ports_end) + 1, memory_for(lane, plan)));
     AB_TRY(ab_lane_reserve(lane, AB_MEMORY_PINNED, ab_align(plan->flag_count * sizeof(uint32_t) + 1, 4096),
                            &lane->flags));
     if (!device->info.shares_host_memory)
@@ -56,34 +65,34 @@ static ab_status make_room(ab_lane *lane, const ab_plan *plan, bool in_place) {
 }
 
 static void point_slots(ab_lane *lane, const ab_plan *plan, ab_tensor *const *in_place) {
-    ab_plan_point_slots(plan, ab_buffer_place(&lane->memory, 0), ab_buffer_place(&lane->flags, 0), in_place,
-                        lane->slots.items);
+    ab_plan_point_slots(plan, ab_buffer_place(memory_for(lane, plan), 0), ab_buffer_place(&lane->flags, 0),
+                        in_place, lane->slots.items);
 }
 
 // A shape's first launch on a lane is a plain one, and a second shows it to be hot. A replay only saves time,
-// so the launch goes on without one that cannot be made.
+// so the launch goes on without one that cannot be made. A loop's states have no fixed addresses to give it.
 static void refresh_replay(ab_lane *lane, const ab_plan *plan, bool hot) {
-    const ab_device *device = lane->device;
+    const ab_device *device = plan->device;
     ab_plan_use *use = &plan->uses[lane->index];
     if (use->replay && use->epoch != lane->epoch) {
         device->backend->replay_destroy(device->driver, use->replay);
         use->replay = NULL;
     }
-    if (!use->replay && hot && device->backend->replay_create) {
+    if (!use->replay && hot && device->backend->replay_create && plan->model->graph->loops.count == 0) {
         use->epoch = lane->epoch;
-        if (device->backend->replay_create(device->driver, lane->queue, plan->program, lane->slots.items,
-                                           lane->slots.count, &use->replay) != AB_OK)
+        if (device->backend->replay_create(device->driver, ab_lane_queue(lane, plan), plan->program,
+                                           lane->slots.items, lane->slots.count, &use->replay) != AB_OK)
             use->replay = NULL;
     }
 }
 
-static ab_status acquire_plan(ab_lane *lane, const ab_request *request, int64_t rows, ab_plan **plan) {
-    ab_model *model = request->model;
+static ab_status take_symbols(ab_lane *lane, const ab_request *request, int64_t rows) {
+    const ab_model *model = request->model;
     AB_TRY(AB_ARRAY_RESERVE(&lane->symbols, model->symbol_count + 1));
     memcpy(lane->symbols.items, request->symbols, model->symbol_count * sizeof *request->symbols);
     if (model->batching.proven)
         lane->symbols.items[model->batching.symbol] = ab_lane_bucket(model, rows);
-    return ab_plan_acquire(model, lane->symbols.items, plan);
+    return AB_OK;
 }
 
 static bool all_by_row(const ab_plan *plan) {
@@ -93,7 +102,8 @@ static bool all_by_row(const ab_plan *plan) {
     return true;
 }
 
-// Fails the requests whose rows raised a flag, or the batch if that cannot be told.
+// Fails the requests whose rows raised a flag, unless an earlier segment has; or the batch if that cannot be
+// told.
 static ab_status blame(const ab_lane *lane, const ab_plan *plan, ab_batch batch) {
     const uint32_t *flags = lane->flags.host;
     const ab_fault_site *site = ab_plan_first_fault(plan, flags, plan->flag_count);
@@ -106,7 +116,8 @@ static ab_status blame(const ab_lane *lane, const ab_plan *plan, ab_batch batch)
     if (!all_by_row(plan))
         return AB_FAIL(AB_INVALID_ARGUMENT, "index out of range in node '%s'", site->node_name);
     for (size_t i = 0; i < batch.count; flags += batch.requests[i++]->rows)
-        if ((site = ab_plan_first_fault(plan, flags, (size_t)batch.requests[i]->rows)))
+        if (batch.requests[i]->outcome.status == AB_OK &&
+            (site = ab_plan_first_fault(plan, flags, (size_t)batch.requests[i]->rows)))
             ab_request_fault(batch.requests[i], site);
     return AB_OK;
 }
@@ -128,14 +139,13 @@ static ab_status launch_program(ab_lane *lane, const ab_plan *plan, bool in_plac
         .download_count = lane->downloads.count,
         .finished = interval,
     };
-    return lane->device->backend->launch(lane->device->driver, lane->queue, &work);
+    return plan->device->backend->launch(plan->device->driver, ab_lane_queue(lane, plan), &work);
 }
 
-static ab_status launch(ab_lane *lane, const ab_plan *plan, ab_batch batch, ab_interval *interval) {
-    bool in_place = runs_in_place(lane, plan, batch);
+ab_status ab_lane_launch(ab_lane *lane, const ab_plan *plan, ab_batch batch, ab_interval *interval) {
+    bool in_place = ab_lane_runs_in_place(lane, plan, batch);
     AB_TRY(make_room(lane, plan, in_place));
     point_slots(lane, plan, in_place ? batch.requests[0]->tensors : NULL);
-    lane->uploads.count = lane->downloads.count = 0;
     if (!in_place)
         AB_TRY(ab_stage_batch(lane, plan, batch));
     ab_time started = ab_trace_clock();
@@ -144,32 +154,32 @@ static ab_status launch(ab_lane *lane, const ab_plan *plan, ab_batch batch, ab_i
     ab_trace_launch(lane, plan, started, *interval);
     if (lane->profile)
         AB_TRY(ab_profile_plan(lane, plan));
+    lane->uploads.count = lane->downloads.count = 0;
     if (!in_place)
         ab_unstage_batch(lane, plan, batch);
     return blame(lane, plan, batch);
 }
 
-ab_status ab_lane_launch(ab_lane *lane, ab_batch batch, ab_lane_report *report) {
+ab_status ab_lane_run(ab_lane *lane, ab_batch batch, ab_lane_report *report) {
+    ab_model *model = batch.requests[0]->model;
     int64_t rows = 0;
     for (size_t i = 0; i < batch.count; i++)
         rows += batch.requests[i]->rows;
+    AB_TRY(take_symbols(lane, batch.requests[0], rows));
+    lane->uploads.count = lane->downloads.count = 0; // a run that failed may have left some
+    if (ab_model_is_segmented(model))
+        return ab_run_segments(lane, batch, report);
     ab_plan *plan;
-    AB_TRY(acquire_plan(lane, batch.requests[0], rows, &plan));
+    AB_TRY(ab_plan_acquire(model, 0, lane->symbols.items, &plan));
     report->expansion = plan->expansion;
-    ab_status status = launch(lane, plan, batch, &report->interval);
+    ab_status status = ab_lane_launch(lane, plan, batch, &report->interval);
     ab_plan_release(plan);
     return status;
 }
 
-ab_status ab_lane_run(ab_lane *lane, ab_batch batch, ab_lane_report *report) {
-    ab_request *first = batch.requests[0];
-    return ab_model_is_segmented(first->model) ? ab_run_segments(lane, first, report)
-                                               : ab_lane_launch(lane, batch, report);
-}
-
-ab_status ab_lane_warm(ab_lane *lane, const ab_request *request, int64_t rows) {
+static ab_status warm_segment(ab_lane *lane, const ab_request *request, int segment) {
     ab_plan *plan;
-    AB_TRY(acquire_plan(lane, request, rows, &plan));
+    AB_TRY(ab_plan_acquire(request->model, segment, lane->symbols.items, &plan));
     bool in_place = lane->device->info.shares_host_memory && plan->rows == request->rows;
     ab_status status = make_room(lane, plan, in_place);
     if (status == AB_OK && !in_place && !ab_model_is_segmented(plan->model)) {
@@ -180,12 +190,20 @@ ab_status ab_lane_warm(ab_lane *lane, const ab_request *request, int64_t rows) {
     return status;
 }
 
+ab_status ab_lane_warm(ab_lane *lane, const ab_request *request, int64_t rows) {
+    const ab_graph *graph = request->model->graph;
+    AB_TRY(take_symbols(lane, request, rows));
+    AB_TRY(warm_segment(lane, request, 0));
+    for (int segment = 1; !ab_graph_has_late_sizes(graph) && (size_t)segment < graph->segments.count;
+         segment++)
+        AB_TRY(warm_segment(lane, request, segment));
+    return AB_OK;
+}
+
 size_t ab_lane_trim(ab_lane *lane) {
-    size_t bytes = lane->memory.size + lane->staging.size + lane->flags.size + lane->sizes.size;
-    for (size_t i = 0; i < lane->handovers.count; i++) {
-        bytes += lane->handovers.items[i].size;
-        ab_device_buffer_destroy(lane->device, AB_MEMORY_DEVICE, &lane->handovers.items[i]);
-    }
+    size_t bytes = lane->memory.size + lane->host_memory.size + lane->staging.size + lane->flags.size +
+                   lane->sizes.size + ab_shelves_trim(lane);
+    ab_device_buffer_destroy(lane->device, AB_MEMORY_PINNED, &lane->host_memory);
     ab_device_buffer_destroy(lane->device, AB_MEMORY_PINNED, &lane->sizes);
     ab_device_buffer_destroy(lane->device, AB_MEMORY_DEVICE, &lane->memory);
     ab_device_buffer_destroy(lane->device, AB_MEMORY_PINNED, &lane->staging);
@@ -197,7 +215,8 @@ void ab_lane_deinit(ab_lane *lane) {
     if (lane->queue)
         lane->device->backend->queue_destroy(lane->device->driver, lane->queue);
     ab_lane_trim(lane);
-    ab_free(lane->handovers.items);
+    ab_free(lane->shelves.items);
+    ab_free(lane->holdings.items);
     ab_free(lane->symbols.items);
     ab_free(lane->slots.items);
     ab_free(lane->uploads.items);

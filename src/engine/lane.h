@@ -4,25 +4,40 @@
 #define AB_ENGINE_LANE_H
 
 #include "base/array.h"
+#include "engine/plan.h"
 #include "engine/request.h"
 
 typedef AB_ARRAY(ab_transfer) ab_transfers;
+
+// See shelves.h. The arrays are by `ab_memory_index`.
+typedef struct ab_shelf {
+    ab_buffer buffers[AB_DEVICE_MEMORIES];
+} ab_shelf;
+
+typedef struct ab_holding {
+    ab_shelf *shelf;
+    ab_place places[AB_DEVICE_MEMORIES];
+    bool is_there[AB_DEVICE_MEMORIES];
+    size_t bytes;
+} ab_holding;
 
 // All zero but for `device` and `index` is a lane that has not run yet. Every field is its holder's.
 typedef struct ab_lane {
     ab_device *device; // not retained: the device owns its lanes
     int index;
     ab_queue *queue;
-    ab_buffer memory;              // on the device, shared by all plans; see ab_plan for what lies where
-    ab_buffer flags;               // pinned: AB_SLOT_FAULTS
-    ab_buffer staging;             // pinned: a mirror of the ports, for tensors that the device cannot reach
-    ab_buffer sizes;               // pinned: where a segment leaves its measurements
-    AB_ARRAY(ab_buffer) handovers; // on the device: for each segment, what it makes for later ones
-    uint64_t epoch;                // counts moves of all these but `staging`, which make replays stale
+    ab_buffer memory;           // on the device, shared by all plans; see ab_plan for what lies where
+    ab_buffer flags;            // pinned: AB_SLOT_FAULTS
+    ab_buffer staging;          // pinned: a mirror of the ports, for tensors that the device cannot reach
+    ab_buffer sizes;            // pinned: where a segment leaves its measurements
+    ab_buffer host_memory;      // pinned: as `memory`, for segments that run on the host
+    AB_ARRAY(ab_shelf) shelves; // for values between segments
+    uint64_t epoch;             // counts moves of all these but `staging`, which make replays stale
     AB_ARRAY(int64_t) symbols;
     AB_ARRAY(ab_place) slots;
-    ab_transfers uploads, downloads;
-    struct ab_profile *profile; // while one is being taken
+    AB_ARRAY(ab_holding) holdings;   // by slot
+    ab_transfers uploads, downloads; // of the next launch
+    struct ab_profile *profile;      // while one is being taken
 } ab_lane;
 
 // Requests to one model, all of which can merge.
@@ -40,8 +55,12 @@ typedef struct ab_lane_report {
 // batch's, and may spare smaller ones.
 ab_status ab_lane_run(ab_lane *lane, ab_batch batch, ab_lane_report *report);
 
-// The parts of that, for segmented.c. A launch sets the slots up to the last port's, and leaves the rest.
-ab_status ab_lane_launch(ab_lane *lane, ab_batch batch, ab_lane_report *report);
+// The parts of that, for segmented.c. A launch sets only the slots that `ab_plan_point_slots` does.
+ab_status ab_lane_launch(ab_lane *lane, const ab_plan *plan, ab_batch batch, ab_interval *interval);
+// A lone request on a device that shares the host's memory is read and written where it lies.
+bool ab_lane_runs_in_place(const ab_lane *lane, const ab_plan *plan, ab_batch batch);
+// The one that the plan's launches go to.
+ab_queue *ab_lane_queue(const ab_lane *lane, const ab_plan *plan);
 // What the buffer held is lost if it has to grow.
 ab_status ab_lane_reserve(ab_lane *lane, ab_memory memory, size_t size, ab_buffer *buffer);
 

@@ -39,10 +39,12 @@ static ab_status read_options(const ab_model_options *given, ab_model_options *o
 static ab_status compile(ab_model *model, const source *from) {
     ab_graph *graph = model->graph;
     graph->supports = model->device->backend->supports;
+    graph->host_supports = ab_cpu_backend.supports;
     AB_TRY(from->path ? ab_onnx_import_file(from->path, graph)
                       : ab_onnx_import_memory(from->bytes, from->size, graph));
     ab_target target = {model->device->name, model->device->backend->supports, model->options.dtype};
     AB_TRY(ab_graph_optimize(graph, &target));
+    AB_TRY(ab_graph_cut(graph));
     return ab_graph_analyze_batching(graph, &model->batching);
 }
 
@@ -57,36 +59,59 @@ static void pack(void *context, const ab_primitive *primitive, int input, const 
     device->backend->pack(device->driver, primitive, input, layout, data, packed);
 }
 
+// The weights on their way to one device.
+typedef struct placing {
+    ab_device *device;
+    ab_packer packer;
+    const ab_weights *weights;
+    const ab_buffer *memory;
+} placing;
+
 static ab_status write_piece(void *context, size_t piece) {
-    const ab_model *model = context;
-    const ab_packer *packer = &(ab_packer){model->device, packed_size, pack};
-    ab_extent extent = ab_weights_piece(model->weights, piece);
-    ab_transfer upload = {.to = ab_buffer_place(&model->weight_memory, extent.offset), .bytes = extent.bytes};
+    const placing *self = context;
+    ab_extent extent = ab_weights_piece(self->weights, piece);
+    ab_transfer upload = {.to = ab_buffer_place(self->memory, extent.offset), .bytes = extent.bytes};
     if (upload.bytes == 0)
         return AB_OK;
     if (upload.to.host)
-        return ab_weights_write(model->weights, packer, piece, upload.to.host);
+        return ab_weights_write(self->weights, &self->packer, piece, upload.to.host);
     upload.from.host = ab_alloc_aligned(upload.bytes);
     if (!upload.from.host)
         return AB_FAIL_NO_MEMORY();
-    ab_status status = ab_weights_write(model->weights, packer, piece, upload.from.host);
+    ab_status status = ab_weights_write(self->weights, &self->packer, piece, upload.from.host);
     if (status == AB_OK)
-        status = ab_device_copy(model->device, &upload);
+        status = ab_device_copy(self->device, &upload);
     ab_free(upload.from.host);
     return status;
 }
 
-static ab_status place_weights(ab_model *model) {
-    ab_packer packer = {model->device, packed_size, pack};
-    AB_TRY(ab_weights_create(model->graph, &packer, &model->weights));
-    size_t bytes = ab_weights_bytes(model->weights);
-    ab_status status = ab_device_buffer_create(model->device, AB_MEMORY_DEVICE, bytes, &model->weight_memory);
+static ab_packer packer_of(ab_device *device) {
+    return (ab_packer){device, packed_size, pack};
+}
+
+static ab_status place_weights(ab_device *device, const ab_weights *weights, ab_buffer *memory) {
+    size_t bytes = ab_weights_bytes(weights);
+    ab_status status = ab_device_buffer_create(device, AB_MEMORY_DEVICE, bytes, memory);
     if (status != AB_OK)
         return AB_FAIL_WITHIN(status, "placing the weights");
     // In host memory most of the time goes to faulting in pages, which the device's cores can share.
-    int cores = model->weight_memory.host ? model->device->info.lanes : 1;
+    int cores = memory->host ? device->info.lanes : 1;
     int threads = (int)ab_min(cores, (int64_t)(bytes / WEIGHT_BYTES_PER_THREAD));
-    return ab_parallel_for(ab_weights_piece_count(model->weights), threads, write_piece, model);
+    return ab_parallel_for(ab_weights_piece_count(weights), threads, write_piece,
+                           &(placing){device, packer_of(device), weights, memory});
+}
+
+static ab_status furnish_devices(ab_model *model) {
+    ab_packer packer = packer_of(model->device);
+    AB_TRY(ab_weights_create(model->graph, &packer, &model->weights));
+    AB_TRY(place_weights(model->device, model->weights, &model->weight_memory));
+    if (!ab_graph_needs_host(model->graph))
+        return AB_OK;
+    ab_host *host = &model->host;
+    AB_TRY(ab_host_open(host, model->device));
+    packer = packer_of(host->device);
+    AB_TRY(ab_weights_create_for_host(model->graph, &packer, &host->weights));
+    return place_weights(host->device, host->weights, &host->weight_memory);
 }
 
 static ab_status init(ab_model *model, ab_device *device, const source *from,
@@ -103,8 +128,8 @@ static ab_status init(ab_model *model, ab_device *device, const source *from,
         model->function = (ab_function){.run = from->function->run, .context = from->function->context};
     } else {
         AB_TRY(compile(model, from));
-        AB_TRY(place_weights(model));
-        AB_TRY(ab_graph_cut(model->graph, model->weights));
+        AB_TRY(furnish_devices(model));
+        ab_plan_cache_fit(&model->plans, model->graph);
     }
     model->input_count = model->graph->inputs.count;
     model->output_count = model->graph->outputs.count;

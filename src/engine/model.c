@@ -34,12 +34,16 @@ static void destroy(ab_model *model) {
             ab_device_buffer_destroy(model->device, AB_MEMORY_DEVICE, &model->weight_memory);
         if (model->weights)
             ab_weights_destroy(model->weights);
+        if (model->host.device)
+            ab_device_buffer_destroy(model->host.device, AB_MEMORY_DEVICE, &model->host.weight_memory);
+        ab_weights_destroy(model->host.weights);
         if (model->graph)
             ab_graph_destroy(model->graph);
         ab_free(model->report);
         if (model->function.release)
             model->function.release(model->function.context);
     }
+    ab_host_close(&model->host);
     ab_device_release(model->device);
     ab_free(model);
 }
@@ -73,6 +77,7 @@ static ab_status init_heir(ab_model *heir, const ab_model *model) {
     heir->batching = model->batching;
     heir->weights = model->weights;
     heir->weight_memory = model->weight_memory;
+    heir->host = (ab_host){.weights = model->host.weights, .weight_memory = model->host.weight_memory};
     heir->input_count = model->input_count;
     heir->output_count = model->output_count;
     heir->symbol_count = model->symbol_count;
@@ -82,6 +87,9 @@ static ab_status init_heir(ab_model *heir, const ab_model *model) {
     heir->function = model->function;
     heir->backlog.closed = model->backlog.closed; // no thread here writes the inherited one
     AB_TRY(ab_device_open(model->device->name, &model->device->options, &heir->device));
+    if (model->host.device)
+        AB_TRY(ab_host_open(&heir->host, heir->device));
+    ab_plan_cache_fit(&heir->plans, heir->graph);
     return ab_scheduler_of(heir->device, &heir->scheduler);
 }
 

@@ -5,9 +5,11 @@
 #include <abreast/function.h>
 
 #include "device/tensor.h"
+#include "engine/host.h"
 #include "engine/plan.h"
 #include "engine/queue.h"
 #include "graph/bind.h"
+#include "graph/segments.h"
 
 enum { AB_MODEL_NAME_SIZE = 64 };
 
@@ -22,6 +24,7 @@ struct ab_model {
     ab_batching batching;
     ab_weights *weights;
     ab_buffer weight_memory;
+    ab_host host;
     size_t input_count, output_count, symbol_count;
     ab_port *ports; // the inputs, then the outputs; in the graph's arena
     char *report;
@@ -58,9 +61,8 @@ static inline const ab_graph_port *ab_model_graph_port(const ab_model *model, si
                                      : &model->graph->outputs.items[port - model->input_count];
 }
 
-// Whether it has sizes that depend on data.
 static inline bool ab_model_is_segmented(const ab_model *model) {
-    return model->graph->last_segment > 0;
+    return ab_graph_is_cut(model->graph);
 }
 
 // Finds an input by name. `*port` comes in as a guess, since callers mostly keep the model's order.

@@ -7,33 +7,44 @@
 #include "engine/model.h"
 #include "graph/segments.h"
 
+// The first segment stages the inputs, and the last the outputs.
+static size_t staged_ports(const ab_plan *plan) {
+    if (ab_segment_writes_outputs(ab_graph_segment(plan->model->graph, plan->segment)))
+        return ab_model_port_count(plan->model);
+    return plan->model->input_count;
+}
+
 static ab_status lay_out(ab_plan *plan, size_t arena_bytes, size_t scratch_bytes) {
-    const ab_graph *graph = plan->model->graph;
-    bool is_last = ab_graph_next_segment(graph, plan->symbols) == graph->last_segment;
-    size_t port_count = is_last ? ab_model_port_count(plan->model) : plan->model->input_count;
-    plan->port_count = port_count;
-    plan->port_offsets = AB_NEW_ARRAY(size_t, port_count + 1);
+    plan->port_count = staged_ports(plan);
+    plan->port_offsets = AB_NEW_ARRAY(size_t, plan->port_count + 1);
     if (!plan->port_offsets)
         return AB_FAIL_NO_MEMORY();
     plan->scratch_offset = ab_align(arena_bytes, AB_SLOT_ALIGNMENT);
     size_t row_bytes = 0, all_bytes = arena_bytes;
+    for (size_t i = 0; i < plan->exchanges.count; i++)
+        all_bytes += plan->exchanges.items[i].bytes;
     plan->port_offsets[0] = plan->scratch_offset + ab_align(scratch_bytes, AB_SLOT_ALIGNMENT);
-    for (size_t port = 0; port < port_count; port++) {
+    for (size_t port = 0; port < plan->port_count; port++) {
         int64_t shape[AB_MAX_RANK];
         size_t bytes;
         AB_TRY(ab_model_port_shape(plan->model, port, plan->symbols, shape, &bytes));
-        plan->port_offsets[port + 1] = plan->port_offsets[port] + ab_align(bytes, AB_SLOT_ALIGNMENT);
-        bool has_rows = ab_model_port_has_rows(plan->model, port);
+        bool has_rows = ab_model_port_has_rows(plan->model, port), is_input = port < plan->model->input_count;
+        size_t room = is_input && plan->segment > 0 ? 0 : ab_align(bytes, AB_SLOT_ALIGNMENT);
+        plan->port_offsets[port + 1] = plan->port_offsets[port] + room;
         all_bytes += has_rows ? bytes : 0;
-        row_bytes += has_rows && port < plan->model->input_count ? bytes : 0;
+        row_bytes += has_rows && is_input ? bytes : 0;
     }
     plan->expansion = row_bytes > 0 ? (double)all_bytes / (double)row_bytes : 1;
     return AB_OK;
 }
 
-static ab_status compile(ab_plan *plan, const ab_schedule *schedule) {
-    const ab_device *device = plan->model->device;
-    plan->uses = AB_NEW_ARRAY(ab_plan_use, (size_t)device->info.lanes);
+// Takes the schedule's exchanges.
+static ab_status compile(ab_plan *plan, ab_schedule *schedule) {
+    const ab_device *device = plan->device;
+    plan->step_count = schedule->steps.count;
+    plan->exchanges = schedule->exchanges;
+    schedule->exchanges = (ab_exchanges){0};
+    plan->uses = AB_NEW_ARRAY(ab_plan_use, (size_t)plan->model->device->info.lanes);
     plan->faults = AB_NEW_ARRAY(ab_fault_site, schedule->faults.count);
     if (!plan->uses || !plan->faults)
         return AB_FAIL_NO_MEMORY();
@@ -48,13 +59,18 @@ static ab_status compile(ab_plan *plan, const ab_schedule *schedule) {
     return lay_out(plan, schedule->arena_bytes, scratch_bytes);
 }
 
+ab_status ab_plan_bind(const ab_plan *plan, ab_schedule *schedule) {
+    const ab_model *model = plan->model;
+    return ab_graph_bind(model->graph, plan->on_host ? model->host.weights : model->weights, &model->batching,
+                         plan->segment, plan->symbols, schedule);
+}
+
 static ab_status build(ab_plan *plan) {
     const ab_model *model = plan->model;
     if (model->function.run)
         return lay_out(plan, 0, 0);
     ab_schedule schedule = {0};
-    ab_status status =
-        ab_graph_bind(model->graph, model->weights, &model->batching, plan->symbols, &schedule);
+    ab_status status = ab_plan_bind(plan, &schedule);
     if (status == AB_OK)
         status = compile(plan, &schedule);
     ab_schedule_deinit(&schedule);
@@ -64,13 +80,14 @@ static ab_status build(ab_plan *plan) {
 void ab_plan_release(ab_plan *plan) {
     if (!plan || !ab_ref_release(&plan->ref))
         return;
-    const ab_device *device = plan->model->device;
-    for (int lane = 0; plan->uses && lane < device->info.lanes; lane++)
+    const ab_device *device = plan->device;
+    for (int lane = 0; plan->uses && lane < plan->model->device->info.lanes; lane++)
         if (plan->uses[lane].replay)
             device->backend->replay_destroy(device->driver, plan->uses[lane].replay);
     if (plan->program)
         device->backend->program_destroy(device->driver, plan->program);
     ab_free(plan->uses);
+    ab_free(plan->exchanges.items);
     ab_free(plan->faults);
     ab_free(plan->port_offsets);
     ab_free(plan);
@@ -78,11 +95,13 @@ void ab_plan_release(ab_plan *plan) {
 
 void ab_plan_point_slots(const ab_plan *plan, ab_place memory, ab_place flags, ab_tensor *const *tensors,
                          ab_place *slots) {
-    slots[AB_SLOT_WEIGHTS] = ab_buffer_place(&plan->model->weight_memory, 0);
+    const ab_model *model = plan->model;
+    slots[AB_SLOT_WEIGHTS] =
+        ab_buffer_place(plan->on_host ? &model->host.weight_memory : &model->weight_memory, 0);
     slots[AB_SLOT_ARENA] = memory;
     slots[AB_SLOT_SCRATCH] = ab_place_advance(memory, plan->scratch_offset);
     slots[AB_SLOT_FAULTS] = flags;
-    for (size_t port = 0; port < plan->port_count; port++)
+    for (size_t port = ab_model_is_segmented(model) ? model->input_count : 0; port < plan->port_count; port++)
         slots[AB_SLOT_FIRST_IO + port] =
             tensors ? tensors[port]->place : ab_place_advance(memory, plan->port_offsets[port]);
 }
@@ -103,6 +122,11 @@ void ab_plan_cache_init(ab_plan_cache *cache) {
     cache->capacity = AB_PLAN_CACHE_CAPACITY;
 }
 
+void ab_plan_cache_fit(ab_plan_cache *cache, const ab_graph *graph) {
+    cache->capacity =
+        (size_t)ab_max(AB_PLAN_CACHE_CAPACITY, AB_PLANS_PER_SEGMENT * (int64_t)graph->segments.count);
+}
+
 void ab_plan_cache_deinit(ab_plan_cache *cache) {
     for (ab_list *link; (link = ab_list_pop(&cache->plans));)
         ab_plan_release(AB_CONTAINER_OF(link, ab_plan, link));
@@ -111,17 +135,18 @@ void ab_plan_cache_deinit(ab_plan_cache *cache) {
 }
 
 // Hot plans are at the front, so a scan is as quick as a table.
-static ab_plan *find_locked(ab_model *model, const int64_t *symbols) {
+static ab_plan *find_locked(ab_model *model, int segment, const int64_t *symbols) {
     AB_LIST_FOR_EACH (link, &model->plans.plans) {
         ab_plan *plan = AB_CONTAINER_OF(link, ab_plan, link);
-        if (memcmp(plan->symbols, symbols, model->symbol_count * sizeof *symbols) == 0)
+        if (plan->segment == segment &&
+            memcmp(plan->symbols, symbols, model->symbol_count * sizeof *symbols) == 0)
             return plan;
     }
     return NULL;
 }
 
 // An entry that is not ready tells other threads to wait rather than build the same plan.
-static ab_plan *add_unbuilt_locked(ab_model *model, const int64_t *symbols) {
+static ab_plan *add_unbuilt_locked(ab_model *model, int segment, const int64_t *symbols) {
     size_t key_bytes = model->symbol_count * sizeof *symbols;
     ab_plan *plan = ab_alloc(1, sizeof *plan + key_bytes);
     if (!plan)
@@ -129,6 +154,9 @@ static ab_plan *add_unbuilt_locked(ab_model *model, const int64_t *symbols) {
     ab_ref_init(&plan->ref);
     ab_list_init(&plan->link);
     plan->model = model;
+    plan->segment = segment;
+    plan->on_host = ab_graph_segment(model->graph, segment)->on_host;
+    plan->device = plan->on_host ? model->host.device : model->device;
     plan->rows = model->batching.proven ? symbols[model->batching.symbol] : 1;
     memcpy(plan->symbols, symbols, key_bytes);
     model->plans.count++;
@@ -156,14 +184,14 @@ static void settle(ab_plan_cache *cache, ab_plan *plan, bool built) {
     ab_plan_release(dropped);
 }
 
-ab_status ab_plan_acquire(ab_model *model, const int64_t *symbols, ab_plan **result) {
+ab_status ab_plan_acquire(ab_model *model, int segment, const int64_t *symbols, ab_plan **result) {
     ab_plan_cache *cache = &model->plans;
     ab_mutex_lock(&cache->lock);
     ab_plan *plan;
-    while ((plan = find_locked(model, symbols)) && !plan->ready)
+    while ((plan = find_locked(model, segment, symbols)) && !plan->ready)
         ab_cond_wait(&cache->settled, &cache->lock, AB_NEVER);
     bool found = plan != NULL;
-    if (found || (plan = add_unbuilt_locked(model, symbols))) {
+    if (found || (plan = add_unbuilt_locked(model, segment, symbols))) {
         ab_ref_retain(&plan->ref);
         ab_list_remove(&plan->link);
         ab_list_insert_before(cache->plans.next, &plan->link);

@@ -83,7 +83,7 @@ static ab_status count_step(ab_profile *profile, const ab_step *step, int64_t na
 
 static ab_status trial_init(trial *made, const ab_lane *lane, const ab_plan *plan, const ab_step *steps,
                             size_t count) {
-    const ab_device *device = lane->device;
+    const ab_device *device = plan->device;
     ab_program_options options = {plan->model->options.reproducible, plan->model->options.tf32};
     size_t scratch_bytes = 0;
     made->least = INT64_MAX;
@@ -93,8 +93,8 @@ static ab_status trial_init(trial *made, const ab_lane *lane, const ab_plan *pla
         return AB_FAIL(AB_INTERNAL, "a step needs more scratch space alone than in its plan");
     if (!device->backend->replay_create)
         return AB_OK;
-    return device->backend->replay_create(device->driver, lane->queue, made->program, lane->slots.items,
-                                          lane->slots.count, &made->replay);
+    return device->backend->replay_create(device->driver, ab_lane_queue(lane, plan), made->program,
+                                          lane->slots.items, lane->slots.count, &made->replay);
 }
 
 static void trial_deinit(trial *done, const ab_device *device) {
@@ -104,14 +104,14 @@ static void trial_deinit(trial *done, const ab_device *device) {
         device->backend->program_destroy(device->driver, done->program);
 }
 
-static ab_status trial_run(trial *next, const ab_lane *lane) {
+static ab_status trial_run(trial *next, const ab_lane *lane, const ab_plan *plan) {
     ab_interval held;
     ab_launch work = {.program = next->program,
                       .replay = next->replay,
                       .slots = lane->slots.items,
                       .slot_count = lane->slots.count,
                       .finished = &held};
-    AB_TRY(lane->device->backend->launch(lane->device->driver, lane->queue, &work));
+    AB_TRY(plan->device->backend->launch(plan->device->driver, ab_lane_queue(lane, plan), &work));
     next->least = ab_min(next->least, held.end - held.begin);
     return AB_OK;
 }
@@ -123,22 +123,21 @@ static ab_status time_steps(ab_lane *lane, const ab_plan *plan, const ab_step *s
         AB_TRY(trial_init(&trials[i], lane, plan, i < count ? &steps[i] : NULL, i < count));
     for (int round = 0; round < lane->profile->rounds; round++)
         for (size_t i = 0; i <= count; i++)
-            AB_TRY(trial_run(&trials[i], lane));
+            AB_TRY(trial_run(&trials[i], lane, plan));
     for (size_t i = 0; i < count; i++)
         AB_TRY(count_step(lane->profile, &steps[i], ab_max(trials[i].least - trials[count].least, 0)));
     return AB_OK;
 }
 
 ab_status ab_profile_plan(ab_lane *lane, const ab_plan *plan) {
-    const ab_model *model = plan->model;
     ab_schedule schedule;
-    AB_TRY(ab_graph_bind(model->graph, model->weights, &model->batching, plan->symbols, &schedule));
+    AB_TRY(ab_plan_bind(plan, &schedule));
     size_t count = schedule.steps.count;
     trial *trials = AB_NEW_ARRAY(trial, count + 1);
     ab_status status =
         trials ? time_steps(lane, plan, schedule.steps.items, count, trials) : AB_FAIL_NO_MEMORY();
     for (size_t i = 0; trials && i <= count; i++)
-        trial_deinit(&trials[i], lane->device);
+        trial_deinit(&trials[i], plan->device);
     ab_free(trials);
     ab_schedule_deinit(&schedule);
     return status;

@@ -68,33 +68,66 @@ static void write_batching(const ab_model *model, ab_text *text) {
     ab_text_append(text, "\n");
 }
 
-static void write_launches(const ab_model *model, ab_text *text) {
-    const ab_graph *graph = model->graph;
-    size_t counts[AB_PRIMITIVE_KIND_COUNT] = {0}, total = 0;
-    bool multiplies_in[AB_BFLOAT16 + 1] = {false};
-    AB_LIST_FOR_EACH (link, &graph->body.nodes) {
+typedef struct census {
+    size_t counts[AB_PRIMITIVE_KIND_COUNT], total;
+    bool multiplies_in[AB_BFLOAT16 + 1];
+} census;
+
+// Each branch and each body counts once.
+static void count_launches(const ab_region *region, const ab_weights *weights, census *found) {
+    AB_LIST_FOR_EACH (link, &region->nodes) {
         const ab_node *node = AB_CONTAINER_OF(link, ab_node, link);
-        if (node->kind != AB_NODE_PRIMITIVE || !ab_weights_node_runs(model->weights, node))
+        for (size_t i = 0; i < node->region_count; i++)
+            count_launches(&node->regions[i], weights, found);
+        if (node->kind != AB_NODE_PRIMITIVE || !ab_weights_node_runs(weights, node))
             continue;
-        counts[node->primitive.kind]++;
-        total++;
+        found->counts[node->primitive.kind]++;
+        found->total++;
         if (node->primitive.kind == AB_MATMUL || node->primitive.kind == AB_CONV ||
             node->primitive.kind == AB_INTEGER_MATMUL)
-            multiplies_in[node->inputs[AB_PACKED_INPUT]->dtype] = true;
+            found->multiplies_in[node->inputs[AB_PACKED_INPUT]->dtype] = true;
     }
-    ab_text_append(text, "launches  %zu, from %zu nodes", total, graph->source_node_count);
+}
+
+static void write_counts(const census *found, ab_text *text) {
     const char *separator = ": ";
     for (int kind = 0; kind < AB_PRIMITIVE_KIND_COUNT; kind++) {
-        if (counts[kind] > 0) {
-            ab_text_append(text, "%s%zu %s", separator, counts[kind],
+        if (found->counts[kind] > 0) {
+            ab_text_append(text, "%s%zu %s", separator, found->counts[kind],
                            ab_primitive_name((ab_primitive_kind)kind));
             separator = ", ";
         }
     }
     ab_text_append(text, "\n");
-    for (size_t dtype = 0; dtype < AB_COUNT_OF(multiplies_in); dtype++)
-        if (multiplies_in[dtype])
+}
+
+static void write_launches(const ab_model *model, ab_text *text) {
+    const ab_graph *graph = model->graph;
+    census own = {0}, hosts = {0};
+    count_launches(&graph->body, model->weights, &own);
+    ab_text_append(text, "launches  %zu, from %zu nodes", own.total, graph->source_node_count);
+    write_counts(&own, text);
+    if (model->host.device) {
+        count_launches(&graph->body, model->host.weights, &hosts);
+        ab_text_append(text, "fallback  %zu more on the CPU, with %.1f MB of weights", hosts.total,
+                       (double)model->host.weight_memory.size / 1e6);
+        write_counts(&hosts, text);
+    }
+    for (size_t dtype = 0; dtype < AB_COUNT_OF(own.multiplies_in); dtype++)
+        if (own.multiplies_in[dtype] || hosts.multiplies_in[dtype])
             ab_text_append(text, "products  %s\n", ab_dtype_name((ab_dtype)dtype));
+}
+
+static void write_segments(const ab_graph *graph, ab_text *text) {
+    size_t on_host = 0;
+    for (size_t i = 0; i < graph->segments.count; i++)
+        on_host += graph->segments.items[i].on_host;
+    ab_text_append(text, "segments  %zu", graph->segments.count);
+    if (on_host > 0)
+        ab_text_append(text, ", %zu of them on the CPU", on_host);
+    if (graph->measurements.count > 0)
+        ab_text_append(text, ", with sizes read from the data in between");
+    ab_text_append(text, "\n");
 }
 
 static ab_status write_report(ab_model *model) {
@@ -110,8 +143,7 @@ static ab_status write_report(ab_model *model) {
         write_batching(model, &text);
         write_launches(model, &text);
         if (ab_model_is_segmented(model))
-            ab_text_append(&text, "segments  %d, with sizes read from the data in between\n",
-                           model->graph->last_segment + 1);
+            write_segments(model->graph, &text);
         ab_text_append(&text, "\n");
         ab_graph_print(model->graph, &text);
     }

@@ -5,9 +5,6 @@
 
 #include "base/alloc.h"
 #include "engine/model.h"
-#include "graph/segments.h"
-
-enum { UNBOUND = -1 };
 
 static ab_status take_inputs(ab_request *request, const ab_input *inputs, size_t count) {
     const ab_model *model = request->model;
@@ -42,7 +39,7 @@ static ab_status bind_symbols(ab_request *request, size_t port) {
         if (!ab_sym_as_symbol(model->graph->syms, dims[axis], &symbol))
             continue;
         int64_t *size = &request->symbols[symbol];
-        if (*size != UNBOUND && *size != tensor->shape[axis])
+        if (*size != AB_UNKNOWN_SIZE && *size != tensor->shape[axis])
             return AB_FAIL(AB_INVALID_ARGUMENT,
                            "input '%s' has the wrong size: expected %s with %s = %" PRId64
                            " as in '%s', given %s",
@@ -104,8 +101,7 @@ ab_status ab_request_init(ab_request *request, ab_model *model, const ab_input *
     if (!request->tensors || !request->symbols)
         return AB_FAIL_NO_MEMORY();
     for (size_t i = 0; i < model->symbol_count; i++)
-        request->symbols[i] = UNBOUND;
-    ab_graph_forget_sizes(model->graph, request->symbols);
+        request->symbols[i] = AB_UNKNOWN_SIZE;
 
     AB_TRY(take_inputs(request, inputs, input_count));
     for (size_t port = 0; port < model->input_count; port++) {
@@ -126,12 +122,12 @@ static bool share_memory(const ab_tensor *a, const ab_tensor *b) {
 }
 
 // Makes the output, or checks the one that the request has.
-static ab_status complete_output(ab_request *request, size_t port) {
+static ab_status complete_output(ab_request *request, size_t port, const int64_t *symbols) {
     const ab_model *model = request->model;
     const ab_port *declared = &model->ports[port];
     ab_port wanted = {.name = declared->name, .dtype = declared->dtype, .rank = declared->rank};
     size_t bytes;
-    AB_TRY(ab_model_port_shape(model, port, request->symbols, wanted.shape, &bytes));
+    AB_TRY(ab_model_port_shape(model, port, symbols, wanted.shape, &bytes));
     if (request->tensors[port])
         return check_tensor(model, "output", &wanted, request->tensors[port]);
     return ab_tensor_create(wanted.dtype, wanted.rank, wanted.shape, &request->tensors[port]);
@@ -141,8 +137,8 @@ static ab_status add_output(ab_request *request, size_t port, ab_tensor *supplie
     const ab_model *model = request->model;
     if (supplied)
         ab_tensor_retain(request->tensors[port] = supplied);
-    if (!ab_model_is_segmented(model))
-        AB_TRY(complete_output(request, port));
+    if (!ab_graph_has_late_sizes(model->graph))
+        AB_TRY(complete_output(request, port, request->symbols));
     else if (supplied)
         AB_TRY(check_tensor(model, "output", &model->ports[port], supplied));
     for (size_t other = 0; supplied && other < port; other++)
@@ -162,9 +158,9 @@ ab_status ab_request_add_outputs(ab_request *request, ab_tensor *const *outputs,
     return AB_OK;
 }
 
-ab_status ab_request_complete_outputs(ab_request *request) {
+ab_status ab_request_complete_outputs(ab_request *request, const int64_t *symbols) {
     for (size_t port = request->model->input_count; port < ab_model_port_count(request->model); port++)
-        AB_TRY(complete_output(request, port));
+        AB_TRY(complete_output(request, port, symbols));
     return AB_OK;
 }
 

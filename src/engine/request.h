@@ -12,7 +12,7 @@
 typedef struct ab_request {
     ab_model *model;
     ab_tensor **tensors; // one for each port, retained
-    int64_t *symbols;    // the value of each of the model's symbols
+    int64_t *symbols;    // the value of each of the model's symbols that its inputs give
     int64_t rows;        // 1 unless the model's rows are independent
     size_t row_bytes;    // of the inputs, in each row as it will be run
     struct ab_request_side {
@@ -30,7 +30,7 @@ ab_status ab_request_measure(ab_request *request);
 // Where sizes depend on data it makes none, and checks only the sizes that are fixed.
 ab_status ab_request_add_outputs(ab_request *request, ab_tensor *const *outputs, size_t output_count);
 // Does the rest of that, once all the symbols are known.
-ab_status ab_request_complete_outputs(ab_request *request);
+ab_status ab_request_complete_outputs(ab_request *request, const int64_t *symbols);
 // The model may have gone by now, hence the count.
 void ab_request_deinit(ab_request *request, size_t port_count);
 void ab_request_side_deinit(struct ab_request_side *side, size_t port_count);

@@ -55,7 +55,7 @@ static ab_status most_merged(const ab_request *request, int64_t *count) {
     if (!model->device->info.prefers_buckets || request->rows == 0)
         return AB_OK;
     ab_plan *plan;
-    AB_TRY(ab_plan_acquire(model, request->symbols, &plan));
+    AB_TRY(ab_plan_acquire(model, 0, request->symbols, &plan));
     *count = ab_queue_most_merged(request, plan->expansion);
     ab_plan_release(plan);
     return AB_OK;

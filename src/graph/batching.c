@@ -323,6 +323,9 @@ static bool check_requirements(prover *self) {
 }
 
 static bool check_measurements(prover *self) {
+    if (self->graph->loops.count > 0)
+        return refuse(self, "node", self->graph->loops.items[0]->node->name,
+                      "is a loop or a branch that is followed at run time");
     return self->graph->measurements.count == 0 ||
            refuse(self, "node", self->graph->measurements.items[0].node_name,
                   "has sizes that depend on data");

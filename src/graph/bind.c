@@ -44,17 +44,23 @@ static ab_status check_requirement(ab_sizes sizes, const ab_requirement *require
     return AB_INVALID_ARGUMENT;
 }
 
-ab_status ab_graph_check_sizes(const ab_graph *graph, const int64_t *symbols) {
+ab_status ab_graph_check_sizes_within(const ab_graph *graph, const ab_loop *loop, const int64_t *symbols) {
     for (size_t i = 0; i < graph->requirements.count; i++) {
         const ab_requirement *requirement = &graph->requirements.items[i];
-        if (graph->measurements.count > 0 && !(ab_sym_is_known(graph->syms, requirement->a, symbols) &&
-                                               ab_sym_is_known(graph->syms, requirement->b, symbols)))
+        if (requirement->within != loop)
+            continue;
+        if (ab_graph_has_late_sizes(graph) && !(ab_sym_is_known(graph->syms, requirement->a, symbols) &&
+                                                ab_sym_is_known(graph->syms, requirement->b, symbols)))
             continue;
         ab_status status = check_requirement((ab_sizes){graph->syms, symbols}, requirement);
         if (status != AB_OK)
             return AB_FAIL_WITHIN(status, "node '%s'", requirement->node_name);
     }
     return AB_OK;
+}
+
+ab_status ab_graph_check_sizes(const ab_graph *graph, const int64_t *symbols) {
+    return ab_graph_check_sizes_within(graph, NULL, symbols);
 }
 
 static ab_status set_place(binder *self, const ab_value *value, const ab_operand *place) {
@@ -68,20 +74,62 @@ static ab_status set_place(binder *self, const ab_value *value, const ab_operand
     return AB_OK;
 }
 
-static ab_status get_place(const binder *self, const ab_value *value, ab_operand *place) {
+static ab_handover handover_of(const binder *self, const ab_value *value) {
+    return self->graph->handovers ? self->graph->handovers[value->id] : (ab_handover){0};
+}
+
+static ab_status receive(binder *self, const ab_value *value, size_t slot, ab_operand *place) {
+    *place = (ab_operand){.slot = (int32_t)slot};
+    AB_TRY(ab_sizes_layout(self->emitter.sizes, value, &place->layout));
+    return set_place(self, value, place);
+}
+
+static ab_status get_place(binder *self, const ab_value *value, ab_operand *place) {
     uint32_t number = self->place_numbers[value->id];
     if (number) {
         // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a number is given out only after its push
         *place = self->places.items[number - 1];
         return AB_OK;
     }
+    ab_handover handover = handover_of(self, value);
+    if (handover.slot) {
+        AB_TRY(AB_ARRAY_PUSH(&self->schedule->exchanges, (ab_exchange){.handover = handover}));
+        return receive(self, value, (size_t)handover.slot, place);
+    }
     *place = (ab_operand){.slot = AB_SLOT_WEIGHTS};
-    if (!ab_weights_find(self->weights, value, &place->offset))
+    if (ab_weights_find(self->weights, value, &place->offset))
+        return ab_sizes_layout(self->emitter.sizes, value, &place->layout);
+    const ab_node *view = ab_viewed_by(value);
+    if (!view || !view->of_weights)
         return AB_FAIL(AB_INTERNAL, "a value is read before it is made");
-    return ab_sizes_layout(self->emitter.sizes, value, &place->layout);
+    ab_operand source;
+    AB_TRY(get_place(self, view->inputs[0], &source));
+    AB_TRY(ab_emit_node(&self->emitter, view, &source, place));
+    return set_place(self, value, place);
 }
 
-static ab_status get_input(const binder *self, const ab_node *node, size_t position, ab_operand *place) {
+static ab_status deliver(binder *self, const ab_value *value, size_t slot) {
+    ab_operand place;
+    AB_TRY(get_place(self, value, &place));
+    return ab_emit_output(&self->emitter, &place, (int32_t)slot);
+}
+
+static ab_status hand_over(binder *self, const ab_value *value, ab_handover handover) {
+    ab_layout layout;
+    AB_TRY(ab_sizes_layout(self->emitter.sizes, value, &layout));
+    size_t bytes = (size_t)ab_layout_elements(&layout) * ab_dtype_size(layout.dtype);
+    AB_TRY(AB_ARRAY_PUSH(&self->schedule->exchanges, (ab_exchange){handover, true, bytes}));
+    return deliver(self, value, (size_t)handover.slot);
+}
+
+// A node's result goes straight on to the later segments that read it.
+static ab_status define(binder *self, const ab_value *value, const ab_operand *place) {
+    AB_TRY(set_place(self, value, place));
+    ab_handover handover = handover_of(self, value);
+    return handover.slot ? hand_over(self, value, handover) : AB_OK;
+}
+
+static ab_status get_input(binder *self, const ab_node *node, size_t position, ab_operand *place) {
     const ab_value *value = node->inputs[position];
     *place = (ab_operand){.slot = AB_SLOT_WEIGHTS};
     if (position == AB_PACKED_INPUT && ab_weights_find_packed(self->weights, node, &place->offset)) {
@@ -137,84 +185,82 @@ static ab_status bind_node(binder *self, const ab_node *node) {
     for (size_t i = 0; i < node->input_count; i++) // an input may have become a copy
         if (node->inputs[i] && !inputs[i].packed)
             AB_TRY(set_place(self, node->inputs[i], &inputs[i]));
-    return set_place(self, node->output, &result);
+    return define(self, node->output, &result);
 }
 
 static ab_status bind_region(binder *self, const ab_region *region);
 
+// The branch may have nodes in segments before the If's own.
 static ab_status bind_if(binder *self, const ab_node *node) {
+    ab_sizes sizes = self->emitter.sizes;
+    if (node->segment < self->segment || !ab_sym_is_known(sizes.syms, node->condition, sizes.symbols))
+        return AB_OK;
     int64_t condition;
-    ab_operand result;
-    AB_TRY(ab_sizes_evaluate(self->emitter.sizes, node->condition, &condition));
+    AB_TRY(ab_sizes_evaluate(sizes, node->condition, &condition));
     const ab_region *chosen = &node->regions[condition ? 0 : 1];
     AB_TRY(bind_region(self, chosen));
+    if (node->segment > self->segment || !ab_weights_node_runs(self->weights, node))
+        return AB_OK;
+    ab_operand result;
     AB_TRY(get_place(self, chosen->results[0], &result));
-    return set_place(self, node->output, &result);
+    return define(self, node->output, &result);
+}
+
+static ab_status bind_first_states(binder *self, const ab_node *node) {
+    for (size_t i = 0; i < node->loop->state_count; i++)
+        AB_TRY(hand_over(self, node->inputs[i], handover_of(self, node->loop->variables[i])));
+    return AB_OK;
 }
 
 static ab_status bind_region(binder *self, const ab_region *region) {
     for (const ab_list *link = region->nodes.next; link != &region->nodes; link = link->next) {
         const ab_node *node = ab_node_at(link);
-        if (node->segment != self->segment || !ab_weights_node_runs(self->weights, node))
-            continue;
-        ab_status status = node->kind == AB_NODE_IF ? bind_if(self, node) : bind_node(self, node);
+        ab_status status = AB_OK;
+        if (node->kind == AB_NODE_IF)
+            status = bind_if(self, node);
+        else if (node->segment == self->segment && !node->of_weights &&
+                 ab_weights_node_runs(self->weights, node))
+            status = node->kind == AB_NODE_LOOP ? bind_first_states(self, node) : bind_node(self, node);
         if (status != AB_OK)
             return AB_FAIL_WITHIN(status, "node '%s'", node->name);
     }
     return AB_OK;
 }
 
-static ab_status receive(binder *self, const ab_value *value, size_t slot) {
-    ab_operand place = {.slot = (int32_t)slot};
-    AB_TRY(ab_sizes_layout(self->emitter.sizes, value, &place.layout));
-    return set_place(self, value, &place);
-}
-
-static ab_status deliver(binder *self, const ab_value *value, size_t slot) {
-    ab_operand place;
-    AB_TRY(get_place(self, value, &place));
-    return ab_emit_output(&self->emitter, &place, (int32_t)slot);
-}
-
-static ab_status receive_all(binder *self) {
-    const ab_graph *graph = self->graph;
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        AB_TRY(receive(self, graph->inputs.items[i].value, AB_SLOT_FIRST_IO + i));
-    for (size_t i = 0; i < graph->handovers.count; i++)
-        if (graph->handovers.items[i]->producer->segment < self->segment)
-            AB_TRY(receive(self, graph->handovers.items[i], ab_handover_slot(graph, i)));
-    return AB_OK;
-}
-
-static ab_status deliver_all(binder *self) {
-    const ab_graph *graph = self->graph;
-    for (size_t i = 0; self->segment == graph->last_segment && i < graph->outputs.count; i++)
-        AB_TRY(deliver(self, graph->outputs.items[i].value, AB_SLOT_FIRST_IO + graph->inputs.count + i));
-    for (size_t i = 0; i < graph->handovers.count; i++)
-        if (graph->handovers.items[i]->producer->segment == self->segment)
-            AB_TRY(deliver(self, graph->handovers.items[i], ab_handover_slot(graph, i)));
-    for (size_t i = 0; i < graph->measurements.count; i++)
-        if (graph->measurements.items[i].segment == self->segment)
-            AB_TRY(deliver(self, graph->measurements.items[i].value, ab_measurement_slot(graph, i)));
+// A next state is on its way to whoever reads the state.
+static ab_status deliver_trip(binder *self, const ab_loop *loop) {
+    for (size_t i = 0; i < loop->body.result_count; i++) {
+        bool to_host = i < loop->state_count && handover_of(self, loop->variables[i]).to_host;
+        AB_TRY(hand_over(self, loop->body.results[i], (ab_handover){loop->result_slots[i], to_host}));
+    }
     return AB_OK;
 }
 
 static ab_status bind_graph(binder *self) {
-    AB_TRY(receive_all(self));
-    AB_TRY(bind_region(self, &self->graph->body));
-    AB_TRY(deliver_all(self));
+    const ab_graph *graph = self->graph;
+    const ab_segment *segment = ab_graph_segment(graph, self->segment);
+    for (size_t i = 0; !ab_graph_is_cut(graph) && i < graph->inputs.count; i++)
+        AB_TRY(receive(self, graph->inputs.items[i].value, AB_SLOT_FIRST_IO + i, &(ab_operand){0}));
+    AB_TRY(bind_region(self, segment->within ? &segment->within->body : &graph->body));
+    if (segment->is_last && segment->within)
+        AB_TRY(deliver_trip(self, segment->within));
+    for (size_t i = 0; ab_segment_writes_outputs(segment) && i < graph->outputs.count; i++)
+        AB_TRY(deliver(self, graph->outputs.items[i].value, AB_SLOT_FIRST_IO + graph->inputs.count + i));
+    for (size_t i = 0; i < graph->measurements.count; i++)
+        if (graph->measurements.items[i].segment == self->segment)
+            AB_TRY(deliver(self, graph->measurements.items[i].value, ab_measurement_slot(graph, i)));
     return ab_emitter_finish(&self->emitter, &self->schedule->arena_bytes);
 }
 
 ab_status ab_graph_bind(const ab_graph *graph, const ab_weights *weights, const ab_batching *batching,
-                        const int64_t *symbols, ab_schedule *schedule) {
+                        int segment, const int64_t *symbols, ab_schedule *schedule) {
     *schedule = (ab_schedule){0};
-    AB_TRY(ab_graph_check_sizes(graph, symbols));
+    AB_TRY(ab_graph_check_sizes_within(graph, ab_graph_segment(graph, segment)->within, symbols));
     binder self = {.graph = graph,
                    .weights = weights,
                    .batching = batching,
                    .schedule = schedule,
-                   .segment = ab_graph_next_segment(graph, symbols),
+                   .segment = segment,
                    .emitter.sizes = {graph->syms, symbols},
                    .place_numbers = AB_NEW_ARRAY(uint32_t, (size_t)graph->value_count)};
     ab_status status = self.place_numbers ? bind_graph(&self) : AB_FAIL_NO_MEMORY();
@@ -234,5 +280,6 @@ ab_status ab_graph_bind(const ab_graph *graph, const ab_weights *weights, const 
 void ab_schedule_deinit(ab_schedule *schedule) {
     ab_free(schedule->steps.items);
     ab_free(schedule->faults.items);
+    ab_free(schedule->exchanges.items);
     *schedule = (ab_schedule){0};
 }

@@ -58,7 +58,7 @@ bool ab_build_check_tensor(ab_builder *builder, ab_dtype dtype, const ab_shape *
     return ab_build_ok(builder);
 }
 
-static ab_value *new_value(ab_builder *builder, ab_dtype dtype, const ab_shape *shape) {
+ab_value *ab_build_value(ab_builder *builder, ab_dtype dtype, const ab_shape *shape) {
     if (builder->graph->value_count == MAX_VALUES)
         return ab_build_fail(builder, AB_UNSUPPORTED, "the graph has more than %d values", MAX_VALUES);
     if (!ab_build_check_tensor(builder, dtype, shape))
@@ -70,7 +70,7 @@ static ab_value *new_value(ab_builder *builder, ab_dtype dtype, const ab_shape *
 }
 
 ab_value *ab_draft_append(ab_builder *builder, const ab_node *draft) {
-    ab_value *output = new_value(builder, draft->output->dtype, &draft->output->shape);
+    ab_value *output = ab_build_value(builder, draft->output->dtype, &draft->output->shape);
     ab_node *node = ab_build_alloc(builder, 1, sizeof *node);
     ab_value **inputs = ab_build_alloc(builder, draft->input_count, sizeof(ab_value *));
     if (!output || !node || !inputs)
@@ -87,7 +87,7 @@ ab_value *ab_draft_append(ab_builder *builder, const ab_node *draft) {
 }
 
 ab_value *ab_build_input(ab_builder *builder, const char *name, ab_dtype dtype, const ab_shape *shape) {
-    ab_value *value = ab_build_ok(builder) ? new_value(builder, dtype, shape) : NULL;
+    ab_value *value = ab_build_ok(builder) ? ab_build_value(builder, dtype, shape) : NULL;
     if (!value ||
         !ab_build_check(builder, AB_ARRAY_PUSH(&builder->graph->inputs, (ab_graph_port){name, value})))
         return NULL;
@@ -101,14 +101,14 @@ ab_value *ab_build_constant(ab_builder *builder, ab_dtype dtype, int rank, const
         return NULL;
     ab_shape shape =
         rank <= AB_MAX_RANK ? ab_shape_from_dims(builder->graph->syms, rank, dims) : (ab_shape){.rank = rank};
-    ab_value *value = new_value(builder, dtype, &shape);
+    ab_value *value = ab_build_value(builder, dtype, &shape);
     if (value)
         value->data = data ? data : &no_elements;
     return value;
 }
 
 ab_value *ab_build_blank_constant(ab_builder *builder, const ab_value *model, void **elements) {
-    ab_value *value = new_value(builder, model->dtype, &model->shape);
+    ab_value *value = ab_build_value(builder, model->dtype, &model->shape);
     ab_layout layout;
     if (!value || !ab_value_fixed_layout(builder->graph->syms, value, &layout))
         return ab_build_fail(builder, AB_INTERNAL, "a constant has a dynamic size");

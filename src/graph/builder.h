@@ -20,8 +20,9 @@ typedef struct ab_builder {
     ab_list *before;  // new nodes go before this link: a node's, or a region's head to append
     const char *name; // given to new nodes; must live as long as the graph
     ab_status status;
-    ab_sym skipped;     // inside a branch: 1 for the sizes at which it does not run, else 0
-    int64_t fold_limit; // in place of AB_FOLD_LIMIT, if not 0
+    ab_sym skipped;      // inside a branch: 1 for the sizes at which it does not run, else 0
+    const ab_loop *loop; // whose body is being built, or NULL
+    int64_t fold_limit;  // in place of AB_FOLD_LIMIT, if not 0
 } ab_builder;
 
 // Whether nothing has failed so far, arithmetic on sizes included.
@@ -52,8 +53,7 @@ ab_value *ab_build_sizes(ab_builder *builder, ab_dtype dtype, const ab_shape *sh
 // The reverse, for constants too: false if the elements are too many or not known.
 bool ab_build_read_sizes(ab_builder *builder, const ab_value *x, ab_sym *elements, int *count);
 // The same elements as sizes, even where they depend on data: those become symbols, which are read at run
-// time. That takes an int64, int32 or bool tensor with a fixed shape of at most AB_MAX_ELEMENTS, outside any
-// branch.
+// time. That takes an int64, int32 or bool tensor with a fixed shape of at most AB_MAX_ELEMENTS.
 bool ab_build_can_measure(const ab_builder *builder, const ab_value *x);
 ab_value *ab_build_measure(ab_builder *builder, ab_value *x, bool may_be_negative);
 // 0, 1, 2 and so on, as int64.
@@ -78,7 +78,28 @@ ab_value *ab_build_primitive(ab_builder *builder, const ab_primitive *primitive,
                              size_t input_count, const ab_shape *shape);
 
 // `regions` are two, live as long as the graph, and have one result each, of equal types and ranks.
-// `condition` is 0 or 1.
+// `condition` is 0 or 1. They hold no loop and no measurement.
 ab_value *ab_build_if(ab_builder *builder, ab_sym condition, ab_region *regions);
+
+// What a loop's body is given, and what it gives back; see ab_loop.
+typedef struct ab_trip {
+    ab_value *number, **states;
+    ab_value **results;
+    size_t result_count;
+    ab_sym goes_on; // 1 to begin with
+} ab_trip;
+typedef void ab_body_builder(void *context, ab_trip *trip);
+
+// Gives the last states, and then the lists. `build_body` may be called several times; the last call counts.
+ab_value **ab_build_loop(ab_builder *builder, ab_sym most, ab_value *const *first_states, size_t state_count,
+                         ab_body_builder *build_body, void *context);
+
+// For trying one way of building before another. Constants outlast a rewind, and other values do not.
+typedef struct ab_build_mark {
+    const ab_list *last_node;
+    size_t requirement_count, measurement_count, loop_count;
+} ab_build_mark;
+ab_build_mark ab_build_here(const ab_builder *builder);
+void ab_build_rewind(ab_builder *builder, ab_build_mark mark);
 
 #endif

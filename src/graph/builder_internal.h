@@ -20,6 +20,8 @@ bool ab_draft_compute(ab_builder *builder, const ab_node *draft, void *output);
 
 // Checks the limits on a tensor's type, rank and size.
 bool ab_build_check_tensor(ab_builder *builder, ab_dtype dtype, const ab_shape *shape);
+// A value that nothing defines yet.
+ab_value *ab_build_value(ab_builder *builder, ab_dtype dtype, const ab_shape *shape);
 // A constant like `model`, with room for its elements.
 ab_value *ab_build_blank_constant(ab_builder *builder, const ab_value *model, void **elements);
 

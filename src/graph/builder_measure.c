@@ -24,11 +24,19 @@ static int64_t element_count(const ab_builder *builder, const ab_value *x) {
     return ab_value_fixed_layout(builder->graph->syms, x, &layout) ? ab_layout_elements(&layout) : -1;
 }
 
+static bool is_in_reach(const ab_builder *builder, const ab_measurement *known) {
+    const ab_loop *loop = builder->loop;
+    while (loop && loop != known->within)
+        loop = loop->outer;
+    return loop == known->within;
+}
+
 static bool reuse_measurement(search *self, const ab_value *x) {
     const ab_graph *graph = self->builder->graph;
     for (size_t i = 0; i < graph->measurements.count; i++) {
         const ab_measurement *known = &graph->measurements.items[i];
-        if (known->value != x || known->may_be_negative > self->may_be_negative)
+        if (known->value != x || known->may_be_negative > self->may_be_negative ||
+            !is_in_reach(self->builder, known))
             continue;
         for (size_t j = 0; j < known->count; j++)
             self->elements[self->count++] = ab_sym_numbered(graph->syms, known->first_symbol + j);
@@ -46,7 +54,8 @@ static void add_measurement(search *self, ab_value *x) {
                             .first_symbol = ab_syms_symbol_count(graph->syms),
                             .count = (size_t)element_count(builder, x),
                             .may_be_negative = self->may_be_negative,
-                            .node_name = builder->name ? builder->name : ""};
+                            .node_name = builder->name ? builder->name : "",
+                            .within = builder->loop};
     for (size_t i = 0; i < added.count; i++) {
         char name[32];
         (void)snprintf(name, sizeof name, "data#%zu", added.first_symbol + i);
@@ -83,7 +92,7 @@ static void find_elements(search *self, ab_value *x) {
 bool ab_build_can_measure(const ab_builder *builder, const ab_value *x) {
     int64_t count = element_count(builder, x);
     return (x->dtype == AB_INT64 || x->dtype == AB_INT32 || x->dtype == AB_BOOL) && count >= 0 &&
-           count <= AB_MAX_ELEMENTS && builder->skipped == AB_SYM_ZERO;
+           count <= AB_MAX_ELEMENTS;
 }
 
 ab_value *ab_build_measure(ab_builder *builder, ab_value *x, bool may_be_negative) {
@@ -93,8 +102,7 @@ ab_value *ab_build_measure(ab_builder *builder, ab_value *x, bool may_be_negativ
         return x;
     if (!ab_build_can_measure(builder, x))
         return ab_build_fail(builder, AB_UNSUPPORTED,
-                             "sizes that depend on data must be outside any branch, and a fixed number of "
-                             "integers, at most %d",
+                             "sizes that depend on data must be a fixed number of integers, at most %d",
                              AB_MAX_ELEMENTS);
     search self = {.builder = builder, .may_be_negative = may_be_negative};
     find_elements(&self, x);

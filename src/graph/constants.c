@@ -29,7 +29,7 @@ static bool can_evaluate(const ab_graph *graph, const ab_node *node) {
             if (!is_constant_size(graph, node->slice.starts[axis]))
                 return false;
     if (node->kind != AB_NODE_PRIMITIVE)
-        return node->kind != AB_NODE_IF;
+        return node->region_count == 0;
     if (node->primitive.kind != AB_ELEMENTWISE)
         return node->primitive.kind == AB_GATHER || node->primitive.kind == AB_SCATTER ||
                node->primitive.kind == AB_SORT || node->output->dtype == AB_FLOAT32;

@@ -29,7 +29,8 @@ void ab_graph_destroy(ab_graph *graph) {
         return;
     ab_graph_drop_constants(graph);
     ab_free(graph->files.items);
-    ab_free(graph->handovers.items);
+    ab_free(graph->segments.items);
+    ab_free(graph->loops.items);
     ab_free(graph->measurements.items);
     ab_free(graph->requirements.items);
     ab_free(graph->outputs.items);

@@ -19,13 +19,14 @@ typedef struct ab_shape {
 } ab_shape;
 
 typedef struct ab_node ab_node;
+typedef struct ab_loop ab_loop;
 
-// A graph input, a constant, or a node's result.
+// A graph input, a constant, a loop's variable, or a node's result.
 typedef struct ab_value {
     int32_t id; // below `graph->value_count`: an index for a pass's own tables
     ab_dtype dtype;
     ab_shape shape;
-    ab_node *producer;      // NULL for an input or a constant
+    ab_node *producer;      // NULL unless it is a node's result
     const void *data;       // a constant's dense elements, often inside the mapped file, at any alignment
     const ab_sym *elements; // a small integer or bool tensor's elements, where they are known symbolically
 } ab_value;
@@ -41,7 +42,14 @@ typedef enum ab_node_kind {
     AB_NODE_EXPAND,    // broadcasts to the output's shape
     AB_NODE_CONCAT,    // joins any number of inputs along `axis`
     AB_NODE_IF,        // the result of regions[0] if the size `condition` is not 0, else of regions[1]
+    // Repeats regions[0]; see ab_loop. Its output is never read, and it is never inside an If. Its inputs are
+    // the first states, and then what the body reads of earlier nodes: with that second use, no pass moves
+    // their work into the body.
+    AB_NODE_LOOP,
 } ab_node_kind;
+
+// Where a node may run. The host's processor stands in for a device that lacks a primitive.
+typedef enum ab_side { AB_DEVICE_ONLY, AB_HOST_ONLY, AB_EITHER_SIDE } ab_side;
 
 // Nodes in execution order. A nested region may read the values of those around it.
 typedef struct ab_region {
@@ -59,7 +67,9 @@ struct ab_node {
     ab_value *output;
     ab_region *regions;
     size_t region_count;
-    int segment; // see segments.h
+    ab_side side;    // set by the last pass
+    int segment;     // see segments.h
+    bool of_weights; // in a graph that is cut: it is fixed, or a view of that, so each segment has its own
     union {
         ab_primitive primitive;
         int permutation[AB_MAX_RANK];
@@ -69,7 +79,30 @@ struct ab_node {
         } slice;
         int axis;
         ab_sym condition;
+        ab_loop *loop;
     };
+};
+
+enum { AB_MAX_REPEATS = 1 << 20 }; // trips in one request, of all its loops, beside the first of each
+
+// A loop whose trips the host takes one by one. The body's results are the next states, and then an entry for
+// each list. A state's variable holds what a trip starts from, and after the loop what the last one left. A
+// list's is read only after the loop, and has the entries along its first axis.
+struct ab_loop {
+    const ab_node *node;
+    const ab_loop *outer; // NULL unless it is in another's body
+    ab_region body;
+    ab_value *trip;       // an int64 scalar that counts from 0
+    ab_value **variables; // one for each of the body's results
+    size_t state_count;
+    ab_sym most;    // trips; known before the loop, and not negative
+    ab_sym goes_on; // 0 if no trip is to follow; known at the end of each
+    ab_sym trips;   // that it took
+    // Three runs of symbols are its own: the sizes of states that change, those that the body finds, and the
+    // sizes of lists that only the trips tell.
+    size_t first_symbol, first_body_symbol, end_body_symbol, end_symbol;
+    int last_segment;      // of the body
+    int32_t *result_slots; // where that segment leaves the body's results
 };
 
 // Something that building took to be true of the inputs' sizes, and that binding checks: `a` equals `b`, or
@@ -78,6 +111,7 @@ typedef struct ab_requirement {
     ab_sym a, b;
     bool or_one;
     const char *node_name;
+    const ab_loop *within; // it holds only during that loop's trips; NULL outside any
 } ab_requirement;
 
 // Sizes that depend on data: once a small int64 tensor has been computed, its elements give their values to
@@ -87,8 +121,26 @@ typedef struct ab_measurement {
     size_t first_symbol, count;
     bool may_be_negative;
     const char *node_name; // the one that asked for them
+    const ab_loop *within; // each of whose trips measures anew; NULL outside any
     int segment;           // after which they are known
 } ab_measurement;
+
+// See segments.h.
+typedef struct ab_segment {
+    const ab_loop *within; // whose body it is a part of, or NULL
+    const ab_loop *starts; // the loop that comes next, whose first states it writes; or NULL
+    bool on_host;
+    bool is_last; // of the graph, whose outputs it writes, or of a body, whose results it writes
+} ab_segment;
+
+// How a value reaches later segments.
+typedef struct ab_handover {
+    int32_t slot; // 0 if it need not
+    bool to_host; // one of them runs there
+} ab_handover;
+
+// See backend.h.
+typedef bool ab_support(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths);
 
 typedef struct ab_graph_port {
     const char *name;
@@ -100,15 +152,17 @@ typedef struct ab_graph {
     ab_arena constants; // the elements of constants that are not in a file
     ab_syms *syms;
     ab_evaluator *evaluate;
-    // The device's, for a lowering that has a second form; see backend.h. NULL supports everything.
-    bool (*supports)(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths);
+    ab_support *supports; // the device's, for a lowering that has a second form; NULL supports everything
+    ab_support *host_supports;      // NULL if nothing stands in for the device
     ab_region body;                 // its results are `outputs`, so `body.results` is unused
     AB_ARRAY(ab_graph_port) inputs; // each dim is a constant or a plain symbol
     AB_ARRAY(ab_graph_port) outputs;
     AB_ARRAY(ab_requirement) requirements;
     AB_ARRAY(ab_measurement) measurements;
-    AB_ARRAY(const ab_value *) handovers; // the values that one segment makes for a later one, in order
-    int last_segment;
+    AB_ARRAY(ab_loop *) loops;
+    AB_ARRAY(ab_segment) segments;
+    ab_handover *handovers; // by value id; NULL unless it is cut
+    size_t handover_slot_count;
     AB_ARRAY(ab_mapping) files; // what constants point into
     int32_t value_count;
     size_t source_node_count; // nodes in the file, for the report
@@ -116,6 +170,11 @@ typedef struct ab_graph {
 
 ab_status ab_graph_create(ab_evaluator *evaluate, ab_graph **graph);
 void ab_graph_destroy(ab_graph *graph);
+
+// Whether some of its sizes, or its loops' trips, are found only while it runs.
+static inline bool ab_graph_has_late_sizes(const ab_graph *graph) {
+    return graph->measurements.count > 0 || graph->loops.count > 0;
+}
 
 // Unmaps the files and frees the constants' elements, once the weights have been placed. A constant's `data`
 // then still tells that it is one, but may not be read.

@@ -131,11 +131,21 @@ static void infer_if(ab_builder *builder, const ab_node *node) {
             ab_sym_select(syms, node->condition, taken->shape.dims[axis], other->shape.dims[axis]);
 }
 
+static void check_loop(ab_builder *builder, const ab_node *node) {
+    const ab_loop *loop = node->loop;
+    for (size_t i = 0; i < loop->body.result_count; i++) {
+        ab_expect_dtype(builder, loop->body.results[i], loop->variables[i]->dtype);
+        if (i < loop->state_count)
+            ab_expect_dtype(builder, node->inputs[i], loop->variables[i]->dtype);
+    }
+}
+
 void ab_draft_infer(ab_builder *builder, const ab_node *draft, bool shape_given) {
     switch (draft->kind) {
     case AB_NODE_PRIMITIVE: ab_infer_primitive(builder, draft, shape_given); break;
     case AB_NODE_CONCAT: infer_concat(builder, draft); break;
     case AB_NODE_IF: infer_if(builder, draft); break;
+    case AB_NODE_LOOP: check_loop(builder, draft); break;
     default: infer_view(builder, draft); break;
     }
 }

@@ -35,6 +35,11 @@ static inline ab_node *ab_viewed_by(const ab_value *value) {
     return value->producer && ab_node_is_view(value->producer) ? value->producer : NULL;
 }
 
+// In a graph that is cut: whether the value is there for any segment, without being handed over.
+static inline bool ab_is_weight(const ab_value *value) {
+    return value->data || (value->producer && value->producer->of_weights);
+}
+
 // The same shape with leading axes of size 1, as broadcasting sees it.
 static inline ab_shape ab_shape_padded(const ab_shape *shape, int rank) {
     ab_shape padded = {.rank = rank};

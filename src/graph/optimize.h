@@ -6,12 +6,12 @@
 
 typedef struct ab_target {
     const char *name;
-    bool (*supports)(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths); // see backend.h
+    ab_support *supports;
     ab_dtype dtype; // the float type that the user asked for, or AB_DTYPE_NONE
 } ab_target;
 
-// Afterwards the target supports every primitive, and the inputs and outputs are as they were. Half types
-// that the target lacks run in float32.
+// Afterwards the target, or else the host, supports every primitive, and the inputs and outputs are as they
+// were. Half types that the target lacks run in float32.
 ab_status ab_graph_optimize(ab_graph *graph, const ab_target *target);
 
 #endif

@@ -1,9 +1,10 @@
 // A graph as text, for people.
 #include <inttypes.h>
 
+#include "graph/segments.h"
 #include "graph/shape.h"
 
-static void print_region(const ab_syms *syms, const ab_region *region, int indent, ab_text *text);
+static void print_region(const ab_graph *graph, const ab_region *region, int indent, ab_text *text);
 
 static void print_type(const ab_syms *syms, const ab_value *value, ab_text *text) {
     ab_text_append(text, "%s", ab_dtype_name(value->dtype));
@@ -72,10 +73,26 @@ static void print_parameters(const ab_syms *syms, const ab_node *node, ab_text *
     }
 }
 
-static void print_node(const ab_syms *syms, const ab_node *node, int indent, ab_text *text) {
+static void print_variables(const ab_syms *syms, const ab_loop *loop, int indent, ab_text *text) {
+    ab_text_append(text, "%*s%%%d = trip, of at most ", indent, "", loop->trip->id);
+    ab_sym_print(syms, loop->most, text);
+    ab_text_append(text, ", while ");
+    ab_sym_print(syms, loop->goes_on, text);
+    ab_text_append(text, "\n");
+    for (size_t i = 0; i < loop->body.result_count; i++) {
+        ab_text_append(text, "%*s%%%d = %s -> ", indent, "", loop->variables[i]->id,
+                       i < loop->state_count ? "state" : "list");
+        print_type(syms, loop->variables[i], text);
+        ab_text_append(text, "\n");
+    }
+}
+
+static void print_node(const ab_graph *graph, const ab_node *node, int indent, ab_text *text) {
+    const ab_syms *syms = graph->syms;
     static const char *const kinds[] = {
         [AB_NODE_RESHAPE] = "reshape", [AB_NODE_TRANSPOSE] = "transpose", [AB_NODE_SLICE] = "slice",
-        [AB_NODE_EXPAND] = "expand",   [AB_NODE_CONCAT] = "concat",       [AB_NODE_IF] = "if"};
+        [AB_NODE_EXPAND] = "expand",   [AB_NODE_CONCAT] = "concat",       [AB_NODE_IF] = "if",
+        [AB_NODE_LOOP] = "loop"};
     ab_text_append(text, "%*s%%%d = %s(", indent, "", node->output->id,
                    node->kind == AB_NODE_PRIMITIVE ? ab_primitive_name(node->primitive.kind)
                                                    : kinds[node->kind]);
@@ -87,19 +104,23 @@ static void print_node(const ab_syms *syms, const ab_node *node, int indent, ab_
     print_parameters(syms, node, text);
     ab_text_append(text, " -> ");
     print_type(syms, node->output, text);
+    if (!node->of_weights && ab_graph_segment(graph, node->segment)->on_host)
+        ab_text_append(text, " on the CPU");
     ab_text_append(text, "  # ");
     ab_text_append_name(text, node->name);
     ab_text_append(text, "\n");
+    if (node->kind == AB_NODE_LOOP)
+        print_variables(syms, node->loop, indent + 2, text);
     for (size_t i = 0; i < node->region_count; i++)
-        print_region(syms, &node->regions[i], indent + 2, text);
+        print_region(graph, &node->regions[i], indent + 2, text);
 }
 
-static void print_region(const ab_syms *syms, const ab_region *region, int indent, ab_text *text) {
+static void print_region(const ab_graph *graph, const ab_region *region, int indent, ab_text *text) {
     AB_LIST_FOR_EACH (link, &region->nodes)
-        print_node(syms, AB_CONTAINER_OF(link, ab_node, link), indent, text);
+        print_node(graph, AB_CONTAINER_OF(link, ab_node, link), indent, text);
     for (size_t i = 0; i < region->result_count; i++) {
         ab_text_append(text, "%*sresult ", indent, "");
-        print_operand(syms, region->results[i], text);
+        print_operand(graph->syms, region->results[i], text);
         ab_text_append(text, "\n");
     }
 }
@@ -128,7 +149,7 @@ static void print_measurement(const ab_syms *syms, const ab_measurement *measure
 
 void ab_graph_print(const ab_graph *graph, ab_text *text) {
     print_ports(graph->syms, "input", graph->inputs.items, graph->inputs.count, text);
-    print_region(graph->syms, &graph->body, 0, text);
+    print_region(graph, &graph->body, 0, text);
     for (size_t i = 0; i < graph->measurements.count; i++)
         print_measurement(graph->syms, &graph->measurements.items[i], text);
     print_ports(graph->syms, "output", graph->outputs.items, graph->outputs.count, text);

@@ -17,10 +17,10 @@ static void record(ab_builder *builder, ab_sym a, ab_sym b, bool or_one) {
     size_t count = graph->requirements.count;
     for (size_t i = count > LOOK_BACK ? count - LOOK_BACK : 0; i < count; i++) {
         const ab_requirement *old = &graph->requirements.items[i];
-        if (old->a == a && old->b == b && (or_one || !old->or_one))
+        if (old->a == a && old->b == b && (or_one || !old->or_one) && old->within == builder->loop)
             return;
     }
-    ab_requirement requirement = {a, b, or_one, builder->name ? builder->name : ""};
+    ab_requirement requirement = {a, b, or_one, builder->name ? builder->name : "", builder->loop};
     ab_build_check(builder, AB_ARRAY_PUSH(&graph->requirements, requirement));
 }
 

@@ -1,20 +1,30 @@
+// Loops divide a region into stretches. Within one, the device and the host take turns, and each takes all
+// the nodes that are ready for it, which makes the fewest cuts.
 #include "graph/segments.h"
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "graph/constants.h"
 #include "graph/nodes.h"
 
-enum { UNPLACED = AB_MAX_SEGMENTS };
+enum { UNPLACED = AB_MAX_SEGMENTS, MAX_VIEWS = 16 };
 
 typedef struct cutter {
     ab_graph *graph;
-    const ab_weights *weights;
-    int64_t *symbols;  // 0 for those that are known by now
-    bool *handed_over; // by value id
+    int64_t *symbols;    // 0 for those that are known by now
+    int *makers;         // by value id
+    bool *leads_to_host; // by value id: the host reads it, or what light nodes make of it
+    int segment;         // the one being filled, which is the last in the list
+    bool has_work;
 } cutter;
 
 static bool is_known(const cutter *self, ab_sym sym) {
     return ab_sym_is_known(self->graph->syms, sym, self->symbols);
+}
+
+static void learn(const cutter *self, size_t first_symbol, size_t end_symbol) {
+    for (size_t symbol = first_symbol; symbol < end_symbol; symbol++)
+        self->symbols[symbol] = 0;
 }
 
 static bool knows_sizes(const cutter *self, const ab_node *node) {
@@ -28,130 +38,200 @@ static bool knows_sizes(const cutter *self, const ab_node *node) {
         if (program->instructions[i].opcode == AB_OP_SIZE &&
             !is_known(self, (ab_sym)program->instructions[i].immediate.integer))
             return false;
-    return node->kind != AB_NODE_IF || is_known(self, node->condition);
+    return true;
 }
 
-// Whether it is absent, given, or made by a node that has its segment.
-static bool exists(const ab_value *value) {
-    return !value || !value->producer || value->producer->segment != UNPLACED;
+static bool exists(const cutter *self, const ab_value *value) {
+    return !value || value->data || self->makers[value->id] != UNPLACED;
 }
 
-static void place_all(const ab_region *region, int segment) {
-    for (ab_list *link = region->nodes.next; link != &region->nodes; link = link->next) {
+static bool is_view_of_weights(const ab_graph *graph, const ab_value *value) {
+    for (int depth = 0; depth < MAX_VIEWS && ab_viewed_by(value); depth++)
+        value = value->producer->inputs[0];
+    return ab_value_is_fixed(graph, value);
+}
+
+// Backwards, so that a node learns from its readers.
+static void survey(const cutter *self, const ab_region *region) {
+    for (ab_list *link = region->nodes.previous; link != &region->nodes; link = link->previous) {
         ab_node *node = ab_node_at(link);
-        node->segment = segment;
+        node->segment = UNPLACED;
+        node->of_weights =
+            ab_value_is_fixed(self->graph, node->output) || is_view_of_weights(self->graph, node->output);
+        bool leads = node->side == AB_HOST_ONLY ||
+                     (node->side == AB_EITHER_SIDE && self->leads_to_host[node->output->id]);
+        for (size_t i = 0; leads && i < node->input_count; i++)
+            if (node->inputs[i])
+                self->leads_to_host[node->inputs[i]->id] = true;
         for (size_t i = 0; i < node->region_count; i++)
-            place_all(&node->regions[i], segment);
+            survey(self, &node->regions[i]);
     }
 }
 
-static bool place_ready(const cutter *self, const ab_region *region, int segment);
-
-// A node and its regions go together or not at all.
-static bool place_node(const cutter *self, ab_node *node, int segment) {
-    bool ready = true;
-    for (size_t i = 0; i < node->input_count; i++)
-        ready &= exists(node->inputs[i]);
-    ready = ready && knows_sizes(self, node);
-    for (size_t i = 0; ready && i < node->region_count; i++)
-        ready = place_ready(self, &node->regions[i], segment) && exists(node->regions[i].results[0]);
-    for (size_t i = 0; !ready && i < node->region_count; i++)
-        place_all(&node->regions[i], UNPLACED);
-    node->segment = ready ? segment : UNPLACED;
-    return ready;
+static bool is_made_here(const cutter *self, const ab_value *value) {
+    return value && !ab_is_weight(value) && self->makers[value->id] == self->segment;
 }
 
-// Whether all of the region's nodes now have a segment.
-static bool place_ready(const cutter *self, const ab_region *region, int segment) {
+// The host keeps what lies between two things that it must do anyway, rather than hand it over and back.
+static bool belongs_here(const cutter *self, const ab_node *node) {
+    if (!ab_graph_segment(self->graph, self->segment)->on_host)
+        return node->side != AB_HOST_ONLY;
+    bool follows = false;
+    for (size_t i = 0; i < node->input_count; i++)
+        follows |= is_made_here(self, node->inputs[i]);
+    return node->side == AB_HOST_ONLY ||
+           (node->side == AB_EITHER_SIDE && follows && self->leads_to_host[node->output->id]);
+}
+
+static bool place_ready(cutter *self, ab_list *first, const ab_list *end);
+
+// A branch's nodes may lie in several segments, the last of which is no later than the If's own.
+static bool place_node(cutter *self, ab_node *node) {
+    for (size_t i = 0; i < node->input_count; i++)
+        if (!exists(self, node->inputs[i]))
+            return false;
+    if (node->kind == AB_NODE_IF && !is_known(self, node->condition))
+        return false;
+    bool ready = true;
+    for (ab_region *branch = node->regions; node->region_count && branch < node->regions + 2; branch++)
+        ready &= place_ready(self, branch->nodes.next, &branch->nodes) && exists(self, branch->results[0]);
+    if (!ready || !(node->of_weights || belongs_here(self, node)) || !knows_sizes(self, node))
+        return false;
+    node->segment = self->makers[node->output->id] = self->segment;
+    self->has_work |= !node->of_weights;
+    return true;
+}
+
+// Whether all of these nodes now have a segment.
+static bool place_ready(cutter *self, ab_list *first, const ab_list *end) {
     bool all = true;
-    for (ab_list *link = region->nodes.next; link != &region->nodes; link = link->next)
+    for (ab_list *link = first; link != end; link = link->next)
         if (ab_node_at(link)->segment == UNPLACED)
-            all &= place_node(self, ab_node_at(link), segment);
+            all &= place_node(self, ab_node_at(link));
     return all;
 }
 
 // Whether the segment has anything to measure.
-static bool place_measurements(const cutter *self, int segment) {
+static bool place_measurements(const cutter *self) {
+    const ab_segment *segment = ab_graph_segment(self->graph, self->segment);
     bool any = false;
     for (size_t i = 0; i < self->graph->measurements.count; i++) {
         ab_measurement *measurement = &self->graph->measurements.items[i];
-        if (self->symbols[measurement->first_symbol] != AB_UNKNOWN_SIZE || !exists(measurement->value))
+        if (measurement->within != segment->within || measurement->segment != UNPLACED ||
+            !(segment->on_host ? is_made_here(self, measurement->value) : exists(self, measurement->value)))
             continue;
-        measurement->segment = segment;
-        for (size_t j = 0; j < measurement->count; j++)
-            self->symbols[measurement->first_symbol + j] = 0;
+        measurement->segment = self->segment;
+        learn(self, measurement->first_symbol, measurement->first_symbol + measurement->count);
         any = true;
     }
     return any;
 }
 
-static ab_status place_nodes(const cutter *self) {
-    ab_graph *graph = self->graph;
-    place_all(&graph->body, UNPLACED);
-    ab_graph_forget_sizes(graph, self->symbols);
-    for (; graph->last_segment < AB_MAX_SEGMENTS; graph->last_segment++) {
-        bool all = place_ready(self, &graph->body, graph->last_segment);
-        if (!place_measurements(self, graph->last_segment))
-            return all ? AB_OK : AB_FAIL(AB_INTERNAL, "a size depends on itself");
+static ab_status open_segment(cutter *self, ab_segment segment) {
+    self->segment = (int)self->graph->segments.count;
+    self->has_work = self->segment == 0; // which takes in the inputs
+    if (self->segment == AB_MAX_SEGMENTS)
+        return AB_FAIL(AB_UNSUPPORTED, "the model would run in more than %d segments", AB_MAX_SEGMENTS);
+    return AB_ARRAY_PUSH(&self->graph->segments, segment);
+}
+
+// Ends with a segment on the device, by which all the nodes have run. If that writes the outputs it measures
+// nothing, so that every requirement has been checked before it.
+static ab_status place_stretch(cutter *self, const ab_loop *within, ab_list *first, const ab_list *end) {
+    bool writes_outputs = end == &self->graph->body.nodes;
+    for (int turn = 0, idle_turns = 0; idle_turns < 2; turn++) {
+        bool on_host = turn % 2;
+        AB_TRY(open_segment(self, (ab_segment){.within = within, .on_host = on_host}));
+        while (first != end && ab_node_at(first)->segment != UNPLACED)
+            first = first->next;
+        bool all = place_ready(self, first, end), measures = place_measurements(self);
+        if (all && !on_host && !(measures && writes_outputs))
+            return AB_OK;
+        idle_turns = self->has_work || measures ? 0 : idle_turns + 1;
+        self->graph->segments.count -= idle_turns > 0;
     }
-    return AB_FAIL(AB_UNSUPPORTED, "sizes that depend on data form a chain of more than %d",
-                   AB_MAX_SEGMENTS - 1);
+    return AB_FAIL(AB_INTERNAL, "a size depends on itself");
 }
 
-static void note_use(const cutter *self, const ab_value *value, int segment) {
-    if (value && value->producer && value->producer->segment < segment)
-        self->handed_over[value->id] = ab_weights_node_runs(self->weights, value->producer);
-}
+static ab_status place_region(cutter *self, const ab_loop *within, const ab_region *region);
 
-static void note_uses(const cutter *self, const ab_region *region) {
-    for (const ab_list *link = region->nodes.next; link != &region->nodes; link = link->next) {
-        const ab_node *node = ab_node_at(link);
-        for (size_t i = 0; i < node->input_count; i++)
-            note_use(self, node->inputs[i], node->segment);
-        for (size_t i = 0; i < node->region_count; i++) {
-            note_uses(self, &node->regions[i]);
-            note_use(self, node->regions[i].results[0], node->segment);
-        }
-    }
-}
-
-static ab_status list_handovers(const cutter *self) {
-    ab_graph *graph = self->graph;
-    note_uses(self, &graph->body);
-    for (size_t i = 0; i < graph->outputs.count; i++)
-        note_use(self, graph->outputs.items[i].value, graph->last_segment);
-    AB_LIST_FOR_EACH (link, &graph->body.nodes)
-        if (self->handed_over[ab_node_at(link)->output->id])
-            // NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers
-            AB_TRY(AB_ARRAY_PUSH(&graph->handovers, ab_node_at(link)->output));
+static ab_status place_loop(cutter *self, ab_node *node) {
+    ab_loop *loop = node->loop;
+    self->graph->segments.items[self->segment].starts = loop;
+    node->segment = self->makers[loop->trip->id] = self->segment;
+    for (size_t i = 0; i < loop->body.result_count; i++)
+        self->makers[loop->variables[i]->id] = self->segment;
+    learn(self, loop->first_symbol, loop->first_body_symbol);
+    AB_TRY(place_region(self, loop, &loop->body));
+    loop->last_segment = self->segment;
+    learn(self, loop->end_body_symbol, loop->end_symbol);
     return AB_OK;
 }
 
-ab_status ab_graph_cut(ab_graph *graph, const ab_weights *weights) {
-    if (graph->measurements.count == 0)
+static ab_status place_region(cutter *self, const ab_loop *within, const ab_region *region) {
+    ab_list *first = region->nodes.next;
+    for (ab_list *link = first; link != &region->nodes; link = link->next) {
+        if (ab_node_at(link)->kind != AB_NODE_LOOP)
+            continue;
+        AB_TRY(place_stretch(self, within, first, link));
+        AB_TRY(place_loop(self, ab_node_at(link)));
+        first = link->next;
+    }
+    AB_TRY(place_stretch(self, within, first, &region->nodes));
+    self->graph->segments.items[self->segment].is_last = true;
+    return AB_OK;
+}
+
+static ab_status cut(cutter *self) {
+    ab_graph *graph = self->graph;
+    for (size_t symbol = 0; symbol < ab_syms_symbol_count(graph->syms); symbol++)
+        self->symbols[symbol] = AB_UNKNOWN_SIZE;
+    for (int32_t id = 0; id < graph->value_count; id++)
+        self->makers[id] = UNPLACED;
+    for (size_t i = 0, symbol; i < graph->inputs.count; i++) {
+        const ab_value *input = graph->inputs.items[i].value;
+        self->makers[input->id] = 0;
+        for (int axis = 0; axis < input->shape.rank; axis++)
+            if (ab_sym_as_symbol(graph->syms, input->shape.dims[axis], &symbol))
+                learn(self, symbol, symbol + 1);
+    }
+    for (size_t i = 0; i < graph->measurements.count; i++) {
+        graph->measurements.items[i].segment = UNPLACED;
+        self->leads_to_host[graph->measurements.items[i].value->id] = true;
+    }
+    survey(self, &graph->body);
+    AB_TRY(place_region(self, NULL, &graph->body));
+    return ab_graph_assign_slots(graph, self->makers);
+}
+
+static bool needs_host(const ab_region *region) {
+    AB_LIST_FOR_EACH (link, &region->nodes) {
+        const ab_node *node = ab_node_at(link);
+        if (node->side == AB_HOST_ONLY)
+            return true;
+        for (size_t i = 0; i < node->region_count; i++)
+            if (needs_host(&node->regions[i]))
+                return true;
+    }
+    return false;
+}
+
+bool ab_graph_needs_host(const ab_graph *graph) {
+    return needs_host(&graph->body);
+}
+
+ab_status ab_graph_cut(ab_graph *graph) {
+    if (!ab_graph_has_late_sizes(graph) && !ab_graph_needs_host(graph))
         return AB_OK;
-    cutter self = {graph, weights, AB_NEW_ARRAY(int64_t, ab_syms_symbol_count(graph->syms)),
-                   AB_NEW_ARRAY(bool, (size_t)graph->value_count)};
-    ab_status status = self.symbols && self.handed_over ? place_nodes(&self) : AB_FAIL_NO_MEMORY();
-    if (status == AB_OK)
-        status = list_handovers(&self);
+    cutter self = {.graph = graph,
+                   .symbols = AB_NEW_ARRAY(int64_t, ab_syms_symbol_count(graph->syms)),
+                   .makers = AB_NEW_ARRAY(int, (size_t)graph->value_count),
+                   .leads_to_host = AB_NEW_ARRAY(bool, (size_t)graph->value_count)};
+    ab_status status = self.symbols && self.makers && self.leads_to_host ? cut(&self) : AB_FAIL_NO_MEMORY();
     ab_free(self.symbols);
-    ab_free(self.handed_over);
+    ab_free(self.makers);
+    ab_free(self.leads_to_host);
     return status;
-}
-
-void ab_graph_forget_sizes(const ab_graph *graph, int64_t *symbols) {
-    for (size_t i = 0; i < graph->measurements.count; i++)
-        for (size_t j = 0; j < graph->measurements.items[i].count; j++)
-            symbols[graph->measurements.items[i].first_symbol + j] = AB_UNKNOWN_SIZE;
-}
-
-int ab_graph_next_segment(const ab_graph *graph, const int64_t *symbols) {
-    int next = graph->last_segment;
-    for (size_t i = 0; i < graph->measurements.count; i++)
-        if (symbols[graph->measurements.items[i].first_symbol] == AB_UNKNOWN_SIZE)
-            next = (int)ab_min(next, graph->measurements.items[i].segment);
-    return next;
 }
 
 // Beyond any tensor's size all numbers mean the same, such as "to the end", so they are brought to where

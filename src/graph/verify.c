@@ -48,12 +48,33 @@ static ab_status check_result(verifier *state, const ab_node *node) {
     return AB_INTERNAL;
 }
 
-static ab_status verify_branch(verifier *state, const ab_region *region) {
+static ab_status check_measurements(const verifier *state, const ab_loop *within) {
+    for (size_t i = 0; i < state->graph.measurements.count; i++)
+        if (state->graph.measurements.items[i].within == within)
+            AB_TRY(check_use(state, state->graph.measurements.items[i].value));
+    return AB_OK;
+}
+
+// `loop` is NULL unless the region is its body.
+static ab_status verify_nested(verifier *state, const ab_region *region, const ab_loop *loop) {
     AB_TRY(verify_region(state, region));
+    if (loop)
+        AB_TRY(check_measurements(state, loop));
     for (size_t i = 0; i < region->result_count; i++)
         AB_TRY(check_use(state, region->results[i]));
     AB_LIST_FOR_EACH (link, &region->nodes)
         state->in_scope[AB_CONTAINER_OF(link, ab_node, link)->output->id] = false;
+    return AB_OK;
+}
+
+static ab_status verify_loop(verifier *state, const ab_loop *loop) {
+    AB_TRY(define(state, loop->trip, NULL));
+    for (size_t i = 0; i < loop->state_count; i++)
+        AB_TRY(define(state, loop->variables[i], NULL));
+    AB_TRY(verify_nested(state, &loop->body, loop));
+    state->in_scope[loop->trip->id] = false;
+    for (size_t i = loop->state_count; i < loop->body.result_count; i++)
+        AB_TRY(define(state, loop->variables[i], NULL));
     return AB_OK;
 }
 
@@ -62,7 +83,8 @@ static ab_status verify_node(verifier *state, const ab_node *node) {
         if (node->inputs[i])
             AB_TRY(check_use(state, node->inputs[i]));
     for (size_t i = 0; i < node->region_count; i++)
-        AB_TRY(verify_branch(state, &node->regions[i]));
+        AB_TRY(node->kind == AB_NODE_LOOP ? verify_loop(state, node->loop)
+                                          : verify_nested(state, &node->regions[i], NULL));
     AB_TRY(define(state, node->output, node));
     return check_result(state, node);
 }
@@ -85,9 +107,7 @@ static ab_status verify_graph(verifier *state, const ab_graph *graph) {
     for (size_t i = 0; i < graph->outputs.count; i++)
         if (check_use(state, graph->outputs.items[i].value) != AB_OK)
             return AB_FAIL_WITHIN(AB_INTERNAL, "verifying output \"%s\"", graph->outputs.items[i].name);
-    for (size_t i = 0; i < graph->measurements.count; i++)
-        AB_TRY(check_use(state, graph->measurements.items[i].value));
-    return AB_OK;
+    return check_measurements(state, NULL);
 }
 
 ab_status ab_graph_verify(const ab_graph *graph) {

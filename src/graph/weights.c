@@ -8,6 +8,7 @@
 #include "graph/bind_views.h"
 #include "graph/constants.h"
 #include "graph/nodes.h"
+#include "graph/segments.h"
 
 _Static_assert((int)AB_MATMUL_B == AB_PACKED_INPUT && (int)AB_CONV_WEIGHTS == AB_PACKED_INPUT &&
                    (int)AB_RECURRENT_WEIGHTS == AB_PACKED_INPUT,
@@ -34,6 +35,7 @@ typedef struct entry {
 
 struct ab_weights {
     const ab_graph *graph;
+    bool for_host;
     entry *entries; // by value id
     AB_ARRAY(piece) pieces;
     size_t bytes;
@@ -114,10 +116,10 @@ static ab_status store_weights(ab_weights *weights, const ab_packer *packer, con
     return AB_OK;
 }
 
-static ab_status visit_region(ab_weights *weights, const ab_packer *packer, const ab_region *region);
-
 static ab_status visit_node(ab_weights *weights, const ab_packer *packer, const ab_node *node) {
     entry *known = &weights->entries[node->output->id];
+    if (ab_graph_is_cut(weights->graph) && !node->of_weights)
+        known->needed = ab_graph_segment(weights->graph, node->segment)->on_host == weights->for_host;
     if (!known->needed || known->dense)
         return AB_OK;
     if (is_worth_storing(weights->graph, node->output))
@@ -129,16 +131,19 @@ static ab_status visit_node(ab_weights *weights, const ab_packer *packer, const 
         else if (node->inputs[i])
             AB_TRY(need(weights, node->inputs[i]));
     }
-    for (size_t i = 0; i < node->region_count; i++) {
-        AB_TRY(need(weights, node->regions[i].results[0]));
-        AB_TRY(visit_region(weights, packer, &node->regions[i]));
-    }
+    for (size_t i = 0; i < node->region_count; i++)
+        for (size_t j = 0; j < node->regions[i].result_count; j++)
+            AB_TRY(need(weights, node->regions[i].results[j]));
     return AB_OK;
 }
 
 static ab_status visit_region(ab_weights *weights, const ab_packer *packer, const ab_region *region) {
-    for (const ab_list *link = region->nodes.previous; link != &region->nodes; link = link->previous)
-        AB_TRY(visit_node(weights, packer, ab_node_at(link)));
+    for (const ab_list *link = region->nodes.previous; link != &region->nodes; link = link->previous) {
+        const ab_node *node = ab_node_at(link);
+        AB_TRY(visit_node(weights, packer, node));
+        for (size_t i = 0; i < node->region_count; i++)
+            AB_TRY(visit_region(weights, packer, &node->regions[i]));
+    }
     return AB_OK;
 }
 
@@ -147,24 +152,33 @@ static ab_status lay_out(ab_weights *weights, const ab_packer *packer) {
     weights->entries = AB_NEW_ARRAY(entry, (size_t)graph->value_count);
     if (!weights->entries)
         return AB_FAIL_NO_MEMORY();
-    for (size_t i = 0; i < graph->outputs.count; i++)
+    for (size_t i = 0; !weights->for_host && i < graph->outputs.count; i++)
         AB_TRY(need(weights, graph->outputs.items[i].value));
-    for (size_t i = 0; i < graph->measurements.count; i++)
+    for (size_t i = 0; !weights->for_host && i < graph->measurements.count; i++)
         AB_TRY(need(weights, graph->measurements.items[i].value));
     return visit_region(weights, packer, &graph->body);
 }
 
-ab_status ab_weights_create(const ab_graph *graph, const ab_packer *packer, ab_weights **weights) {
+static ab_status create(const ab_graph *graph, bool for_host, const ab_packer *packer, ab_weights **weights) {
     ab_weights *made = AB_NEW(ab_weights);
     if (!made)
         return AB_FAIL_NO_MEMORY();
     made->graph = graph;
+    made->for_host = for_host;
     ab_status status = lay_out(made, packer);
     if (status == AB_OK)
         *weights = made;
     else
         ab_weights_destroy(made);
     return status;
+}
+
+ab_status ab_weights_create(const ab_graph *graph, const ab_packer *packer, ab_weights **weights) {
+    return create(graph, false, packer, weights);
+}
+
+ab_status ab_weights_create_for_host(const ab_graph *graph, const ab_packer *packer, ab_weights **weights) {
+    return create(graph, true, packer, weights);
 }
 
 void ab_weights_destroy(ab_weights *weights) {

@@ -15,7 +15,9 @@ typedef struct ab_packer {
 // Where each constant lies in AB_SLOT_WEIGHTS. Immutable, and valid as long as the graph is.
 typedef struct ab_weights ab_weights;
 
+// In a graph that is cut, the first has what the device's segments read, and the second what the host's do.
 ab_status ab_weights_create(const ab_graph *graph, const ab_packer *packer, ab_weights **weights);
+ab_status ab_weights_create_for_host(const ab_graph *graph, const ab_packer *packer, ab_weights **weights);
 void ab_weights_destroy(ab_weights *weights);
 size_t ab_weights_bytes(const ab_weights *weights);
 
@@ -31,7 +33,7 @@ ab_extent ab_weights_piece(const ab_weights *weights, size_t number);
 ab_status ab_weights_write(const ab_weights *weights, const ab_packer *packer, size_t number,
                            void *destination);
 
-// For binding. A node does not run if its result is in the block, or is not needed.
+// For binding. A node does not run if its result is in the block, is not needed, or is the other side's.
 bool ab_weights_node_runs(const ab_weights *weights, const ab_node *node);
 // Whether the value lies dense in the block, and where.
 bool ab_weights_find(const ab_weights *weights, const ab_value *value, size_t *offset);

@@ -57,6 +57,12 @@ void ab_import_check_operators(ab_importer *importer, const ab_onnx_graph *graph
     ab_free(list.data);
 }
 
+static bool takes_sequence(const ab_onnx_node *node, size_t input) {
+    if (is_named(node, "Loop"))
+        return input >= 2; // a state
+    return input == 0 && (is_named(node, "Identity") || find_in_family(ab_sequence_reading_operators, node));
+}
+
 static bool check_inputs(ab_op *op, const ab_operator *entry) {
     size_t required =
         entry->most_inputs == AB_VARIADIC && op->input_count > 0 ? op->input_count : entry->least_inputs;
@@ -66,8 +72,7 @@ static bool check_inputs(ab_op *op, const ab_operator *entry) {
     if (entry->most_inputs != AB_VARIADIC && op->input_count > entry->most_inputs)
         AB_OP_INVALID(op, "%zu inputs are too many", op->input_count);
     for (size_t i = 0; i < op->input_count; i++)
-        if (ab_import_is_sequence(op->inputs[i]) &&
-            (i > 0 || !find_in_family(ab_sequence_reading_operators, op->node)))
+        if (ab_import_is_sequence(op->inputs[i]) && !takes_sequence(op->node, i))
             AB_OP_UNSUPPORTED(op, "a sequence as input %zu is not supported", i);
     if (op->output_count == 0)
         AB_OP_INVALID(op, "it has no outputs");

@@ -213,14 +213,13 @@ ab_value **ab_import_body(ab_importer *importer, const ab_onnx_graph *graph, ab_
         define_inputs(&scope, graph);
     for (size_t i = 0; scope.visits && i < graph->node_count; i++)
         lower_with_producers(&scope, &scope.visits[i]);
-    bool is_function = arguments && !outer;
     ab_value **outputs = ab_import_alloc(importer, graph->output_count, sizeof(ab_value *));
     for (size_t i = 0; outputs && i < graph->output_count; i++) {
         outputs[i] = resolve(&scope, graph->outputs[i].name);
         if (!outputs[i])
             ab_build_fail(&importer->builder, AB_INVALID_MODEL, "output \"%s\" is an input that is absent",
                           graph->outputs[i].name);
-        if (ab_import_is_sequence(outputs[i]) && !is_function)
+        if (ab_import_is_sequence(outputs[i]) && !arguments)
             ab_build_fail(&importer->builder, AB_UNSUPPORTED,
                           "output \"%s\" is a sequence, which is not supported", graph->outputs[i].name);
     }

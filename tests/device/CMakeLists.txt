@@ -1,5 +1,5 @@
-# For any suite: `USES faulty_backend`, and include "device/faulty_backend.h".
-add_library(ab_faulty_backend STATIC faulty_backend.c)
+# For any suite: `USES faulty_backend`, and include "device/faulty_backend.h" or "device/mock_gpu.h".
+add_library(ab_faulty_backend STATIC faulty_backend.c mock_gpu.c)
 target_include_directories(ab_faulty_backend PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(ab_faulty_backend PUBLIC ab_device)
 

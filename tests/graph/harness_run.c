@@ -113,7 +113,7 @@ static ab_status write_and_run(const ab_graph *graph, const ab_weights *placed, 
     char *block = slots[AB_SLOT_WEIGHTS] = allocate(result->weights_bytes);
     for (size_t i = 0; i < ab_weights_piece_count(placed); i++)
         AB_TRY(ab_weights_write(placed, &plain_packer, i, block + ab_weights_piece(placed, i).offset));
-    AB_TRY(ab_graph_bind(graph, placed, &result->batching, symbols, &result->schedule));
+    AB_TRY(ab_graph_bind(graph, placed, &result->batching, 0, symbols, &result->schedule));
     return run_schedule(graph, symbols, slots, result);
 }
 

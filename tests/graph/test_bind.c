@@ -140,7 +140,7 @@ static void a_tied_table_is_held_once_in_each_form(void **state) {
     assert_ptr_equal(source, table->data); // read through the view, with no copy
 
     ab_schedule schedule;
-    assert_ok(ab_graph_bind(b->graph, placed, &(ab_batching){0}, (int64_t[]){2, 0}, &schedule));
+    assert_ok(ab_graph_bind(b->graph, placed, &(ab_batching){0}, 0, (int64_t[]){2, 0}, &schedule));
     assert_memory_equal(block + schedule.steps.items[0].inputs[AB_GATHER_DATA].offset, table->data, BYTES);
     assert_true(schedule.steps.items[1].inputs[AB_MATMUL_B].packed);
     ab_schedule_deinit(&schedule);

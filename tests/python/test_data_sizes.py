@@ -19,7 +19,7 @@ def build(nodes, inputs, outputs, weights=None, opset=18):
     return make_model(nodes, ports, {name: (dtype, None) for name, dtype in outputs.items()}, weights, opset)
 
 
-def check(model, requests, device="cpu"):
+def check(model, requests, device):
     """One loaded model answers each request as ONNX Runtime does."""
     loaded = abreast.load(model, device)
     for inputs in requests:
@@ -161,7 +161,7 @@ def test_random_graphs_in_segments(device, seed, monkeypatch):
     assert sum(not random_graphs.check_graph(graph, device) for graph in graphs) > len(graphs) // 3
 
 
-def test_masked_reading_and_writing():
+def test_masked_reading_and_writing(device):
     """x[x > 0] *= x[x > 0], as PyTorch exports it."""
     nodes = [
         node("Greater", "x zero", "mask"),
@@ -173,42 +173,42 @@ def test_masked_reading_and_writing():
     ]
     model = build(nodes, {"x": (F, ["a", "b", 3])}, {"where": I, "y": F}, {"zero": F(0)})
     inputs = [normal(2, 5, 3), -np.ones((1, 2, 3), F), np.ones((40, 30, 3), F), normal(0, 2, 3)]
-    check(model, [{"x": x} for x in inputs])
+    check(model, [{"x": x} for x in inputs], device)
 
 
 @pytest.mark.parametrize("axis", [{}, {"axis": 0}, {"axis": -1}])
-def test_compress(axis):
+def test_compress(device, axis):
     model = build(
         [node("Compress", "x keep", "y", **axis)], {"x": (F, [4, 5]), "keep": (bool, ["n"])}, {"y": F}
     )
     keeps = [[True, False, True, True], [False, True], [False] * 3]
-    loaded = check(model, [{"x": normal(4, 5), "keep": keep} for keep in keeps])
+    loaded = check(model, [{"x": normal(4, 5), "keep": keep} for keep in keeps], device)
     with pytest.raises(abreast.Error, match="index out of range"):
         loaded.run({"x": normal(4, 5), "keep": np.ones(21, bool)})
 
 
 @pytest.mark.parametrize("axis", [{}, {"axis": 0}])
 @pytest.mark.parametrize("in_order", [0, 1])
-def test_unique(axis, in_order):
+def test_unique(device, axis, in_order):
     outputs = {"y": F, "firsts": I, "groups": I, "counts": I}
     model = build(
         [node("Unique", "x", list(outputs), sorted=in_order, **axis)], {"x": (F, ["n", 2])}, outputs
     )
-    check(model, [{"x": normal(n, 2).round()} for n in (1, 2, 60)])
+    check(model, [{"x": normal(n, 2).round()} for n in (1, 2, 60)], device)
 
 
-def test_top_k_from_an_input():
+def test_top_k_from_an_input(device):
     model = build(
         [node("TopK", "x k", "y at", axis=0)], {"x": (F, ["n", 2]), "k": (I, [1])}, {"y": F, "at": I}
     )
-    loaded = check(model, [{"x": normal(9, 2).round(), "k": [k]} for k in (1, 4, 9, 0)])
+    loaded = check(model, [{"x": normal(9, 2).round(), "k": [k]} for k in (1, 4, 9, 0)], device)
     with pytest.raises(abreast.Error, match="a size is"):
         loaded.run({"x": normal(9, 2), "k": np.array([10])})
 
 
 @pytest.mark.parametrize("centred", [0, 1])
 @pytest.mark.parametrize("given", [2, 3, 4, 5])
-def test_non_max_suppression(centred, given):
+def test_non_max_suppression(device, centred, given):
     names = ["boxes", "scores", "most", "overlap", "least"][:given]
     model = build(
         [node("NonMaxSuppression", names, "y", center_point_box=centred)],
@@ -217,7 +217,9 @@ def test_non_max_suppression(centred, given):
         {"most": [7], "overlap": [F(0.2)], "least": [F(0.3)]},
     )
     sizes = [(1, 1), (2, 40), (3, 5)]
-    check(model, [{"boxes": abs(normal(b, n, 4)), "scores": normal(b, 3, n, seed=1)} for b, n in sizes])
+    check(
+        model, [{"boxes": abs(normal(b, n, 4)), "scores": normal(b, 3, n, seed=1)} for b, n in sizes], device
+    )
 
 
 def choice(then_nodes):
@@ -240,12 +242,6 @@ def test_if_on_data(device):
     check(model, [{"x": sign * abs(normal(n))} for sign in (1, -1) for n in (1, 4)], device)
 
 
-def test_sizes_from_data_inside_a_branch_are_refused():
-    with pytest.raises(abreast.Error, match="outside any branch") as caught:
-        abreast.load(choice([node("Cast", "x", "keep", to=9), node("Compress", "x keep", "a")]), "cpu")
-    assert caught.value.status == "unsupported"
-
-
 def looper(trips, condition):
     nodes = [node("Cast", "i", "f", to=1), node("Mul", "s x", "p"), node("Add", "p f", "t"), *condition]
     body = graph(
@@ -265,20 +261,6 @@ def looper(trips, condition):
 @pytest.mark.parametrize("condition", [node("Identity", "go", "on"), node("Less", "i three", "on")])
 def test_loop(device, condition):
     check(looper(6, [condition]), [{"x": normal(n, 2)} for n in (1, 3)], device)
-
-
-@pytest.mark.parametrize(
-    "trips, condition, message",
-    [
-        (1000, [node("Identity", "go", name) for name in ["on", *map(str, range(99))]], "too large"),
-        (2**62, [node("Identity", "go", "on")], "more than 1024 trips"),
-        (6, [node("ReduceSum", "t", "r", keepdims=0), node("Less", "r zero", "on")], "not known at load"),
-    ],
-)
-def test_a_loop_that_cannot_be_unrolled_is_refused(trips, condition, message):
-    with pytest.raises(abreast.Error, match=message) as caught:
-        abreast.load(looper(trips, condition), "cpu")
-    assert caught.value.status == "unsupported"
 
 
 @pytest.mark.parametrize("backwards", [0, 1])

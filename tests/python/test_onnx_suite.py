@@ -28,13 +28,14 @@ def test_right_or_refused(cases, device):
     right = {name for name, (verdict, _) in outcomes.items() if verdict == "right"}
     print(f"{len(right)} of {len(cases)} cases are right")
     assert not wrong, "\n".join(wrong)
-    assert len(right) >= (1200 if device == "cpu" else 900)
-    if device == "cpu":
-        version, record = node_cases.read_record()
-        recorded = {name for name, (_, verdict) in record.items() if verdict == "right" and name in cases}
-        if version == onnx.__version__:
-            assert right == recorded, "if cases have been gained, run tests/python/node_cases.py"
-        assert len(recorded - right) <= MOST_CHANGED, sorted(recorded - right)
+    assert len(right) >= 1200
+    version, record = node_cases.read_record()
+    recorded = {name for name, (_, verdict) in record.items() if verdict == "right" and name in cases}
+    if device != "cpu":  # the CPU computes half types in float32, which hides the flaw of a few
+        recorded -= {name for name, (verdict, _) in outcomes.items() if verdict == "flawed"}
+    if version == onnx.__version__:
+        assert right == recorded, "if cases have been gained, run tests/python/node_cases.py"
+    assert len(recorded - right) <= MOST_CHANGED, sorted(recorded - right)
 
 
 def test_flawed_cases_have_the_answers_that_their_models_give(cases, device):

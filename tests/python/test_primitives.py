@@ -1,4 +1,4 @@
-"""Scatters, sorts, scans, integer products, recurrent layers and random numbers, on the CPU."""
+"""Scatters, sorts, scans, integer products, recurrent layers and random numbers."""
 
 import numpy as np
 import pytest
@@ -34,27 +34,27 @@ def indices(size, *shape):
 
 @pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
 @pytest.mark.parametrize("dtype", [F, np.int32])
-def test_scatters_fold_updates_that_meet(reduction, dtype):
+def test_scatters_fold_updates_that_meet(device, reduction, dtype):
     x, updates = (3 * normal(3, 4, 5)).astype(dtype), (3 * normal(2, 6, 5, seed=1)).astype(dtype)
     for op, at, axis in [
         ("ScatterElements", indices(4, 2, 6, 5), {"axis": 1}),
         ("ScatterND", indices(3, 2, 6, 2), {}),
     ]:
         assert_agrees(
-            *single(op, {"x": x, "at": at, "u": updates}, {"y": dtype}, reduction=reduction, **axis), "cpu"
+            *single(op, {"x": x, "at": at, "u": updates}, {"y": dtype}, reduction=reduction, **axis), device
         )
 
 
-def test_a_scattered_mean_of_integers_neither_wraps_nor_rounds_up():
+def test_a_scattered_mean_of_integers_neither_wraps_nor_rounds_up(device):
     inputs = {"x": np.int8([100, -3, 7]), "at": [0, 1, 0], "u": np.int8([120, 0, 127])}
     model, given = single("ScatterElements", inputs, {"y": np.int8}, opset=29, reduction="mean")
-    assert abreast.load(model, "cpu").run(given)["y"].tolist() == [115, -2, 7]
+    assert abreast.load(model, device).run(given)["y"].tolist() == [115, -2, 7]
 
 
-def test_a_bad_index_of_a_scatter_fails_its_own_request():
+def test_a_bad_index_of_a_scatter_fails_its_own_request(device):
     inputs = {"x": normal(1, 4), "at": np.array([[3, -4]]), "u": normal(1, 2, seed=1)}
     model, _ = single("ScatterElements", inputs, {"y": F}, batch=inputs, axis=1)
-    loaded, wanted = abreast.load(model, "cpu"), reference(model, inputs)["y"]
+    loaded, wanted = abreast.load(model, device), reference(model, inputs)["y"]
     futures = [loaded.submit(inputs | {"at": np.array([[3, 4 if i % 3 else -4]])}) for i in range(60)]
     for i, future in enumerate(futures):
         if i % 3:
@@ -87,9 +87,11 @@ LAYER = {"x": normal(4, 4, 2), "w": normal(1, 9, 2), "r": normal(1, 9, 3)}
         ("RandomUniformLike", {"x": normal(4, 4)}, {"y": F}, ["x"], {}, False),
     ],
 )
-def test_rows_merge_only_where_they_are_independent(op, inputs, outputs, batch, attributes, independent):
+def test_rows_merge_only_where_they_are_independent(
+    device, op, inputs, outputs, batch, attributes, independent
+):
     model, given = single(op, inputs, outputs, set(inputs) - set(batch), batch, **attributes)
-    loaded = abreast.load(model, "cpu")
+    loaded = abreast.load(model, device)
     assert loaded.batchable == independent
     together = loaded.run(given)["y"]
     for row in range(4 * independent):
@@ -99,9 +101,9 @@ def test_rows_merge_only_where_they_are_independent(op, inputs, outputs, batch, 
 
 @pytest.mark.parametrize("dtype", [F, np.float16, np.float64, np.int32, I])
 @pytest.mark.parametrize("largest", [0, 1])
-def test_top_k_takes_the_first_of_equals(dtype, largest):
+def test_top_k_takes_the_first_of_equals(device, dtype, largest):
     inputs = {"x": (4 * normal(2, 300, 3)).round().astype(dtype) + dtype(0), "k": [40]}
-    assert_agrees(*single("TopK", inputs, {"y": dtype, "at": I}, ["k"], axis=1, largest=largest), "cpu")
+    assert_agrees(*single("TopK", inputs, {"y": dtype, "at": I}, ["k"], axis=1, largest=largest), device)
 
 
 @pytest.mark.parametrize("length", [5, 1500])
@@ -116,13 +118,13 @@ def test_running_products(device, length, fixed):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, I, np.uint64, np.float64])
-def test_products_of_other_types(dtype):
+def test_products_of_other_types(device, dtype):
     scale = 2**28 if np.dtype(dtype).itemsize == 8 else 2**12  # past what a float of that size holds
     a, b = (abs(scale * np.float64(x)).astype(dtype) for x in (normal(2, 3, 5), normal(5, 600, seed=1)))
     nodes = [node("MatMul", "a b", "p"), node("Div", "p seven", "q"), node("Add", "q seven", "y")]
     model = make_model(nodes, {"a": (dtype, a.shape)}, {"y": (dtype, None)}, {"b": b, "seven": dtype(7)})
     divide = np.divide if a.dtype.kind == "f" else np.floor_divide  # ONNX Runtime 1.30 rounds 1/7 to float32
-    got, wanted = abreast.load(model, "cpu").run({"a": a})["y"], divide(a @ b, dtype(7)) + dtype(7)
+    got, wanted = abreast.load(model, device).run({"a": a})["y"], divide(a @ b, dtype(7)) + dtype(7)
     assert got.dtype == dtype and got.shape == wanted.shape
     assert np.all(np.maximum(got, wanted) - np.minimum(got, wanted) <= (a.dtype.kind == "f") * 1e-14 * wanted)
 
@@ -130,12 +132,12 @@ def test_products_of_other_types(dtype):
 @pytest.mark.parametrize("a_type", [np.uint8, np.int8])
 @pytest.mark.parametrize("b_type", [np.uint8, np.int8])
 @pytest.mark.parametrize("fixed", [[], ["b", "b0"]])
-def test_matmul_integer_is_exact(a_type, b_type, fixed):
+def test_matmul_integer_is_exact(device, a_type, b_type, fixed):
     a, b = integers(a_type, 2, 7, 1001), integers(b_type, 1001, 35, seed=1)
     for a0, b0 in [(None, None), (a_type(9), integers(b_type, 35)), (integers(a_type, 2, 7, 1), b_type(3))]:
         model, given = single("MatMulInteger", {"a": a, "b": b, "a0": a0, "b0": b0}, {"y": np.int32}, fixed)
         wanted = (I(a) - (0 if a0 is None else a0)) @ (I(b) - (0 if b0 is None else b0))
-        np.testing.assert_array_equal(abreast.load(model, "cpu").run(given)["y"], wanted)
+        np.testing.assert_array_equal(abreast.load(model, device).run(given)["y"], wanted)
 
 
 @pytest.mark.parametrize(
@@ -148,17 +150,17 @@ def test_matmul_integer_is_exact(a_type, b_type, fixed):
         ((3, 8, 2, 2), (17, 8, 1, 1), {}),
     ],
 )
-def test_integer_convolutions(x_shape, w_shape, attributes):
+def test_integer_convolutions(device, x_shape, w_shape, attributes):
     x, w, filters = integers(np.uint8, *x_shape), integers(np.uint8, *w_shape, seed=1), w_shape[0]
     inputs = {"x": x, "w": w, "x0": np.uint8(120), "w0": np.uint8(131)}
     model, given = single("ConvInteger", inputs, {"y": np.int32}, ["w", "x0", "w0"], ["x"], **attributes)
-    assert_agrees(model, given, "cpu")
-    assert abreast.load(model, "cpu").batchable
+    assert_agrees(model, given, device)
+    assert abreast.load(model, device).batchable
     inputs = {"x": x, "xs": F(0.02), "x0": np.uint8(120), "w": w, "ws": abs(normal(filters)) / 100}
     inputs |= {"w0": np.full(filters, 131, np.uint8), "ys": F(0.07), "y0": np.uint8(99)}
     inputs["bias"] = np.int32(integers(np.int16, filters))
     assert_agrees(
-        *single("QLinearConv", inputs, {"y": np.uint8}, list(inputs)[1:], ["x"], **attributes), "cpu"
+        *single("QLinearConv", inputs, {"y": np.uint8}, list(inputs)[1:], ["x"], **attributes), device
     )
 
 
@@ -168,7 +170,7 @@ def test_integer_convolutions(x_shape, w_shape, attributes):
     [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1}), ("LSTM", 4, {})],
 )
 @pytest.mark.parametrize("complete", [False, True])
-def test_recurrent_layers(op, gates, attributes, direction, complete):
+def test_recurrent_layers(device, op, gates, attributes, direction, complete):
     ways, units, rows = 1 + (direction == "bidirectional"), 21, 8
     weights = {"w": normal(ways, gates * units, 5) / 2, "r": normal(ways, gates * units, units, seed=1) / 5}
     if complete:
@@ -183,11 +185,11 @@ def test_recurrent_layers(op, gates, attributes, direction, complete):
     layer = node(op, ["x", *weights], list(outputs), hidden_size=units, direction=direction, **attributes)
     model = make_model([layer], {"x": (F, ["time", rows, 5])}, outputs, weights)
     for time in (6, 11):
-        assert_agrees(model, {"x": normal(time, rows, 5)}, "cpu", 1e-5)
+        assert_agrees(model, {"x": normal(time, rows, 5)}, device, 1e-5)
 
 
 @pytest.mark.parametrize("dtype, tolerance", [(F, 1e-5), (np.float16, 2e-3)])
-def test_recurrent_activations(dtype, tolerance):
+def test_recurrent_activations(device, dtype, tolerance):
     inputs = {"x": normal(4, 2, 5), "w": normal(2, 12, 5), "r": normal(2, 12, 3, seed=1) / 3}
     inputs = {name: dtype(x) for name, x in inputs.items()}
 
@@ -197,9 +199,9 @@ def test_recurrent_activations(dtype, tolerance):
             "LSTM", inputs, {"y": dtype}, hidden_size=3, direction="bidirectional", activations=names
         )
 
-    assert_agrees(*layer("Relu"), "cpu", tolerance)
+    assert_agrees(*layer("Relu"), device, tolerance)
     with pytest.raises(abreast.Error, match='activation "Softsign" is not supported'):
-        abreast.load(layer("Softsign")[0], "cpu")
+        abreast.load(layer("Softsign")[0], device)
 
 
 def noise(device, op, **attributes):

@@ -14,13 +14,15 @@ static void sweep(ab_region *region, ab_usage *usage) {
     for (ab_list *link = region->nodes.previous, *previous; link != &region->nodes; link = previous) {
         previous = link->previous;
         ab_node *node = ab_node_at(link);
+        usage[node->output->id].count += node->kind == AB_NODE_LOOP; // it is there for its variables
         if (usage[node->output->id].count == 0) {
             ab_list_remove(link);
             continue;
         }
         ab_count_uses(usage, node);
         for (size_t i = 0; i < node->region_count; i++) {
-            usage[node->regions[i].results[0]->id].count++;
+            for (size_t j = 0; j < node->regions[i].result_count; j++)
+                usage[node->regions[i].results[j]->id].count++;
             sweep(&node->regions[i], usage);
         }
     }

@@ -50,7 +50,7 @@ static void spread_extremes(const ab_graph *graph, const ab_region *region, ab_h
         }
         for (size_t i = 0; i < node->region_count; i++) {
             spread_extremes(graph, &node->regions[i], ranges);
-            own->extreme_input |= ranges[node->regions[i].results[0]->id].extreme;
+            own->extreme_input |= node->kind == AB_NODE_IF && ranges[node->regions[i].results[0]->id].extreme;
         }
         bool tames =
             ab_is_heavy(node) || ab_node_computes(node, AB_SOFTMAX) || ab_node_computes(node, AB_NORM);

@@ -100,9 +100,16 @@ ab_value *ab_sketch_build(ab_rewriter *rewriter, const ab_sketch *sketch, const 
     return ab_build_primitive(rewriter->builder, &sketch->primitive, sketch->inputs, count, shape);
 }
 
+// A product that the target lacks even in its plainest form is the host's, which then chooses the fusions.
+static bool may_fuse(const ab_rewriter *rewriter, const ab_sketch *sketch) {
+    ab_dtype dtype = ab_target_arithmetic(rewriter->target, sketch->inputs[0]->dtype);
+    const ab_sketch plain = {{.kind = AB_MATMUL, .matmul.scale = 1}, {sketch->inputs[0], sketch->inputs[1]}};
+    bool is_hosts = sketch->primitive.kind == AB_MATMUL && !ab_target_runs(rewriter, &plain, dtype);
+    return is_hosts ? ab_host_runs(rewriter, sketch, dtype) : ab_target_runs(rewriter, sketch, dtype);
+}
+
 ab_value *ab_sketch_fuse(ab_rewriter *rewriter, const ab_sketch *sketch, const ab_shape *shape) {
-    if (!ab_build_ok(rewriter->builder) ||
-        !ab_target_runs(rewriter, sketch, ab_target_arithmetic(rewriter->target, sketch->inputs[0]->dtype)))
+    if (!ab_build_ok(rewriter->builder) || !may_fuse(rewriter, sketch))
         return NULL;
     return ab_sketch_build(rewriter, sketch, shape);
 }
@@ -137,11 +144,19 @@ ab_dtype ab_target_arithmetic(const ab_target *target, ab_dtype dtype) {
     return ab_dtype_is_half(wanted) && target->supports(&product, wanted, widths) ? wanted : AB_FLOAT32;
 }
 
-bool ab_target_runs(const ab_rewriter *rewriter, const ab_sketch *sketch, ab_dtype dtype) {
+static bool runs(const ab_rewriter *rewriter, ab_support *supports, const ab_sketch *sketch, ab_dtype dtype) {
     int64_t widths[AB_MAX_INPUTS] = {0};
     for (int i = 0; i < AB_MAX_INPUTS; i++)
         if (sketch->inputs[i] &&
             !ab_sym_as_constant(rewriter->syms, ab_last_dim(sketch->inputs[i]), &widths[i]))
             widths[i] = 0;
-    return rewriter->target->supports(&sketch->primitive, dtype, widths);
+    return supports(&sketch->primitive, dtype, widths);
+}
+
+bool ab_target_runs(const ab_rewriter *rewriter, const ab_sketch *sketch, ab_dtype dtype) {
+    return runs(rewriter, rewriter->target->supports, sketch, dtype);
+}
+
+bool ab_host_runs(const ab_rewriter *rewriter, const ab_sketch *sketch, ab_dtype dtype) {
+    return rewriter->graph->host_supports && runs(rewriter, rewriter->graph->host_supports, sketch, dtype);
 }

@@ -49,5 +49,6 @@ ab_value *ab_flatten_vector(ab_rewriter *rewriter, ab_value *vector);
 // The type in which the target is to do the arithmetic that a file does in `dtype`.
 ab_dtype ab_target_arithmetic(const ab_target *target, ab_dtype dtype);
 bool ab_target_runs(const ab_rewriter *rewriter, const ab_sketch *sketch, ab_dtype dtype);
+bool ab_host_runs(const ab_rewriter *rewriter, const ab_sketch *sketch, ab_dtype dtype);
 
 #endif

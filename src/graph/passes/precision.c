@@ -152,7 +152,7 @@ static ab_value *retype(ab_rewriter *rewriter, ab_node *node) {
     const precision *self = rewriter->state;
     const ab_half_range *range = &self->ranges[node->output->id];
     ab_dtype dtype = node->output->dtype;
-    if (ab_node_is_view(node) || node->kind == AB_NODE_IF || ab_value_is_fixed(rewriter->graph, node->output))
+    if (ab_node_is_view(node) || node->region_count > 0 || ab_value_is_fixed(rewriter->graph, node->output))
         return NULL;
     ab_value *retyped = NULL;
     if (ab_node_computes(node, AB_ELEMENTWISE))

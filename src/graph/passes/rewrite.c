@@ -88,7 +88,8 @@ static ab_status rewrite_region(ab_rewriter *rewriter, ab_rule *rule, ab_region 
         rewriter->depth++;
         for (size_t i = 0; i < node->region_count; i++) {
             AB_TRY(rewrite_region(rewriter, rule, &node->regions[i]));
-            follow_replacements(rewriter, &node->regions[i].results[0]);
+            for (size_t j = 0; j < node->regions[i].result_count; j++)
+                follow_replacements(rewriter, &node->regions[i].results[j]);
         }
         rewriter->depth--;
         AB_TRY(offer(rewriter, rule, node, &link));

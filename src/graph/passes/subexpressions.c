@@ -119,7 +119,7 @@ static void spell_key(catalogue *self, const ab_rewriter *rewriter, const ab_nod
 
 static ab_value *share(ab_rewriter *rewriter, ab_node *node) {
     catalogue *self = rewriter->state;
-    if (node->kind == AB_NODE_IF)
+    if (node->region_count > 0)
         return NULL;
     self->builder = rewriter->builder;
     spell_key(self, rewriter, node);

@@ -1,12 +1,20 @@
-// Refuses a graph that needs a primitive which the target lacks.
+// Says where each node may run, and refuses one that neither the target nor the host can.
+#include "graph/passes/half_range.h"
 #include "graph/passes/match.h"
 
 static ab_value *check(ab_rewriter *rewriter, ab_node *node) {
+    node->side = node->region_count > 0 ? AB_DEVICE_ONLY : AB_EITHER_SIDE;
     if (node->kind != AB_NODE_PRIMITIVE)
         return NULL;
     ab_sketch sketch = ab_sketch_of(node);
     ab_dtype dtype = node->output->dtype;
-    if (ab_target_runs(rewriter, &sketch, dtype) || ab_value_is_fixed(rewriter->graph, node->output))
+    bool on_host = ab_host_runs(rewriter, &sketch, dtype);
+    if (ab_target_runs(rewriter, &sketch, dtype) || ab_value_is_fixed(rewriter->graph, node->output)) {
+        node->side = on_host && !ab_is_heavy(node) ? AB_EITHER_SIDE : AB_DEVICE_ONLY;
+        return NULL;
+    }
+    node->side = AB_HOST_ONLY;
+    if (on_host)
         return NULL;
     return ab_build_fail(rewriter->builder, AB_UNSUPPORTED, "the %s back end does not run this %s in %s",
                          rewriter->target->name, ab_primitive_name(node->primitive.kind),

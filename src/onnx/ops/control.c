@@ -1,29 +1,69 @@
 // If. Its condition is a size, 0 or 1, which is measured if it depends on data.
+//
+// A branch that measures or loops becomes a loop of its own, of one trip or none, so that the host follows
+// it.
 #include "onnx/ops/op.h"
 
+typedef struct branch {
+    ab_op *op;
+    const ab_onnx_graph *graph;
+    ab_sym runs;
+    ab_value **lists; // once it has been rolled: for each output, a list of one entry or none
+} branch;
+
 static const ab_onnx_graph *read_branch(ab_op *op, const char *name) {
-    const ab_onnx_attribute *branch = ab_op_attribute(op, name, AB_ATTRIBUTE_GRAPH);
-    if (branch && branch->graph && branch->graph->output_count == op->output_count)
-        return branch->graph;
+    const ab_onnx_attribute *given = ab_op_attribute(op, name, AB_ATTRIBUTE_GRAPH);
+    if (given && given->graph && given->graph->output_count == op->output_count)
+        return given->graph;
     AB_OP_INVALID(op, "%s is missing, or has the wrong number of outputs", name);
     return NULL;
 }
 
-// Lowers all of a branch, and keeps one of its outputs; what only the others need is dropped later as dead.
-static bool fill_region(ab_op *op, const ab_onnx_graph *branch, size_t output, ab_sym skipped,
-                        ab_region *region) {
+// A branch that has not been rolled is lowered whole, for one of its outputs. What only the others need is
+// dropped later as dead.
+static ab_value *lower_output(const branch *self, size_t output) {
+    ab_op *op = self->op;
+    if (self->lists)
+        return ab_op_pick(op, self->lists[output], 0, AB_SYM_ZERO);
+    ab_value **values = ab_import_graph(op->importer, self->graph, op->scope);
+    return values ? values[output] : NULL;
+}
+
+static bool fill_region(const branch *self, size_t output, ab_region *region) {
+    ab_op *op = self->op;
     ab_builder *builder = op->builder, outer = *builder;
     ab_list_init(&region->nodes);
     builder->before = &region->nodes;
-    builder->skipped = ab_sym_max(op->syms, outer.skipped, skipped);
-    ab_value **values = ab_import_graph(op->importer, branch, op->scope);
+    builder->skipped = ab_sym_max(op->syms, outer.skipped, ab_sym_sub(op->syms, AB_SYM_ONE, self->runs));
+    ab_value *value = lower_output(self, output);
     builder->before = outer.before;
     builder->skipped = outer.skipped;
     region->results = ab_build_alloc(builder, 1, sizeof(ab_value *));
-    if (!values || !region->results)
+    if (!value || !region->results)
         return false;
-    region->results[region->result_count++] = values[output];
+    region->results[region->result_count++] = value;
     return true;
+}
+
+static void build_body(void *context, ab_trip *trip) {
+    const branch *self = context;
+    trip->results = ab_import_graph(self->op->importer, self->graph, self->op->scope);
+    trip->result_count = self->op->output_count;
+}
+
+// Fills the region for the first output, which shows whether the branch must be rolled.
+static bool try_branch(branch *self, ab_region *region) {
+    ab_builder *builder = self->op->builder;
+    ab_build_mark start = ab_build_here(builder);
+    if (!fill_region(self, 0, region))
+        return false;
+    ab_build_mark end = ab_build_here(builder);
+    if (end.measurement_count == start.measurement_count && end.loop_count == start.loop_count)
+        return true;
+    ab_build_rewind(builder, start);
+    *region = (ab_region){0};
+    self->lists = ab_build_loop(builder, self->runs, NULL, 0, build_body, self);
+    return self->lists && fill_region(self, 0, region);
 }
 
 // A choice between sizes stays symbolic, so that it can give a shape. NULL if they are not sizes.
@@ -38,34 +78,36 @@ static ab_value *choose_sizes(ab_op *op, ab_sym condition, const ab_value *taken
     return ab_build_sizes(op->builder, taken->dtype, &taken->shape, a.items);
 }
 
-static ab_value *choose_output(ab_op *op, ab_sym condition, const ab_onnx_graph *const *branches,
-                               size_t output) {
+static ab_value *choose_output(ab_op *op, branch *branches, size_t output) {
+    ab_sym condition = branches[0].runs;
     ab_region *regions = ab_build_alloc(op->builder, 2, sizeof *regions);
-    if (!regions ||
-        !fill_region(op, branches[0], output, ab_sym_sub(op->syms, AB_SYM_ONE, condition), &regions[0]) ||
-        !fill_region(op, branches[1], output, condition, &regions[1]))
-        return NULL;
+    for (int i = 0; i < 2; i++)
+        if (!regions || !(output == 0 ? try_branch(&branches[i], &regions[i])
+                                      : fill_region(&branches[i], output, &regions[i])))
+            return NULL;
     ab_value *sizes = choose_sizes(op, condition, regions[0].results[0], regions[1].results[0]);
     return sizes ? sizes : ab_build_if(op->builder, condition, regions);
 }
 
 static ab_value *choose(ab_op *op) {
-    const ab_onnx_graph *branches[] = {read_branch(op, "then_branch"), read_branch(op, "else_branch")};
+    const ab_onnx_graph *graphs[] = {read_branch(op, "then_branch"), read_branch(op, "else_branch")};
     const ab_value *given = op->inputs[0];
     if (ab_build_can_measure(op->builder, given))
         op->inputs[0] = ab_build_measure(op->builder, op->inputs[0], false);
     ab_size_list truth = ab_op_sizes(op, 0);
-    if (!branches[0] || !branches[1] || truth.count != 1 || op->inputs[0]->dtype != AB_BOOL)
+    if (!graphs[0] || !graphs[1] || truth.count != 1 || op->inputs[0]->dtype != AB_BOOL)
         return AB_OP_INVALID(op, "the condition is not one bool");
     ab_sym condition = truth.items[0];
     int64_t fixed;
     if (ab_sym_as_constant(op->syms, condition, &fixed)) {
-        ab_value **values = ab_import_graph(op->importer, branches[fixed ? 0 : 1], op->scope);
+        ab_value **values = ab_import_graph(op->importer, graphs[fixed ? 0 : 1], op->scope);
         for (size_t i = 0; values && i < op->output_count; i++)
             op->outputs[i] = values[i];
     } else {
+        branch branches[] = {{op, graphs[0], .runs = condition},
+                             {op, graphs[1], .runs = ab_sym_sub(op->syms, AB_SYM_ONE, condition)}};
         for (size_t i = 0; i < op->output_count; i++)
-            op->outputs[i] = choose_output(op, condition, branches, i);
+            op->outputs[i] = choose_output(op, branches, i);
         if (op->builder->status == AB_UNSUPPORTED && op->inputs[0] != given)
             ab_error_prefix("input \"%s\" depends on data, so either branch may run",
                             op->node->inputs.items[0]);

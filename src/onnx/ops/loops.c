@@ -1,43 +1,53 @@
-// Loop and Scan, unrolled: the body is lowered once for each trip, so their number must be known at load.
+// Loop and Scan. A few trips that are known at load are unrolled, so that passes see across them and requests
+// can merge. Any other loop is rolled: its body is lowered once, and repeated at run time.
 #include <string.h>
 
+#include "base/checked.h"
 #include "onnx/ops/formula.h"
+#include "onnx/ops/sequences.h"
 
 enum {
-    MAX_TRIPS = 1024,
+    MAX_UNROLLED_TRIPS = 1024,
+    MAX_UNROLLED_CUTS = 64,       // measurements and rolled loops, in all the trips
     MAX_INPUTS = AB_VARIADIC - 1, // some may be absent, unlike a variadic node's
     BYTES_PER_NODE = 4096,        // of constants, which each trip has for itself
 };
 
+enum { TRIP, CONDITION, FIRST_STATE }; // a Loop's inputs, and its body's
+
+// What Loop and Scan have in common. The node's outputs are the states after the last trip, and then what
+// each trip adds to a list.
+typedef struct loop {
+    ab_op *op;
+    const ab_onnx_graph *body;
+    ab_sym most; // trips
+    ab_value **first_states, **scanned;
+    size_t state_count, scanned_count, list_count;
+    bool is_scan, is_conditional;
+    size_t *addition_counts; // when it is rolled, by state: the tensors that a trip adds to a sequence
+} loop;
+
+// One lowering of the body.
 typedef struct trip {
-    ab_value **entries; // one for each list
+    ab_value **results; // the states, then an entry for each list
+    ab_value *condition;
+    bool keeps_condition; // so that every later trip would have it too
     struct trip *previous;
 } trip;
 
-// The node's outputs are the states after the last trip, and then what each trip adds to a list.
-typedef struct unrolling {
-    ab_op *op;
-    const ab_onnx_graph *body;
-    ab_value **arguments;
-    size_t state_count, list_count;
-    trip *latest;
-    int64_t trips; // so far
-} unrolling;
-
-// The body has `extra_inputs` beside the states, and `extra_outputs` beside those of the node.
-static bool begin(unrolling *self, size_t extra_inputs, size_t extra_outputs) {
+static bool read_body(loop *self) {
     ab_op *op = self->op;
     const ab_onnx_attribute *body = ab_op_attribute(op, "body", AB_ATTRIBUTE_GRAPH);
+    size_t extra_inputs = self->is_scan ? self->scanned_count : FIRST_STATE;
     self->body = body ? body->graph : NULL;
     if (!self->body || self->body->input_count != self->state_count + extra_inputs ||
-        self->body->output_count != op->output_count + extra_outputs ||
+        self->body->output_count != op->output_count + !self->is_scan ||
         op->output_count < self->state_count) {
         AB_OP_INVALID(op, "the body is missing, or has the wrong number of inputs or outputs");
         return false;
     }
     self->list_count = op->output_count - self->state_count;
-    self->arguments = ab_import_alloc(op->importer, self->body->input_count, sizeof(ab_value *));
-    return self->arguments != NULL;
+    return ab_build_ok(op->builder);
 }
 
 // What lowering a graph once more costs beside its nodes, counted in nodes.
@@ -55,76 +65,57 @@ static size_t overhead(const ab_onnx_graph *graph) {
     return cost;
 }
 
-// Gives the body's outputs, whose states and entries start at number `first`. NULL on failure.
-static ab_value **take_trip(unrolling *self, size_t first) {
+static ab_value **make_arguments(const loop *self, ab_value *number, ab_value *const *states) {
     ab_op *op = self->op;
-    size_t cost = overhead(self->body);
-    if (self->trips == MAX_TRIPS)
-        AB_OP_UNSUPPORTED(op, "more than %d trips are not supported", MAX_TRIPS);
-    if (cost + self->body->node_count > op->importer->nodes_left)
-        AB_OP_UNSUPPORTED(op, "it is too large once it is unrolled");
-    trip *taken = ab_import_alloc(op->importer, 1, sizeof *taken);
-    if (!taken)
+    ab_value **arguments = ab_import_alloc(op->importer, self->body->input_count, sizeof(ab_value *));
+    if (!arguments)
         return NULL;
-    op->importer->nodes_left -= cost;
-    ab_value **results = ab_import_body(op->importer, self->body, op->scope, self->arguments);
-    if (!results)
-        return NULL;
-    *taken = (trip){results + first + self->state_count, self->latest};
-    self->latest = taken;
-    self->trips++;
-    return results;
-}
-
-static ab_value *stack(const unrolling *self, size_t list, int64_t named_axis, bool reversed) {
-    ab_op *op = self->op;
-    if (!self->latest)
-        return AB_OP_UNSUPPORTED(op, "with no trips, the shape of a scan output is not known");
-    int axis = ab_op_axis(op, named_axis, self->latest->entries[list]->shape.rank + 1);
-    ab_value **parts = ab_import_alloc(op->importer, (size_t)self->trips, sizeof(ab_value *));
-    int64_t age = 0;
-    for (const trip *t = self->latest; parts && t; t = t->previous, age++)
-        if (ab_op_expect_rank(op, t->entries[list], axis, AB_MAX_RANK))
-            parts[reversed ? age : self->trips - 1 - age] = ab_op_insert_axes(op, t->entries[list], axis, 1);
-    return ab_build_concat(op->builder, parts, (size_t)self->trips, axis);
-}
-
-static bool goes_on(ab_op *op, const ab_value *condition) {
-    ab_size_list truth;
-    int64_t fixed = 0;
-    if (!ab_build_read_sizes(op->builder, condition, truth.items, &truth.count) || truth.count != 1 ||
-        !ab_sym_as_constant(op->syms, truth.items[0], &fixed))
-        AB_OP_UNSUPPORTED(op, "a condition that is not known at load is not supported");
-    return fixed != 0;
-}
-
-static ab_value *loop(ab_op *op) {
-    enum { TRIP, CONDITION, FIRST_STATE };
-    unrolling self = {op, .state_count = op->input_count > FIRST_STATE ? op->input_count - FIRST_STATE : 0};
-    int64_t most =
-        ab_op_input(op, TRIP) ? ab_op_fixed(op, ab_op_size(op, TRIP), "the number of trips") : INT64_MAX;
-    bool conditional = ab_op_input(op, CONDITION) != NULL;
-    ab_value *condition =
-        ab_build_scalar(op->builder, AB_BOOL, !conditional || ab_op_number(op, CONDITION, 1) != 0);
-    if (!begin(&self, FIRST_STATE, 1))
-        return NULL;
-    ab_value **states = op->inputs + op->input_count - self.state_count;
-    for (size_t i = 0; i < self.state_count; i++)
-        if (!states[i])
-            return AB_OP_INVALID(op, "input %zu is missing", FIRST_STATE + i);
-    while (self.trips < most && (!conditional || goes_on(op, condition))) {
-        self.arguments[TRIP] = ab_op_size_value(op, size_of_number(op, self.trips));
-        self.arguments[CONDITION] = condition;
-        memcpy(self.arguments + FIRST_STATE, states, self.state_count * sizeof(ab_value *));
-        ab_value **results = take_trip(&self, 1);
-        if (!results)
-            return NULL;
-        condition = results[0];
-        states = results + 1;
+    memcpy(arguments + (self->is_scan ? 0 : FIRST_STATE), states, self->state_count * sizeof(ab_value *));
+    if (!self->is_scan) {
+        arguments[TRIP] = number;
+        arguments[CONDITION] = ab_build_scalar(op->builder, AB_BOOL, true);
     }
+    ab_size_list known;
+    for (size_t i = 0; i < self->scanned_count; i++)
+        arguments[self->state_count + i] = ab_build_read_sizes(op->builder, number, known.items, &known.count)
+                                               ? ab_op_pick(op, self->scanned[i], 0, known.items[0])
+                                               : ab_op_take(op, self->scanned[i], 0, number);
+    return ab_build_ok(op->builder) ? arguments : NULL;
+}
+
+// NULL on failure.
+static trip *lower_trip(const loop *self, ab_value *number, ab_value *const *states) {
+    ab_op *op = self->op;
+    ab_value **arguments = make_arguments(self, number, states);
+    ab_value **outputs = arguments ? ab_import_body(op->importer, self->body, op->scope, arguments) : NULL;
+    trip *taken = ab_import_alloc(op->importer, 1, sizeof *taken);
+    if (!outputs || !taken)
+        return NULL;
+    taken->results = outputs + !self->is_scan;
+    taken->condition = self->is_conditional ? outputs[0] : NULL;
+    taken->keeps_condition = !taken->condition || taken->condition == arguments[CONDITION];
+    if (taken->condition && taken->condition->dtype != AB_BOOL)
+        AB_OP_INVALID(op, "the body's condition is not one bool");
     for (size_t i = 0; i < op->output_count; i++)
-        op->outputs[i] = i < self.state_count ? states[i] : stack(&self, i - self.state_count, 0, false);
-    return op->outputs[0];
+        if (ab_import_is_sequence(taken->results[i]) !=
+            (i < self->state_count && ab_import_is_sequence(states[i])))
+            AB_OP_INVALID(op, "the body's result %zu is a sequence where a tensor is needed, or the reverse",
+                          i);
+    return ab_build_ok(op->builder) ? taken : NULL;
+}
+
+// As a size, which is measured if it depends on data.
+static ab_sym read_one(ab_op *op, ab_value *x, const char *role) {
+    ab_size_list sizes = {0};
+    x = ab_build_measure(op->builder, x, x->dtype != AB_BOOL);
+    if (ab_build_read_sizes(op->builder, x, sizes.items, &sizes.count) && sizes.count == 1)
+        return sizes.items[0];
+    AB_OP_INVALID(op, "%s is not one integer or bool", role);
+    return AB_SYM_ZERO;
+}
+
+static ab_sym goes_on_after(const loop *self, const trip *taken) {
+    return taken->condition ? read_one(self->op, taken->condition, "the body's condition") : AB_SYM_ONE;
 }
 
 // One entry of an attribute that has `count`, or 0 without it.
@@ -135,8 +126,170 @@ static int64_t listed(ab_op *op, const char *name, size_t position, size_t count
     return list && list->count == count ? ((const int64_t *)list->items)[position] : 0;
 }
 
+// How one of the node's outputs holds its entries.
+typedef struct order {
+    int axis;
+    bool backwards;
+} order;
+
+static order order_of(const loop *self, size_t output, int rank) {
+    if (!self->is_scan)
+        return (order){0};
+    size_t list = output - self->state_count;
+    return (order){ab_op_axis(self->op, listed(self->op, "scan_output_axes", list, self->list_count), rank),
+                   listed(self->op, "scan_output_directions", list, self->list_count)};
+}
+
+static ab_value *stack(const loop *self, const trip *latest, size_t trips, size_t output) {
+    ab_op *op = self->op;
+    order way = order_of(self, output, latest->results[output]->shape.rank + 1);
+    ab_value **parts = ab_import_alloc(op->importer, trips, sizeof(ab_value *));
+    size_t age = 0;
+    for (const trip *taken = latest; parts && taken; taken = taken->previous, age++)
+        if (ab_op_expect_rank(op, taken->results[output], way.axis, AB_MAX_RANK))
+            parts[way.backwards ? age : trips - 1 - age] =
+                ab_op_insert_axes(op, taken->results[output], way.axis, 1);
+    return ab_build_concat(op->builder, parts, trips, way.axis);
+}
+
+static size_t count_cuts(const ab_op *op) {
+    return op->builder->graph->measurements.count + op->builder->graph->loops.count;
+}
+
+// False if it turns out that the loop had better be rolled. A part of the budget is left for that.
+static bool unroll(const loop *self) {
+    ab_op *op = self->op;
+    size_t *left = &op->importer->nodes_left, budget = *left, cuts = count_cuts(op), trips = 0;
+    int64_t most;
+    if (!ab_sym_as_constant(op->syms, self->most, &most) || (most == 0 && self->list_count > 0))
+        return false;
+    trip *latest = NULL;
+    for (ab_sym goes_on = AB_SYM_ONE; goes_on != AB_SYM_ZERO && trips < (size_t)most; trips++) {
+        size_t planned = latest && latest->keeps_condition ? (size_t)most : trips + 1;
+        size_t cost = latest ? (budget - *left) / trips : 0;
+        if (goes_on != AB_SYM_ONE || planned > MAX_UNROLLED_TRIPS || planned * cost > budget / 4 * 3 ||
+            count_cuts(op) - cuts > MAX_UNROLLED_CUTS)
+            return false;
+        *left -= (size_t)ab_min((int64_t)overhead(self->body), (int64_t)*left / 2);
+        ab_value *number = ab_op_size_value(op, size_of_number(op, (int64_t)trips));
+        trip *taken = lower_trip(self, number, latest ? latest->results : self->first_states);
+        if (!taken)
+            return true; // rolling would fail alike
+        taken->keeps_condition |= latest && latest->condition == taken->condition;
+        taken->previous = latest;
+        latest = taken;
+        goes_on = trips + 1 < (size_t)most ? goes_on_after(self, taken) : AB_SYM_ZERO;
+    }
+    for (size_t i = 0; i < op->output_count; i++)
+        op->outputs[i] = i >= self->state_count ? stack(self, latest, trips, i)
+                         : latest               ? latest->results[i]
+                                                : self->first_states[i];
+    return true;
+}
+
+static bool is_sequence_state(const loop *self, size_t number) {
+    return number < self->state_count && ab_import_is_sequence(self->first_states[number]);
+}
+
+// To the builder the results are the tensors among the node's outputs, and then the additions to sequences.
+static void gather_results(const loop *self, ab_value *const *states, const trip *taken, ab_trip *rolled) {
+    ab_op *op = self->op;
+    size_t count = op->output_count;
+    for (size_t i = 0; i < self->state_count; i++)
+        if (is_sequence_state(self, i) &&
+            ab_sequence_additions(op, states[i], taken->results[i], &self->addition_counts[i]))
+            count += self->addition_counts[i];
+    rolled->results = ab_import_alloc(op->importer, count, sizeof(ab_value *));
+    for (size_t i = 0; rolled->results && i < op->output_count; i++)
+        if (!is_sequence_state(self, i))
+            rolled->results[rolled->result_count++] = taken->results[i];
+    for (size_t i = 0; rolled->results && i < self->state_count; i++)
+        for (size_t j = 0; j < self->addition_counts[i]; j++)
+            rolled->results[rolled->result_count++] =
+                ab_sequence_additions(op, states[i], taken->results[i], &count)[j];
+}
+
+static void build_body(void *context, ab_trip *rolled) {
+    const loop *self = context;
+    ab_op *op = self->op;
+    ab_value **states = ab_import_alloc(op->importer, self->state_count, sizeof(ab_value *));
+    for (size_t i = 0, tensors = 0; states && i < self->state_count; i++)
+        states[i] = is_sequence_state(self, i) ? ab_sequence_open(op) : rolled->states[tensors++];
+    const trip *taken = ab_build_ok(op->builder) ? lower_trip(self, rolled->number, states) : NULL;
+    if (!taken)
+        return;
+    rolled->goes_on = goes_on_after(self, taken);
+    gather_results(self, states, taken, rolled);
+}
+
+static ab_value *reversed(ab_op *op, ab_value *x) {
+    return x ? ab_build_slice(op->builder, x, 0, size_plus(op, x->shape.dims[0], -1), x->shape.dims[0], -1)
+             : NULL;
+}
+
+static ab_value *arrange(const loop *self, ab_value *list, size_t output) {
+    order way = order_of(self, output, list->shape.rank);
+    return ab_op_move_axis(self->op, way.backwards ? reversed(self->op, list) : list, 0, way.axis);
+}
+
+static void roll(loop *self) {
+    ab_op *op = self->op;
+    ab_value **tensors = ab_import_alloc(op->importer, self->state_count, sizeof(ab_value *));
+    self->addition_counts = ab_import_alloc(op->importer, self->state_count, sizeof(size_t));
+    size_t count = 0;
+    for (size_t i = 0; tensors && i < self->state_count; i++)
+        if (!is_sequence_state(self, i))
+            tensors[count++] = self->first_states[i];
+    ab_value **next = ab_build_loop(op->builder, self->most, tensors, count, build_body, self);
+    for (size_t i = 0; next && i < op->output_count; i++)
+        if (!is_sequence_state(self, i))
+            op->outputs[i] = i < self->state_count ? *next++ : arrange(self, *next++, i);
+    for (size_t i = 0; next && i < self->state_count; next += self->addition_counts[i++])
+        if (is_sequence_state(self, i))
+            op->outputs[i] = ab_sequence_close(op, self->first_states[i], next, self->addition_counts[i]);
+}
+
+static ab_value *lower(loop *self) {
+    ab_builder *builder = self->op->builder;
+    if (!read_body(self))
+        return NULL;
+    ab_build_mark start = ab_build_here(builder);
+    if (!unroll(self)) {
+        ab_build_rewind(builder, start);
+        roll(self);
+    }
+    return self->op->outputs[0];
+}
+
+// Exporters write the greatest integer for "no limit". It comes down to just past the limit that there is,
+// where formulas do not overflow.
+static ab_sym most_trips(ab_op *op) {
+    ab_sym endless = size_of_number(op, AB_MAX_REPEATS + 2);
+    ab_sym most = ab_op_input(op, TRIP) ? read_one(op, op->inputs[TRIP], "the number of trips") : endless;
+    most = ab_sym_proves_at_most(op->syms, endless, most) ? endless : ab_sym_max(op->syms, most, AB_SYM_ZERO);
+    if (!ab_op_input(op, CONDITION))
+        return most;
+    if (op->inputs[CONDITION]->dtype != AB_BOOL)
+        AB_OP_INVALID(op, "the condition is not one bool");
+    return ab_sym_mul(op->syms, most, read_one(op, op->inputs[CONDITION], "the condition"));
+}
+
+static bool has_inputs_from(ab_op *op, size_t first) {
+    for (size_t i = first; i < op->input_count; i++)
+        if (!op->inputs[i])
+            AB_OP_INVALID(op, "input %zu is missing", i);
+    return ab_build_ok(op->builder);
+}
+
+static ab_value *general_loop(ab_op *op) {
+    size_t state_count = op->input_count > FIRST_STATE ? op->input_count - FIRST_STATE : 0;
+    loop self = {op, .most = most_trips(op), .first_states = op->inputs + op->input_count - state_count,
+                 .state_count = state_count, .is_conditional = ab_op_input(op, CONDITION) != NULL};
+    return has_inputs_from(op, FIRST_STATE) ? lower(&self) : NULL;
+}
+
 // Readies the scanned inputs, with their axis first and in the order of the trips, and gives their length.
-static int64_t orient(ab_op *op, ab_value **scanned, size_t count) {
+static ab_sym orient(ab_op *op, ab_value **scanned, size_t count) {
     ab_sym length = AB_SYM_ZERO;
     for (size_t i = 0; i < count; i++) {
         int axis = ab_op_axis(op, listed(op, "scan_input_axes", i, count), scanned[i]->shape.rank);
@@ -145,44 +298,30 @@ static int64_t orient(ab_op *op, ab_value **scanned, size_t count) {
         ab_build_require_equal(op->builder, size, length);
         scanned[i] = ab_op_move_axis(op, scanned[i], axis, 0);
         if (listed(op, "scan_input_directions", i, count))
-            scanned[i] = ab_build_slice(op->builder, scanned[i], 0, size_plus(op, size, -1), size, -1);
+            scanned[i] = reversed(op, scanned[i]);
     }
-    return ab_op_fixed(op, length, "the length of the scanned axis");
+    return length;
 }
 
 static ab_value *scan(ab_op *op) {
-    for (size_t i = 0; op->opset >= 9 && i < op->input_count; i++)
-        if (!op->inputs[i])
-            return AB_OP_INVALID(op, "input %zu is missing", i);
     if (op->opset < 9)
         return AB_OP_UNSUPPORTED(op, "the form with a batch axis, from before opset 9, is not supported");
     size_t scanned_count = (size_t)ab_op_count(op, "num_scan_inputs", 0);
-    if (scanned_count > op->input_count)
+    if (!has_inputs_from(op, 0) || scanned_count > op->input_count)
         return AB_OP_INVALID(op, "num_scan_inputs is more than the number of inputs");
-    unrolling self = {op, .state_count = op->input_count - scanned_count};
-    ab_value **states = op->inputs, **scanned = op->inputs + self.state_count;
-    int64_t length = orient(op, scanned, scanned_count);
-    if (!begin(&self, scanned_count, 0))
-        return NULL;
-    while (self.trips < length) {
-        memcpy(self.arguments, states, self.state_count * sizeof(ab_value *));
-        for (size_t i = 0; i < scanned_count; i++)
-            self.arguments[self.state_count + i] =
-                ab_op_pick(op, scanned[i], 0, size_of_number(op, self.trips));
-        states = take_trip(&self, 0);
-        if (!states)
-            return NULL;
-    }
-    memcpy(op->outputs, states, self.state_count * sizeof(ab_value *));
-    for (size_t i = 0; i < self.list_count; i++)
-        op->outputs[self.state_count + i] =
-            stack(&self, i, listed(op, "scan_output_axes", i, self.list_count),
-                  listed(op, "scan_output_directions", i, self.list_count));
-    return op->outputs[0];
+    size_t state_count = op->input_count - scanned_count;
+    loop self = {op,
+                 .first_states = op->inputs,
+                 .scanned = op->inputs + state_count,
+                 .state_count = state_count,
+                 .scanned_count = scanned_count,
+                 .is_scan = true};
+    self.most = orient(op, self.scanned, scanned_count);
+    return lower(&self);
 }
 
 const ab_operator ab_loop_operators[] = {
-    {"Loop", loop, 0, MAX_INPUTS, 0},
+    {"Loop", general_loop, 0, MAX_INPUTS, 0},
     {"Scan", scan, 0, MAX_INPUTS, 0},
     {0},
 };

@@ -116,7 +116,7 @@ static ab_value *range(ab_op *op) {
     bool known = true;
     for (size_t i = 0; i < AB_COUNT_OF(given); i++)
         known &= follows_from_sizes(op->inputs[i]);
-    if (known || op->builder->skipped != AB_SYM_ZERO)
+    if (known)
         return lower_as_usual(op);
     for (size_t i = 0; i < AB_COUNT_OF(given); i++)
         given[i] = ab_op_widen(op, ab_build_reshape(op->builder, op->inputs[i], &(ab_shape){0}));

@@ -53,6 +53,8 @@ static ab_value *draw(ab_op *op) {
         return AB_OP_INVALID(op, "attribute \"shape\" is missing");
     if (op->builder->skipped != AB_SYM_ZERO) // each of the branch's results would draw for itself
         return AB_OP_UNSUPPORTED(op, "random numbers inside a branch are not supported");
+    if (op->builder->loop) // each trip would draw the same
+        return AB_OP_UNSUPPORTED(op, "random numbers inside a loop that is not unrolled are not supported");
     ab_shape shape = model ? model->shape : ab_op_shape(op, ab_op_ints(op, "shape"));
     ab_dtype dtype = ab_import_dtype(op->importer, ab_op_int(op, "dtype", model ? model->dtype : AB_FLOAT32));
     if (!ab_dtype_is_float(dtype))

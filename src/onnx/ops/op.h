@@ -31,7 +31,7 @@ typedef struct ab_operator {
 } ab_operator;
 
 // A family is a table, ab_NAME_operators. They are searched in this order, and the first stands in front of
-// some of the others' operators. Only sequence_reading takes a sequence, as its first input.
+// some of the others' operators. Only sequence_reading, Identity and Loop take sequences.
 // clang-format off
 #define AB_OPERATOR_FAMILIES(X)                                                                              \
     X(measured) X(elementwise) X(view) X(source) X(slicing) X(gather) X(product) X(normalization)            \

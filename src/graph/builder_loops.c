@@ -1,0 +1,214 @@
+// Loops whose trips are taken at run time.
+//
+// The body is built once for all trips, so the shapes of its states must hold for all. It is first built as
+// if no size changed. Those that do change become symbols, and it is built again, until the guess holds.
+// Sizes that start alike and change alike share a symbol, as the lengths of past keys and values do.
+#include <stdio.h>
+
+#include "base/alloc.h"
+#include "graph/builder_internal.h"
+#include "graph/constants.h"
+#include "graph/nodes.h"
+
+enum { MAX_LOOPS = 1024, STEADY = -1 };
+
+// The axes of all the states are numbered through, AB_MAX_RANK to a state.
+typedef struct draft {
+    ab_builder *builder;
+    ab_value *const *first_states;
+    size_t state_count;
+    int *leaders; // by axis: the first that has the same changing size, or STEADY
+    ab_loop *loop;
+    ab_trip trip;
+} draft;
+
+ab_build_mark ab_build_here(const ab_builder *builder) {
+    const ab_graph *graph = builder->graph;
+    return (ab_build_mark){builder->before->previous, graph->requirements.count, graph->measurements.count,
+                           graph->loops.count};
+}
+
+void ab_build_rewind(ab_builder *builder, ab_build_mark mark) {
+    while (builder->before->previous != mark.last_node)
+        ab_list_remove(builder->before->previous);
+    builder->graph->requirements.count = mark.requirement_count;
+    builder->graph->measurements.count = mark.measurement_count;
+    builder->graph->loops.count = mark.loop_count;
+}
+
+static ab_sym new_size(ab_builder *builder, const char *kind) {
+    ab_syms *syms = builder->graph->syms;
+    char name[32];
+    (void)snprintf(name, sizeof name, "%s#%zu", kind, ab_syms_symbol_count(syms));
+    return ab_sym_new_symbol(syms, name, false);
+}
+
+static ab_sym dim_at(ab_value *const *states, int axis) {
+    const ab_shape *shape = &states[axis / AB_MAX_RANK]->shape;
+    return axis % AB_MAX_RANK < shape->rank ? shape->dims[axis % AB_MAX_RANK] : AB_SYM_INVALID;
+}
+
+static void declare_states(draft *self) {
+    ab_value **states = self->trip.states = ab_build_alloc(self->builder, self->state_count, sizeof(void *));
+    for (size_t i = 0; i < self->state_count && ab_build_ok(self->builder); i++) {
+        states[i] =
+            ab_build_value(self->builder, self->first_states[i]->dtype, &self->first_states[i]->shape);
+        for (int axis = 0; states[i] && axis < states[i]->shape.rank; axis++) {
+            int number = (int)i * AB_MAX_RANK + axis, leader = self->leaders[number];
+            if (leader != STEADY)
+                states[i]->shape.dims[axis] =
+                    leader == number ? new_size(self->builder, "state") : dim_at(states, leader);
+        }
+    }
+}
+
+static void check_states(const draft *self) {
+    for (size_t i = 0; i < self->state_count && ab_build_ok(self->builder); i++) {
+        const ab_value *before = self->trip.states[i], *after = self->trip.results[i];
+        if (before->dtype != after->dtype)
+            ab_build_fail(self->builder, AB_INVALID_MODEL, "a trip changes a state from %s to %s",
+                          ab_dtype_name(before->dtype), ab_dtype_name(after->dtype));
+        if (before->shape.rank != after->shape.rank)
+            ab_build_fail(self->builder, AB_UNSUPPORTED, "a trip changes the rank of a state from %d to %d",
+                          before->shape.rank, after->shape.rank);
+    }
+}
+
+static void build_trip(draft *self, ab_body_builder *build_body, void *context) {
+    ab_builder *builder = self->builder, outer = *builder;
+    ab_graph *graph = builder->graph;
+    if (graph->loops.count == MAX_LOOPS)
+        ab_build_fail(builder, AB_UNSUPPORTED, "more than %d loops and branches are decided at run time",
+                      MAX_LOOPS);
+    ab_loop *loop = self->loop = ab_build_alloc(builder, 1, sizeof *loop);
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers
+    if (!loop || !ab_build_check(builder, AB_ARRAY_PUSH(&graph->loops, loop)))
+        return;
+    *loop = (ab_loop){.outer = builder->loop,
+                      .state_count = self->state_count,
+                      .first_symbol = ab_syms_symbol_count(graph->syms)};
+    ab_list_init(&loop->body.nodes);
+    self->trip =
+        (ab_trip){.number = ab_build_value(builder, AB_INT64, &(ab_shape){0}), .goes_on = AB_SYM_ONE};
+    declare_states(self);
+    if (!ab_build_ok(builder))
+        return;
+    loop->first_body_symbol = ab_syms_symbol_count(graph->syms);
+    builder->before = &loop->body.nodes;
+    builder->loop = loop;
+    build_body(context, &self->trip);
+    builder->before = outer.before;
+    builder->loop = outer.loop;
+    loop->end_body_symbol = ab_syms_symbol_count(graph->syms);
+    check_states(self);
+}
+
+// Whether the trip showed that the guess about the sizes must change. Groups only ever split.
+static bool revise(draft *self) {
+    ab_value *const *before = self->trip.states, *const *after = self->trip.results;
+    bool changed = false;
+    for (int axis = 0; axis < (int)self->state_count * AB_MAX_RANK; axis++) {
+        if (self->leaders[axis] == STEADY && dim_at(before, axis) == dim_at(after, axis))
+            continue;
+        int leader = 0;
+        while (dim_at(before, leader) != dim_at(before, axis) || dim_at(after, leader) != dim_at(after, axis))
+            leader++;
+        changed |= self->leaders[axis] != leader;
+        self->leaders[axis] = leader;
+    }
+    return changed;
+}
+
+// A size of an entry, in terms that are known after the loop, and hold even if it took no trip.
+static ab_sym size_outside(const draft *self, ab_sym size) {
+    ab_syms *syms = self->builder->graph->syms;
+    for (size_t symbol = self->loop->first_symbol; symbol < self->loop->end_body_symbol; symbol++)
+        if (ab_sym_mentions(syms, size, symbol))
+            return new_size(self->builder, "entry");
+    return ab_sym_max(syms, size, AB_SYM_ZERO);
+}
+
+static ab_value *declare_list(const draft *self, const ab_value *entry) {
+    ab_shape shape = {entry->shape.rank + 1, {self->loop->trips}};
+    for (int axis = 1; axis < shape.rank && axis < AB_MAX_RANK; axis++)
+        shape.dims[axis] = size_outside(self, entry->shape.dims[axis - 1]);
+    return ab_build_value(self->builder, entry->dtype, &shape);
+}
+
+typedef AB_ARRAY(ab_value *) value_list;
+
+// The results of nodes before the loop that the region reads.
+static ab_status list_captures(const draft *self, const ab_region *region, value_list *list) {
+    AB_LIST_FOR_EACH (link, &region->nodes) {
+        const ab_node *node = ab_node_at(link);
+        for (size_t i = 0; i < node->input_count; i++) {
+            ab_value *input = node->inputs[i];
+            for (int depth = 0; input && depth < AB_MAX_RECIPE && ab_viewed_by(input); depth++)
+                input = input->producer->inputs[0];
+            if (input && input->producer && input->id < self->trip.number->id && !input->elements &&
+                !ab_value_is_fixed(self->builder->graph, input))
+                AB_TRY(AB_ARRAY_PUSH(list, input)); // NOLINT(bugprone-sizeof-expression): pointers
+        }
+        for (size_t i = 0; i < node->region_count; i++)
+            AB_TRY(list_captures(self, &node->regions[i], list));
+    }
+    return AB_OK;
+}
+
+static void append_node(const draft *self) {
+    ab_builder *builder = self->builder;
+    ab_loop *loop = self->loop;
+    value_list inputs = {0};
+    for (size_t i = 0; i < self->state_count; i++) // NOLINTNEXTLINE(bugprone-sizeof-expression): pointers
+        ab_build_check(builder, AB_ARRAY_PUSH(&inputs, self->first_states[i]));
+    ab_build_check(builder, list_captures(self, &loop->body, &inputs));
+    const ab_value *output = ab_draft_append(builder, &(ab_node){.kind = AB_NODE_LOOP,
+                                                                 .inputs = inputs.items,
+                                                                 .input_count = inputs.count,
+                                                                 .output = loop->trip,
+                                                                 .regions = &loop->body,
+                                                                 .region_count = 1,
+                                                                 .loop = loop});
+    loop->node = output ? output->producer : NULL;
+    ab_free(inputs.items);
+}
+
+static ab_value **finish(draft *self, ab_sym most) {
+    ab_builder *builder = self->builder;
+    ab_loop *loop = self->loop;
+    size_t count = self->trip.result_count;
+    ab_value **results = ab_build_alloc(builder, count, sizeof(ab_value *));
+    ab_value **variables = ab_build_alloc(builder, count, sizeof(ab_value *));
+    if (!results || !variables)
+        return NULL;
+    loop->body.results = results;
+    loop->body.result_count = count;
+    loop->variables = variables;
+    loop->trip = self->trip.number;
+    loop->most = most;
+    loop->goes_on = self->trip.goes_on;
+    loop->trips = loop->goes_on == AB_SYM_ONE ? most : new_size(builder, "trips");
+    for (size_t i = 0; i < count; i++) {
+        results[i] = self->trip.results[i];
+        variables[i] = i < self->state_count ? self->trip.states[i] : declare_list(self, results[i]);
+    }
+    loop->end_symbol = ab_syms_symbol_count(builder->graph->syms);
+    append_node(self);
+    return ab_build_ok(builder) ? variables : NULL;
+}
+
+ab_value **ab_build_loop(ab_builder *builder, ab_sym most, ab_value *const *first_states, size_t state_count,
+                         ab_body_builder *build_body, void *context) {
+    draft self = {builder, first_states, state_count,
+                  .leaders = ab_build_alloc(builder, state_count * AB_MAX_RANK, sizeof(int))};
+    if (!self.leaders)
+        return NULL;
+    for (size_t axis = 0; axis < state_count * AB_MAX_RANK; axis++)
+        self.leaders[axis] = STEADY;
+    ab_build_mark start = ab_build_here(builder);
+    do {
+        ab_build_rewind(builder, start);
+        build_trip(&self, build_body, context);
+    } while (ab_build_ok(builder) && revise(&self));
+    return finish(&self, most);
+}
