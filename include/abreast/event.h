@@ -25,6 +25,13 @@ AB_API ab_status ab_event_wait(ab_event *event, ab_timeout timeout);
 // The caller does not wait.
 AB_API ab_status ab_stream_wait_event(ab_stream stream, ab_event *event);
 
+// Ordering against a stream of the driver's that Abreast did not make: a CUstream of the same GPU, borrowed
+// for the call. The first makes later work on `stream` wait for the work so far on `native`, and the second
+// makes later work on `native` wait for the work before `event`. Both are AB_UNSUPPORTED on the CPU, and for
+// a stream that is being captured into a graph.
+AB_API ab_status ab_stream_wait_native(ab_stream stream, void *native);
+AB_API ab_status ab_native_wait_event(void *native, ab_event *event);
+
 // The device's time from one timed event to another. AB_TIMED_OUT if either has not been reached yet.
 AB_API ab_status ab_event_elapsed(ab_event *from, ab_event *to, int64_t *nanoseconds);
 

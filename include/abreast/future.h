@@ -22,10 +22,17 @@ typedef struct ab_submit_options {
     ab_timeout wait_for_room; // how long to block on a full queue before refusing with AB_EXHAUSTED
     ab_future_callback *callback;
     void *context;
-    int64_t priority; // from -100 to 100, or clamped to that; each level is a head start of 50 ms
+    int64_t priority;        // from -100 to 100, or clamped to that; each level is a head start of 50 ms
+    ab_memory output_memory; // where the library makes the outputs that the caller does not supply
+    // For a caller that waits for the future next. The request is treated as one of `ab_model_run`: it needs
+    // no room in the queue, takes no `start_within`, and may run on the calling thread before the call
+    // returns.
+    bool run_here;
+    uint8_t reserved[3];
 } ab_submit_options;
-#define AB_SUBMIT_OPTIONS_INIT                                                                               \
-    { sizeof(ab_submit_options), 0, 0, NULL, NULL, 0 }
+// clang-format off
+#define AB_SUBMIT_OPTIONS_INIT {sizeof(ab_submit_options), 0, 0, NULL, NULL, 0, AB_MEMORY_HOST, false, {0}}
+// clang-format on
 
 // Checks and queues a request. The arguments are those of `ab_model_run`, except that `outputs` is only read,
 // and may be NULL to have them all made. The request retains the tensors; the caller must leave their
@@ -36,9 +43,10 @@ AB_API ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t
 
 // Enqueues a request on one of the model's device's streams, after the stream's earlier work and before its
 // later work, and never merged or padded. Every input and output is a pinned or device tensor of that device,
-// and the request retains them. Of `options` only the callback applies. The future tells how it went: later
-// work runs even after an index out of range. It completes in turn with the stream's callbacks, so one of
-// those must not wait for it. Any thread; the caller owns `*future`, and may release it at once.
+// and the request retains them. Of `options` only the callback and `output_memory` apply; outputs that the
+// library makes are made on the stream. The future tells how it went: later work runs even after an index out
+// of range. It completes in turn with the stream's callbacks, so one of those must not wait for it. Any
+// thread; the caller owns `*future`, and may release it at once.
 AB_API ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *inputs,
                                   size_t input_count, ab_tensor *const *outputs, size_t output_count,
                                   const ab_submit_options *options, ab_future **future);
@@ -54,9 +62,13 @@ AB_API bool ab_future_wait(ab_future *future, ab_timeout timeout);
 // threads.
 AB_API ab_status ab_future_status(ab_future *future);
 
-// Output `index` of a request that has succeeded, else NULL. Any thread; the future owns the tensor, so
-// retain it to keep it longer.
+// Output `index` of a request that has succeeded, else NULL. One that was enqueued with an `output_memory`
+// gives them at once, for the stream's later work. Any thread; the future owns the tensor, so retain it to
+// keep it longer.
 AB_API ab_tensor *ab_future_output(const ab_future *future, size_t index);
+
+// Whether the request is still waiting to be launched. Any thread.
+AB_API bool ab_future_queued(ab_future *future);
 
 // Completes the request with AB_CANCELLED if it has not been launched, and returns whether it did. Any
 // thread.

@@ -34,7 +34,7 @@ AB_API ab_status ab_tensor_create_on_stream(ab_stream stream, ab_memory memory, 
                                             const int64_t *shape, ab_tensor **tensor);
 
 // Declare that `stream`, of the same device, has work on the memory, or will before it is freed. A tensor in
-// ordinary memory is refused.
+// ordinary memory, or over someone else's, is refused.
 AB_API ab_status ab_block_record_stream(ab_block block, ab_stream stream);
 AB_API ab_status ab_tensor_record_stream(ab_tensor *tensor, ab_stream stream);
 

@@ -52,6 +52,11 @@ AB_API ab_status ab_tensor_create_on(ab_device *device, ab_memory memory, ab_dty
 AB_API ab_status ab_tensor_wrap(ab_dtype dtype, int rank, const int64_t *shape, void *data,
                                 ab_tensor **tensor);
 
+// The same over memory of `device` that someone else allocated, which must outlive all the work that is given
+// the tensor. To run a model on a GPU's stream, `data` must be aligned to 256 bytes.
+AB_API ab_status ab_tensor_wrap_on(ab_device *device, ab_dtype dtype, int rank, const int64_t *shape,
+                                   void *data, ab_tensor **tensor);
+
 // Any thread; the caller must hold a reference.
 AB_API void ab_tensor_retain(ab_tensor *tensor);
 AB_API void ab_tensor_release(ab_tensor *tensor);

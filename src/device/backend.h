@@ -112,6 +112,11 @@ typedef struct ab_backend {
     // Between two timed markers that have been reached.
     ab_status (*marker_elapsed)(ab_driver *driver, ab_marker *from, ab_marker *to, int64_t *nanoseconds);
 
+    // `marker_record` and `queue_wait` for someone else's queue, of the kind that `queue_native` gives. Both
+    // NULL in a back end that has none.
+    ab_status (*native_record)(ab_driver *driver, ab_marker *marker, void *native);
+    ab_status (*native_wait)(ab_driver *driver, void *native, ab_marker *marker);
+
     // Whether the back end runs `primitive` with an output of this type. It is asked before each fusion too,
     // so that a back end chooses its own. `widths` is the last dim of each input, or 0 where that is not
     // fixed.

@@ -88,6 +88,20 @@ static ab_status borrow(void *data, ab_tensor *tensor) {
     return AB_OK;
 }
 
+static ab_status borrow_on_device(ab_device *device, void *data, ab_tensor *tensor) {
+    AB_TRY(ab_device_check(device));
+    AB_TRY(borrow(data, tensor));
+    tensor->memory = AB_MEMORY_DEVICE;
+    tensor->place =
+        (ab_place){.handle = (uintptr_t)data, .host = device->info.shares_host_memory ? data : NULL};
+    ab_device_retain(tensor->device = device);
+    return AB_OK;
+}
+
+static bool is_borrowed_on_device(const ab_tensor *tensor) {
+    return tensor->device && tensor->block.id == 0;
+}
+
 ab_status ab_tensor_create(ab_dtype dtype, int rank, const int64_t *shape, ab_tensor **tensor) {
     AB_TRY(make(dtype, rank, shape, true, tensor));
     return finish(AB_OK, AB_CALLER, tensor);
@@ -112,6 +126,12 @@ ab_status ab_tensor_wrap(ab_dtype dtype, int rank, const int64_t *shape, void *d
     return finish(borrow(data, *tensor), AB_CALLER, tensor);
 }
 
+ab_status ab_tensor_wrap_on(ab_device *device, ab_dtype dtype, int rank, const int64_t *shape, void *data,
+                            ab_tensor **tensor) {
+    AB_TRY(make(dtype, rank, shape, false, tensor));
+    return finish(borrow_on_device(device, data, *tensor), AB_CALLER, tensor);
+}
+
 void ab_tensor_retain(ab_tensor *tensor) {
     ab_ref_retain(&tensor->ref);
 }
@@ -120,6 +140,8 @@ void ab_tensor_release(ab_tensor *tensor) {
     if (!tensor || !ab_ref_release(&tensor->ref))
         return;
     ab_untrack(&tensor->tracked);
+    if (is_borrowed_on_device(tensor))
+        ab_device_release(tensor->device);
     ab_block_free(tensor->block);
     ab_free(tensor);
 }
@@ -141,12 +163,18 @@ static ab_status check_cached(const ab_tensor *tensor) {
 
 ab_status ab_tensor_record_stream(ab_tensor *tensor, ab_stream stream) {
     AB_TRY(check_cached(tensor));
+    if (is_borrowed_on_device(tensor))
+        return AB_FAIL(AB_INVALID_ARGUMENT, "the tensor wraps memory that is not the allocator's");
     return ab_block_record_stream(tensor->block, stream);
 }
 
 ab_status ab_tensor_record_channel(const ab_tensor *tensor, ab_channel *channel) {
     AB_TRY(check_cached(tensor));
-    return ab_block_record_channel(tensor->block, channel);
+    if (!is_borrowed_on_device(tensor))
+        return ab_block_record_channel(tensor->block, channel);
+    if (tensor->device != channel->device)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "the memory belongs to another device than the stream does");
+    return AB_OK; // its owner keeps it
 }
 
 ab_dtype ab_tensor_dtype(const ab_tensor *tensor) {

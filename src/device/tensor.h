@@ -14,9 +14,9 @@ struct ab_tensor {
     int64_t shape[AB_MAX_RANK];
     size_t bytes;
     ab_memory memory;
-    ab_device *device; // kept open by `block`; NULL for ordinary memory
+    ab_device *device; // kept open by `block`, or else retained; NULL for ordinary memory
     ab_place place;
-    ab_block block; // an id of 0 for ordinary memory
+    ab_block block; // an id of 0 for ordinary memory, and for someone else's
     ab_tracked tracked;
 };
 

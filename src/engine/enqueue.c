@@ -46,11 +46,17 @@ static ab_status check_places(const ab_request *request, const ab_channel *chann
     if (channel->device != model->device)
         return AB_FAIL(AB_INVALID_ARGUMENT, "the stream's device (%s) is not the model's",
                        channel->device->name);
-    for (size_t port = 0; port < ab_model_port_count(model); port++)
-        if (request->tensors[port]->device != model->device)
+    for (size_t port = 0; port < ab_model_port_count(model); port++) {
+        const ab_tensor *tensor = request->tensors[port];
+        if (tensor->device != model->device)
             return AB_FAIL(AB_INVALID_ARGUMENT,
                            "on a stream, '%s' must be a pinned or device tensor of the model's device",
                            model->ports[port].name);
+        if (!model->device->info.shares_host_memory &&
+            (uintptr_t)ab_tensor_data(tensor) % AB_SLOT_ALIGNMENT != 0)
+            return AB_FAIL(AB_INVALID_ARGUMENT, "on a stream of %s, '%s' must be aligned to %d bytes",
+                           model->device->name, model->ports[port].name, AB_SLOT_ALIGNMENT);
+    }
     return AB_OK;
 }
 
@@ -121,9 +127,8 @@ ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *in
                            ab_future **future) {
     AB_TRY(AB_CHECK_GIVEN(future));
     *future = NULL;
-    AB_TRY(AB_CHECK_GIVEN(outputs));
     ab_submit_options options;
-    AB_TRY(ab_options_read(given, &options, sizeof options));
+    AB_TRY(ab_submit_options_read(given, &options));
     if (options.start_within != 0 || options.priority != 0)
         return AB_FAIL(AB_INVALID_ARGUMENT,
                        "a request on a stream keeps its place, so it takes no deadline or priority");
@@ -137,7 +142,8 @@ ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *in
         return AB_FAIL(AB_UNSUPPORTED, "a model cannot run on a stream if a part of it runs on the CPU, "
                                        "as this one's report shows");
     ab_future *made;
-    AB_TRY(ab_future_create(model, inputs, input_count, outputs, output_count, &options, AB_CALLER, &made));
+    AB_TRY(ab_future_create(model, inputs, input_count, outputs, output_count, &options, stream, AB_CALLER,
+                            &made));
     int cancellation = ab_thread_defer_cancel();
     ab_status status = ab_future_hand_over(made, enqueue(made, stream), future);
     ab_thread_restore_cancel(cancellation);

@@ -12,7 +12,7 @@ enum { PENDING, PENDING_WITH_SLEEPERS, DONE };
 enum { SPIN_NANOSECONDS = 100000 };
 
 ab_status ab_future_init(ab_future *future, ab_model *model, const ab_input *inputs, size_t input_count,
-                         ab_tensor *const *outputs, size_t output_count) {
+                         ab_tensor *const *outputs, size_t output_count, ab_output_home home) {
     future->scheduler = model->scheduler;
     future->generation = ab_fork_generation();
     future->input_count = model->input_count;
@@ -20,7 +20,22 @@ ab_status ab_future_init(ab_future *future, ab_model *model, const ab_input *inp
     future->arrival = ab_clock_now();
     future->deadline = AB_NEVER;
     AB_TRY(ab_request_init(&future->request, model, inputs, input_count));
+    future->request.home = home;
     return ab_request_add_outputs(&future->request, outputs, output_count);
+}
+
+ab_status ab_submit_options_read(const ab_submit_options *given, ab_submit_options *options) {
+    AB_TRY(ab_options_read(given, options, sizeof *options));
+    for (size_t i = 0; i < sizeof options->reserved; i++)
+        if (options->reserved[i] != 0)
+            return AB_FAIL(AB_UNSUPPORTED, "the options set a field that is newer than Abreast %s",
+                           AB_VERSION);
+    if ((unsigned)options->output_memory > AB_MEMORY_DEVICE)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "`output_memory` is %d, which is no kind of memory",
+                       (int)options->output_memory);
+    if (options->run_here && options->start_within != 0)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "a request with `run_here` takes no `start_within`");
+    return AB_OK;
 }
 
 static void destroy(ab_future *future) {
@@ -32,12 +47,13 @@ static void destroy(ab_future *future) {
 
 ab_status ab_future_create(ab_model *model, const ab_input *inputs, size_t input_count,
                            ab_tensor *const *outputs, size_t output_count, const ab_submit_options *options,
-                           const void *site, ab_future **result) {
+                           ab_stream stream, const void *site, ab_future **result) {
     ab_future *future = AB_NEW(ab_future);
     if (!future)
         return AB_FAIL_NO_MEMORY();
     ab_scheduler_retain(model->scheduler);
-    ab_status status = ab_future_init(future, model, inputs, input_count, outputs, output_count);
+    ab_output_home home = {options->output_memory, stream};
+    ab_status status = ab_future_init(future, model, inputs, input_count, outputs, output_count, home);
     if (status != AB_OK) {
         destroy(future);
         return status;
@@ -144,11 +160,23 @@ ab_status ab_future_status(ab_future *future) {
     return ab_error_raise(&future->request.outcome);
 }
 
-ab_tensor *ab_future_output(const ab_future *future, size_t index) {
+// A request on a stream never changes its tensors once it is accepted.
+static bool has_outputs(const ab_future *future) {
+    ab_output_home home = future->request.home;
+    if (home.stream.id != 0 && home.memory != AB_MEMORY_HOST)
+        return true;
     ab_future_wait((ab_future *)future, AB_NO_WAIT); // changes nothing that a caller can see
-    if (!is_done(future) || future->request.outcome.status != AB_OK || index >= future->output_count)
+    return is_done(future) && future->request.outcome.status == AB_OK;
+}
+
+ab_tensor *ab_future_output(const ab_future *future, size_t index) {
+    if (!has_outputs(future) || index >= future->output_count)
         return NULL;
     return future->request.tensors[future->input_count + index];
+}
+
+bool ab_future_queued(ab_future *future) {
+    return !is_inherited(future) && ab_scheduler_is_queued(future->scheduler, future);
 }
 
 bool ab_future_cancel(ab_future *future) {

@@ -36,14 +36,17 @@ struct ab_future {
 
 // Fills in a zeroed future, for a blocking run. Its request must be deinitialised either way.
 ab_status ab_future_init(ab_future *future, ab_model *model, const ab_input *inputs, size_t input_count,
-                         ab_tensor *const *outputs, size_t output_count);
+                         ab_tensor *const *outputs, size_t output_count, ab_output_home home);
+
+// Checks a caller's options (or NULL), and copies them into this version's struct.
+ab_status ab_submit_options_read(const ab_submit_options *given, ab_submit_options *options);
 
 // A future to submit. It already has the library's references, since it may complete as soon as it is
 // accepted. `hand_over` then gives it to the caller, or undoes it all if it was refused, and returns
-// `acceptance`.
+// `acceptance`. `stream` has an id of 0 unless the request is to run on it.
 ab_status ab_future_create(ab_model *model, const ab_input *inputs, size_t input_count,
                            ab_tensor *const *outputs, size_t output_count, const ab_submit_options *options,
-                           const void *site, ab_future **result);
+                           ab_stream stream, const void *site, ab_future **result);
 ab_status ab_future_hand_over(ab_future *future, ab_status acceptance, ab_future **result);
 
 // Lets the waiters go. After this a blocking run's future is gone.

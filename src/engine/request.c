@@ -95,6 +95,7 @@ ab_status ab_request_measure(ab_request *request) {
 ab_status ab_request_init(ab_request *request, ab_model *model, const ab_input *inputs, size_t input_count) {
     request->model = model;
     request->own = (struct ab_request_side){0};
+    request->home = (ab_output_home){0};
     request->outcome.status = AB_OK;
     request->tensors = AB_NEW_ARRAY(ab_tensor *, ab_model_port_count(model));
     request->symbols = AB_NEW_ARRAY(int64_t, model->symbol_count);
@@ -130,7 +131,12 @@ static ab_status complete_output(ab_request *request, size_t port, const int64_t
     AB_TRY(ab_model_port_shape(model, port, symbols, wanted.shape, &bytes));
     if (request->tensors[port])
         return check_tensor(model, "output", &wanted, request->tensors[port]);
-    return ab_tensor_create(wanted.dtype, wanted.rank, wanted.shape, &request->tensors[port]);
+    ab_output_home home = request->home;
+    ab_tensor **made = &request->tensors[port];
+    if (home.stream.id != 0)
+        return ab_tensor_create_on_stream(home.stream, home.memory, wanted.dtype, wanted.rank, wanted.shape,
+                                          made);
+    return ab_tensor_create_on(model->device, home.memory, wanted.dtype, wanted.rank, wanted.shape, made);
 }
 
 static ab_status add_output(ab_request *request, size_t port, ab_tensor *supplied) {

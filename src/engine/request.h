@@ -7,6 +7,12 @@
 #include "base/list.h"
 #include "device/tensor.h"
 
+// Where a request makes the outputs that its caller does not supply. All zero is ordinary memory.
+typedef struct ab_output_home {
+    ab_memory memory;
+    ab_stream stream; // an id of 0 for memory that is on none
+} ab_output_home;
+
 // One thread at a time owns a request: its caller, then whoever took it from the queue. The scheduler's lock
 // orders the hand-over.
 typedef struct ab_request {
@@ -19,6 +25,7 @@ typedef struct ab_request {
         ab_tensor **tensors;
         int64_t *symbols;
     } own; // while those above are padded, the caller's
+    ab_output_home home;
     ab_error outcome;
 } ab_request;
 

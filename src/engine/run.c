@@ -9,7 +9,8 @@ ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_cou
     AB_TRY(AB_CHECK_GIVEN(outputs));
     int cancellation = ab_thread_defer_cancel();
     ab_future future = {0};
-    ab_status status = ab_future_init(&future, model, inputs, input_count, outputs, output_count);
+    ab_status status =
+        ab_future_init(&future, model, inputs, input_count, outputs, output_count, (ab_output_home){0});
     if (status == AB_OK)
         status = ab_request_pad(&future.request, model->padding);
     if (status == AB_OK)
@@ -30,13 +31,17 @@ ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t input_
     AB_TRY(AB_CHECK_GIVEN(future));
     *future = NULL;
     ab_submit_options options;
-    AB_TRY(ab_options_read(given, &options, sizeof options));
+    AB_TRY(ab_submit_options_read(given, &options));
     AB_TRY(ab_model_in_this_process(&model));
     ab_future *made;
-    AB_TRY(ab_future_create(model, inputs, input_count, outputs, output_count, &options, AB_CALLER, &made));
+    AB_TRY(ab_future_create(model, inputs, input_count, outputs, output_count, &options, (ab_stream){0},
+                            AB_CALLER, &made));
+    int cancellation = ab_thread_defer_cancel();
     ab_status status = ab_request_pad(&made->request, model->padding);
     if (status == AB_OK)
-        status = ab_scheduler_submit(model->scheduler, made, options.wait_for_room);
+        status = options.run_here ? ab_scheduler_run(model->scheduler, made)
+                                  : ab_scheduler_submit(model->scheduler, made, options.wait_for_room);
+    ab_thread_restore_cancel(cancellation);
     return ab_future_hand_over(made, status, future);
 }
 

@@ -125,6 +125,13 @@ ab_status ab_scheduler_submit(ab_scheduler *scheduler, ab_future *future, ab_tim
     return status;
 }
 
+bool ab_scheduler_is_queued(ab_scheduler *scheduler, const ab_future *future) {
+    ab_mutex_lock(&scheduler->lock);
+    bool queued = future->queued;
+    ab_mutex_unlock(&scheduler->lock);
+    return queued;
+}
+
 bool ab_scheduler_cancel(ab_scheduler *scheduler, ab_future *future) {
     ab_list cancelled;
     ab_list_init(&cancelled);

@@ -19,6 +19,7 @@ void ab_scheduler_release(ab_scheduler *scheduler);
 // thread.
 ab_status ab_scheduler_run(ab_scheduler *scheduler, ab_future *future);
 ab_status ab_scheduler_submit(ab_scheduler *scheduler, ab_future *future, ab_timeout wait_for_room);
+bool ab_scheduler_is_queued(ab_scheduler *scheduler, const ab_future *future);
 bool ab_scheduler_cancel(ab_scheduler *scheduler, ab_future *future);
 
 ab_status ab_scheduler_close(ab_scheduler *scheduler, ab_backlog *backlog, bool cancel, ab_time deadline);

@@ -5,10 +5,11 @@
 #include <string.h>
 
 #include "backends/cuda/kernels/params.h"
+#include "mock_holds.h"
 
-#define EXPORTED __attribute__((visibility("default")))
+enum { ALIGNMENT = 256 }; // as the real one promises
 
-mock_driver mock;
+mock_driver mock = {.version = CUDA_VERSION, .devices = 1, .major = 9};
 
 // A kernel's handle is its name.
 typedef struct launch {
@@ -36,7 +37,8 @@ static CUresult make(void *handle, size_t size) {
     CUresult result = fallible();
     if (result != CUDA_SUCCESS)
         return result;
-    void *made = calloc(1, size);
+    size = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    void *made = memset(aligned_alloc(ALIGNMENT, size), 0, size);
     memcpy(handle, &made, sizeof made);
     mock.objects++;
     return CUDA_SUCCESS;
@@ -104,11 +106,12 @@ MOCK(StreamCreateWithPriority, make(stream, sizeof(object)), CUstream *stream, u
 MOCK(StreamDestroy, destroy(stream), CUstream stream)
 MOCK(StreamQuery, progress(), CUstream stream)
 MOCK(StreamSynchronize, progress(), CUstream stream)
-MOCK(StreamWaitEvent, fallible(), CUstream stream, CUevent event, unsigned flags)
+MOCK(StreamWaitEvent, (mock_follow(stream, event), fallible()), CUstream stream, CUevent event, unsigned flags)
+MOCK(StreamIsCapturing, (*status = mock_capture_status(stream), note_call()), CUstream stream, CUstreamCaptureStatus *status)
 MOCK(EventCreate, make(event, sizeof(object)), CUevent *event, unsigned flags)
 MOCK(EventDestroy, destroy(event), CUevent event)
-MOCK(EventRecord, fallible(), CUevent event, CUstream stream)
-MOCK(EventQuery, progress(), CUevent event)
+MOCK(EventRecord, (mock_record(event, stream), fallible()), CUevent event, CUstream stream)
+MOCK(EventQuery, mock_is_held(event) ? CUDA_ERROR_NOT_READY : progress(), CUevent event)
 MOCK(EventElapsedTime, (*time = 1, fallible()), float *time, CUevent from, CUevent to)
 MOCK(GraphCreate, make(graph, sizeof(object)), CUgraph *graph, unsigned flags)
 MOCK(GraphDestroy, destroy(graph), CUgraph graph)

@@ -54,6 +54,36 @@ static void wrapping_copies_nothing(void **state) {
     ab_tensor_release(vector);
 }
 
+static void someone_elses_device_memory_can_be_wrapped(void **state) {
+    (void)state;
+    ab_device *device = open_real(DEFAULTS), *other = open_real(DEFAULTS);
+    ab_stream stream = acquire(device), others_stream = acquire(other);
+    ab_tensor *owner = make_vector(device, AB_MEMORY_DEVICE, 10, 5), *wrapped,
+              *host = make_vector(NULL, AB_MEMORY_HOST, 9, 0);
+    int32_t *second = (int32_t *)ab_tensor_data(owner) + 1;
+    assert_fails(ab_tensor_wrap_on(NULL, AB_INT32, 0, NULL, second, &wrapped), AB_INVALID_ARGUMENT,
+                 "`device`");
+    assert_fails(ab_tensor_wrap_on(device, AB_INT64, 0, NULL, second, &wrapped), AB_INVALID_ARGUMENT,
+                 "aligned");
+    assert_ok(ab_tensor_wrap_on(device, AB_INT32, 1, &(int64_t){9}, second, &wrapped));
+    assert_int_equal(ab_tensor_memory(wrapped), AB_MEMORY_DEVICE);
+    assert_ptr_equal(ab_tensor_data(wrapped), second);
+
+    assert_ok(ab_stream_copy(stream, wrapped, host));
+    assert_ok(ab_stream_synchronize(stream, LONG_WAIT));
+    assert_true(holds(host, 6));
+    assert_fails(ab_stream_copy(others_stream, wrapped, host), AB_INVALID_ARGUMENT, "another device");
+    assert_fails(ab_tensor_record_stream(wrapped, stream), AB_INVALID_ARGUMENT, "not the allocator's");
+
+    assert_ok(ab_stream_release(stream));
+    assert_ok(ab_stream_release(others_stream));
+    ab_device_release(device);
+    ab_device_release(other);
+    ab_tensor_release(host);
+    ab_tensor_release(owner);
+    ab_tensor_release(wrapped); // the last to hold its device
+}
+
 // On `stream`, or if there is none, blocking.
 static void copy_between_all_memories(ab_device *source, ab_device *target, ab_stream stream) {
     const int64_t counts[] = {0, 1, 100003};
@@ -124,6 +154,7 @@ int main(int argc, char **argv) {
         LEAKLESS_TEST(a_tensor_tells_what_it_is),
         LEAKLESS_TEST(bad_tensors_are_refused),
         LEAKLESS_TEST(wrapping_copies_nothing),
+        LEAKLESS_TEST(someone_elses_device_memory_can_be_wrapped),
         LEAKLESS_TEST(copies_go_between_all_memories),
         LEAKLESS_TEST(a_stream_refuses_another_devices_tensor),
         LEAKLESS_TEST(a_pending_copy_keeps_ordinary_memory),

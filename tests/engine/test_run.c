@@ -240,6 +240,59 @@ static void a_model_runs_in_order_on_a_users_stream(void **state) {
     ab_device_release(gated);
 }
 
+static void outputs_made_on_a_stream_can_be_used_at_once(void **state) {
+    (void)state;
+    ab_stream stream;
+    ab_future *first, *second;
+    ab_submit_options options = {.size = sizeof options, .output_memory = AB_MEMORY_DEVICE};
+    assert_ok(ab_stream_default(device, &stream));
+    ab_model *model = load_model(device, BLOCK, NULL);
+    ab_tensor *x = make_input(model, 2, 8, 0), *once = NULL, *twice = NULL;
+    assert_ok(run_x(model, x, &once));
+    assert_ok(run_x(model, once, &twice));
+    ab_tensor *resident = tensor_like(x, device, AB_MEMORY_DEVICE);
+    assert_ok(ab_tensor_copy(x, resident));
+
+    assert_fails(ab_model_enqueue(model, stream, &(ab_input){"x", resident}, 1, NULL, 0, NULL, &first),
+                 AB_INVALID_ARGUMENT, "must be a pinned or device tensor");
+    assert_ok(ab_model_enqueue(model, stream, &(ab_input){"x", resident}, 1, NULL, 0, &options, &first));
+    ab_input between = {"x", ab_future_output(first, 0)};
+    assert_ok(ab_model_enqueue(model, stream, &between, 1, NULL, 0, &options, &second));
+    assert_false(ab_future_queued(second));
+    assert_ok(ab_stream_copy(stream, ab_future_output(second, 0), x));
+    ab_future_release(first);
+    ab_future_release(second);
+    assert_ok(ab_stream_synchronize(stream, AB_FOREVER));
+    assert_true(same_bits(x, twice));
+    release_tensors(x, once, twice, resident);
+    ab_model_release(model);
+}
+
+static void a_submission_may_run_here_and_make_its_outputs_anywhere(void **state) {
+    (void)state;
+    ab_future *future;
+    ab_model *model = load_model(device, LINEAR, NULL);
+    ab_tensor *x = make_input(model, 3, 0, 0), *y = NULL;
+    assert_ok(run_x(model, x, &y));
+    ab_tensor *fetched = tensor_like(y, device, AB_MEMORY_HOST);
+    ab_submit_options options = {.size = sizeof options, .run_here = true};
+    for (; options.output_memory <= AB_MEMORY_DEVICE; options.output_memory++) {
+        assert_ok(submit_x(model, x, &options, &future));
+        assert_true(ab_future_wait(future, AB_NO_WAIT));
+        assert_int_equal(ab_tensor_memory(ab_future_output(future, 0)), options.output_memory);
+        assert_ok(ab_tensor_copy(ab_future_output(future, 0), fetched));
+        assert_true(same_bits(fetched, y));
+        ab_future_release(future);
+    }
+    assert_fails(submit_x(model, x, &options, &future), AB_INVALID_ARGUMENT, "`output_memory`");
+    options = (ab_submit_options){.size = sizeof options, .run_here = true, .start_within = 1};
+    assert_fails(submit_x(model, x, &options, &future), AB_INVALID_ARGUMENT, "`start_within`");
+    options = (ab_submit_options){.size = sizeof options, .reserved[2] = 1};
+    assert_fails(submit_x(model, x, &options, &future), AB_UNSUPPORTED, "newer");
+    release_tensors(x, y, fetched);
+    ab_model_release(model);
+}
+
 static void a_bad_index_on_a_stream_reaches_the_future(void **state) {
     (void)state;
     ab_stream stream;
@@ -285,6 +338,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(random_shapes_through_a_small_plan_cache_leave_memory_level),
         cmocka_unit_test(a_run_after_warmup_makes_one_call_to_the_driver),
         cmocka_unit_test(a_model_runs_in_order_on_a_users_stream),
+        cmocka_unit_test(outputs_made_on_a_stream_can_be_used_at_once),
+        cmocka_unit_test(a_submission_may_run_here_and_make_its_outputs_anywhere),
         cmocka_unit_test(a_bad_index_on_a_stream_reaches_the_future),
         cmocka_unit_test(a_model_runs_while_the_user_holds_every_stream),
     };

@@ -18,7 +18,7 @@
     X(ModuleLoadData, 2000) X(ModuleUnload, 2000) X(ModuleGetFunction, 2000) X(FuncSetAttribute, 9000)       \
     X(MemAlloc, 3020) X(MemFree, 3020) X(MemHostAlloc, 2020) X(MemFreeHost, 2000) X(MemcpyAsync, 4000)       \
     X(StreamCreateWithPriority, 5050) X(StreamDestroy, 4000) X(StreamQuery, 2000)                            \
-    X(StreamSynchronize, 2000) X(StreamWaitEvent, 3020)                                                      \
+    X(StreamSynchronize, 2000) X(StreamWaitEvent, 3020) X(StreamIsCapturing, 10000)                          \
     X(EventCreate, 2000) X(EventDestroy, 4000) X(EventRecord, 2000) X(EventQuery, 2000)                      \
     X(EventElapsedTime, 2000) X(LaunchKernelEx, 11060)                                                       \
     X(GraphCreate, 10000) X(GraphDestroy, 10000) X(GraphAddKernelNode, 12000)                                \

@@ -131,3 +131,26 @@ ab_status ab_cuda_marker_elapsed(ab_driver *driver, ab_marker *from, ab_marker *
     *nanoseconds = (int64_t)(milliseconds * 1e6);
     return AB_OK;
 }
+
+static ab_status ask_capturing(ab_cuda_driver *cuda, CUstream stream, CUstreamCaptureStatus *capture) {
+    AB_CUDA_RETURN_CALL(cuda, StreamIsCapturing, stream, capture);
+}
+
+// An event that crossed into or out of a capture would ruin it for its owner.
+static ab_status check_not_capturing(ab_cuda_driver *cuda, CUstream stream) {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    AB_TRY(ask_capturing(cuda, stream, &capture));
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return AB_FAIL(AB_UNSUPPORTED, "the other stream is being captured into a CUDA graph");
+    return AB_OK;
+}
+
+ab_status ab_cuda_native_record(ab_driver *driver, ab_marker *marker, void *native) {
+    AB_TRY(check_not_capturing(ab_cuda_driver_of(driver), native));
+    return ab_cuda_marker_record(driver, marker, (ab_queue *)&(ab_cuda_queue){.stream = native});
+}
+
+ab_status ab_cuda_native_wait(ab_driver *driver, void *native, ab_marker *marker) {
+    AB_TRY(check_not_capturing(ab_cuda_driver_of(driver), native));
+    return ab_cuda_queue_wait(driver, (ab_queue *)&(ab_cuda_queue){.stream = native}, marker);
+}

@@ -39,5 +39,7 @@ void ab_cuda_marker_destroy(ab_driver *driver, ab_marker *marker);
 ab_status ab_cuda_marker_record(ab_driver *driver, ab_marker *marker, ab_queue *queue);
 ab_status ab_cuda_marker_wait(ab_driver *driver, ab_marker *marker, ab_time deadline);
 ab_status ab_cuda_marker_elapsed(ab_driver *driver, ab_marker *from, ab_marker *to, int64_t *nanoseconds);
+ab_status ab_cuda_native_record(ab_driver *driver, ab_marker *marker, void *native);
+ab_status ab_cuda_native_wait(ab_driver *driver, void *native, ab_marker *marker);
 
 #endif
