@@ -10,7 +10,22 @@ from ._function import from_function
 from ._future import Future
 from ._model import Model, load
 from ._ports import Port
+from ._stream import Event, Stream, memory_stats, trim_memory
+from ._tensor import Tensor
 from ._trace import trace
 
-__all__ = ["Error", "Future", "Model", "Port", "from_function", "load", "trace"]
+__all__ = [
+    "Error",
+    "Event",
+    "Future",
+    "Model",
+    "Port",
+    "Stream",
+    "Tensor",
+    "from_function",
+    "load",
+    "memory_stats",
+    "trace",
+    "trim_memory",
+]
 __version__: str = _native.VERSION

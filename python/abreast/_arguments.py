@@ -43,6 +43,12 @@ def c_string(what: str, text: object) -> bytes:
     raise Error(f"{text!r} is not a valid {what}")
 
 
+def device_name(device: object) -> str:
+    if not isinstance(device, str) or not device.isprintable():
+        raise Error(f"device must be a name such as 'cpu' or 'cuda:0', but {device!r} was given")
+    return device
+
+
 def path_and_content(source: object) -> tuple[bytes | None, bytes | bytearray | memoryview]:
     if isinstance(source, bytes | bytearray):
         return None, source

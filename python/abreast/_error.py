@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import threading
 import traceback
 
 # A batch function's exception crosses the library as a ticket in a message, and waits here to be claimed.
@@ -10,6 +11,7 @@ _MOST_CAUSES = 1024
 _causes: dict[int, BaseException] = {}
 _tickets = itertools.count()
 _TICKET = re.compile(r"\[cause (\d+)\] ")
+_EXITING = "the interpreter is exiting"  # how function.c refuses a batch
 
 
 class Error(Exception):
@@ -23,6 +25,15 @@ class Error(Exception):
     def __init__(self, message: str, status: str = "invalid argument") -> None:
         super().__init__(message)
         self.status = status
+
+
+def at_exit(error: BaseException) -> BaseException:
+    """What to raise for `error` once the interpreter is exiting.
+
+    Every thread but the main one is a daemon by then. SystemExit ends it silently, where printing a traceback
+    could hold the lock of standard error, and so abort the interpreter.
+    """
+    return error if threading.current_thread() is threading.main_thread() else SystemExit()
 
 
 def to_library(cause: BaseException) -> bytes:
@@ -44,4 +55,4 @@ def from_library(message: str, status: str) -> BaseException:
     error = Error(_TICKET.sub("", message, count=1), status)
     if cause is not None:
         error.__cause__ = cause
-    return error
+    return at_exit(error) if cause is None and message.endswith(_EXITING) else error

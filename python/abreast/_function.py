@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -53,7 +55,16 @@ def from_function(
     context = (adapter, Signature("input", inputs).pairs, len(outputs))
     calls = _arguments.limit("concurrency", concurrency)
     options = _arguments.model_options(batching, max_batch, pad)
-    return Model(_native.from_function(context, native_inputs, native_outputs, calls, options), context)
+    handle = _native.from_function(context, native_inputs, native_outputs, calls, options)
+    keywords: dict[str, Any] = {
+        "batching": batching,
+        "max_batch": max_batch,
+        "pad": dict(pad or {}),
+        "concurrency": concurrency,
+    }
+    return Model(
+        handle, functools.partial(from_function, function, tuple(inputs), tuple(outputs), **keywords), context
+    )
 
 
 def _native_ports(what: str, ports: Sequence[Port]) -> _native._DeclaredPorts:

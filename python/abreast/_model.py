@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, overload
 
 from numpy.typing import ArrayLike
 
-from . import _arguments, _native
+from . import _arguments, _native, _pickling
+from ._dlpack import SupportsDLPack
 from ._error import Error
-from ._future import Future, wait_for_futures_of
+from ._future import Future, futures_of, wait_for
+from ._intake import Intake
 from ._ports import Array, Port, Signature
+from ._stream import Event, Stream
+from ._tensor import Tensor
+
+Inputs = Mapping[str, ArrayLike | SupportsDLPack]
 
 
 class Model:
     """A loaded model, made by `load` or `from_function`. Any number of threads may use it at once."""
 
-    def __init__(self, handle: _native._Model, function: object = None) -> None:
+    def __init__(self, handle: _native._Model, remake: Callable[[], Model], function: object = None) -> None:
+        self._remake = remake  # what is pickled
         self._function = function  # the library only borrows it
         self._handle = handle
         inputs, outputs, self._device, self._batchable = _native.describe(handle)
@@ -27,6 +36,8 @@ class Model:
         self._output_ports = tuple(Port(*port) for port in outputs)
         self._inputs = Signature("input", self._input_ports)
         self._outputs = Signature("output", self._output_ports).pairs
+        self._untyped_outputs = tuple((name, None) for name, _ in self._outputs)  # to have no arrays made
+        self._intake = Intake(self._inputs, handle, self._device)
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -46,17 +57,32 @@ class Model:
         """Whether the model's rows are proven independent, so that concurrent requests can be merged."""
         return self._batchable
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Runs one request, and returns its outputs by name."""
-        return _native.run(self._handle, self._inputs.arrays(inputs), self._outputs)
+    @overload
+    def run(self, inputs: Inputs, *, on_device: Literal[True]) -> dict[str, Tensor]: ...  # type: ignore[overload-overlap]
+    @overload
+    def run(self, inputs: Inputs, *, on_device: bool | None = None) -> dict[str, Array]: ...
+    def run(self, inputs: Inputs, *, on_device: bool | None = None) -> dict[str, Any]:
+        """Runs one request, and returns its outputs by name.
+
+        They are NumPy arrays, or with `on_device`, Tensors on the model's device. By default they are Tensors
+        if an input is one, or is on a GPU.
+        """
+        operands = self._inputs.as_given(inputs)
+        if operands is None:
+            operands, resident = self._intake.for_queue(inputs)
+            on_device = resident if on_device is None else on_device
+        if on_device:
+            return self._tensors(_native.run(self._handle, operands, self._untyped_outputs, True, self))
+        return _native.run(self._handle, operands, self._outputs, False, self)
 
     def submit(
         self,
-        inputs: Mapping[str, ArrayLike],
+        inputs: Inputs,
         *,
         timeout: float | None = None,
         priority: int = 0,
         block: bool = True,
+        on_device: bool | None = None,
     ) -> Future:
         """Queues one request. Its arrays are not copied: leave them unchanged until the future is done.
 
@@ -64,18 +90,41 @@ class Model:
         If the queue is full this waits for room, or without `block` raises at once.
         """
         nanoseconds = _arguments.nanoseconds(timeout)
-        future = Future(self)
-        request = _native.submit(
-            self._handle,
-            self._inputs.arrays(inputs),
-            self._outputs,
-            0 if nanoseconds == _arguments.FOREVER else nanoseconds,
-            nanoseconds if block else 0,
-            _arguments.integer("priority", priority, -_arguments.INT_MAX, _arguments.INT_MAX),
-            future._complete,
+        priority = _arguments.integer("priority", priority, -_arguments.INT_MAX, _arguments.INT_MAX)
+        operands = self._inputs.as_given(inputs)
+        if operands is None:
+            operands, resident = self._intake.for_queue(inputs)
+            on_device = resident if on_device is None else on_device
+        future = Future(self, self._tensors if on_device else None)
+        ports = self._untyped_outputs if on_device else self._outputs
+        future._attach(
+            _native.submit(
+                self._handle, operands, ports, bool(on_device), nanoseconds, block, priority, future._complete
+            )
+        )
+        return future
+
+    def enqueue(self, inputs: Inputs, stream: Stream) -> dict[str, Tensor]:
+        """Puts one request on `stream`, unmerged, and at once returns the Tensors that it will fill.
+
+        Leave the inputs unchanged until the stream has passed it. A failure while it runs is raised by
+        `stream.synchronize`, and by reading an output.
+        """
+        if not isinstance(stream, Stream):
+            raise Error(f"stream must be an abreast.Stream, but {type(stream).__name__} was given")
+        lease, operands = stream._handle, self._intake.for_stream(inputs, stream)
+        future = Future(self, lambda _: {})  # or each output would keep all the others
+        request, places = _native.enqueue(
+            self._handle, lease, operands, self._untyped_outputs, future._complete
         )
         future._attach(request)
-        return future
+        stream._watch(future)
+        return self._tensors(places, (future, Event(_native.record_event(lease, False))))
+
+    def _tensors(
+        self, places: dict[str, Any], writer: tuple[Future, Event] | None = None
+    ) -> dict[str, Tensor]:
+        return {name: Tensor(places[name], dtype, self._device, writer) for name, dtype in self._outputs}
 
     def warmup(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Does ahead of time what the first requests of these shapes would otherwise do."""
@@ -90,13 +139,26 @@ class Model:
         nanoseconds = _arguments.nanoseconds(timeout)
         deadline = time.monotonic() + nanoseconds / 1e9
         _native.close(self._handle, cancel, nanoseconds)
-        wait_for_futures_of(self, deadline)
+        wait_for(futures_of(self), deadline)
 
     def __enter__(self) -> Model:
         return self
 
     def __exit__(self, exception_type: type[BaseException] | None, *_: object) -> None:
-        self.close(cancel=exception_type is not None)
+        if exception_type is not None and issubclass(exception_type, KeyboardInterrupt):
+            with contextlib.suppress(Error):  # launched requests are left to finish by themselves
+                self.close(cancel=True, timeout=0)
+        else:
+            self.close(cancel=exception_type is not None)
+
+    def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
+        return self._remake, ()
+
+    def __copy__(self) -> Model:
+        return self
+
+    def __deepcopy__(self, _: object) -> Model:
+        return self
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
@@ -128,13 +190,27 @@ def load(
     threads       CPU cores to use
     tf32          let a GPU round the factors of float32 products to 10 bits of mantissa
     """
-    if not isinstance(device, str) or not device.isprintable():
-        raise Error(f"device must be a name such as 'cpu' or 'cuda:0', but {device!r} was given")
+    file, content = _arguments.path_and_content(path)
+    source: Any = _pickling.source(file, content)
     handle = _native.load(
-        *_arguments.path_and_content(path),
-        device,
+        file,
+        content,
+        _arguments.device_name(device),
         _arguments.limit("memory_limit", memory_limit, sys.maxsize),
         _arguments.limit("threads", threads),
         _arguments.model_options(batching, max_batch, pad, dtype, reproducible, tf32),
     )
-    return Model(handle)
+    remake = functools.partial(
+        load,
+        source,
+        device,
+        dtype=dtype,
+        batching=batching,
+        max_batch=max_batch,
+        pad=dict(pad or {}),
+        reproducible=reproducible,
+        memory_limit=memory_limit,
+        threads=threads,
+        tf32=tf32,
+    )
+    return Model(handle, remake)

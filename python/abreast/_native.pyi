@@ -6,10 +6,17 @@ from numpy.typing import NDArray
 
 _Model = NewType("_Model", object)
 _Request = NewType("_Request", object)
+_Stream = NewType("_Stream", object)  # its lease ends with it
+_Event = NewType("_Event", object)
+_Memory = NewType("_Memory", object)  # owns an output; a buffer, unless it is on a GPU
+_Place: TypeAlias = tuple[int, tuple[int, ...], _Memory]  # an address, a shape, and their owner
 _Ports: TypeAlias = tuple[tuple[str, str, tuple[int | str, ...]], ...]
-_Arrays: TypeAlias = list[NDArray[Any]]  # dense, aligned and of the right types, in the model's order
-_OutputPorts: TypeAlias = tuple[tuple[str, np.dtype[Any]], ...]
-_Outputs: TypeAlias = dict[str, NDArray[Any]]
+# Dense, aligned and of the right type: an array, or as in a _Place, memory of the model's device.
+_Operand: TypeAlias = NDArray[Any] | tuple[int, tuple[int, ...], object]
+# Each output's name, and its type if it is to be an array rather than a _Place.
+_OutputPorts: TypeAlias = tuple[tuple[str, np.dtype[Any] | None], ...]
+_Outputs: TypeAlias = dict[str, Any]
+_Complete: TypeAlias = Callable[[_Outputs | BaseException | None], object]  # None for a cancelled request
 _DeclaredPorts: TypeAlias = tuple[tuple[bytes, str, tuple[int | bytes, ...]], ...]
 # dtype, batching, max_batch, reproducible, tf32, pad
 _Options: TypeAlias = tuple[int, bool, int, bool, bool, tuple[tuple[bytes, float], ...]]
@@ -35,23 +42,59 @@ def describe(model: _Model, /) -> tuple[_Ports, _Ports, str, bool]:
     """Inputs, outputs, the device's name, and whether requests can be merged."""
 
 def stats(model: _Model, /) -> dict[str, Any]: ...
-def run(model: _Model, inputs: _Arrays, outputs: _OutputPorts, /) -> _Outputs: ...
-def warmup(model: _Model, inputs: _Arrays, /) -> None: ...
+def run(
+    model: _Model, inputs: list[_Operand], outputs: _OutputPorts, on_device: bool, keeper: object, /
+) -> _Outputs:
+    """`keeper` is kept until the request ends, which after an interrupt is later than the call."""
+
+def warmup(model: _Model, inputs: list[NDArray[Any]], /) -> None: ...
 def submit(
     model: _Model,
-    inputs: _Arrays,
+    inputs: list[_Operand],
     outputs: _OutputPorts,
-    start_within_nanoseconds: int,
-    wait_for_room_nanoseconds: int,
+    on_device: bool,
+    timeout_nanoseconds: int,
+    block: bool,
     priority: int,
-    complete: Callable[[_Outputs | BaseException | None], object],
+    complete: _Complete,
     /,
-) -> _Request | None:
-    """`complete` is given None for a cancelled request. Returns None once the gate is shut."""
-
+) -> _Request: ...
+def enqueue(
+    model: _Model, stream: _Stream, inputs: list[_Operand], outputs: _OutputPorts, complete: _Complete, /
+) -> tuple[_Request, _Outputs]: ...
 def cancel(request: _Request, /) -> bool: ...
+def queued(request: _Request, /) -> bool: ...
+def copy(memory: _Memory, to_host: bool, /) -> _Place: ...
+def download(model: _Model, address: int, size: int, /) -> _Place:
+    """Copies bytes from the model's device to the host."""
+
+def dlpack_in(
+    capsule: object, /
+) -> tuple[int, tuple[int, ...], tuple[int, ...] | None, tuple[int, int, int], int, object]:
+    """The address, shape, strides, (code, bits, lanes), device type, and the owner that calls the deleter."""
+
+def dlpack_out(
+    memory: _Memory, type_code: int, ordinal: int, consumer: int, versioned: bool, copied: bool, /
+) -> object:
+    """On a GPU, the memory is not reused before the stream `consumer` has passed the deleter's call."""
+
+def memory_stats(device: bytes | _Model, /) -> dict[str, dict[str, int]]: ...
+def trim_memory(device: bytes | _Model, /) -> int: ...
+def acquire_stream(
+    device: bytes | _Model, urgent: bool, timeout_nanoseconds: int, /
+) -> tuple[_Stream, int, str]:
+    """The stream, the driver's handle for it, and the device's name."""
+
+def borrow_stream(model: _Model, /) -> tuple[_Stream, int, str]:
+    """The same without waiting: if all are leased, the default stream."""
+
+def record_event(stream: _Stream, timed: bool, /) -> _Event: ...
+def host_wait(event: _Event, timeout_nanoseconds: int, /) -> None: ...
+def stream_wait(stream: _Stream, event: _Event, /) -> None: ...
+def native_wait(native_stream: int, event: _Event, /) -> None: ...
+def elapsed(earlier: _Event, later: _Event, /) -> int: ...
 def shut_gate() -> bool:
-    """Stops new submissions and calls of batch functions. Returns whether any are still under way."""
+    """Stops new callbacks and calls of batch functions. Returns whether any are still under way."""
 
 def trace_start(path: bytes, memory_limit: int, /) -> None: ...
 def trace_stop() -> int:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from . import _dlpack
 from ._error import Error
 
 Array = NDArray[Any]
@@ -22,13 +23,13 @@ class Port:
     shape: tuple[int | str, ...]
 
 
-def _numpy_dtype(port: Port) -> np.dtype[Any]:
-    if port.dtype != "bfloat16":
-        return np.dtype(port.dtype)
+def numpy_dtype(port_name: str, type_name: str) -> np.dtype[Any]:
+    if type_name != "bfloat16":
+        return np.dtype(type_name)
     try:
         import ml_dtypes
     except ImportError:
-        message = f"{port.name!r} is bfloat16, which NumPy lacks: pip install ml_dtypes"
+        message = f"{port_name!r} is bfloat16, which NumPy lacks: pip install ml_dtypes"
         raise Error(message, "unavailable") from None
     dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
     return dtype
@@ -40,50 +41,77 @@ class Signature:
     def __init__(self, role: str, ports: Sequence[Port]) -> None:
         self._role = role  # "input" or "output"
         self._ports = {port.name: port for port in ports}
-        self._dtypes = {port.name: _numpy_dtype(port) for port in ports}
-        self.pairs = tuple(self._dtypes.items())
+        self.dtypes = {port.name: numpy_dtype(port.name, port.dtype) for port in ports}
+        self.pairs = tuple(self.dtypes.items())
 
-    def arrays(self, values: Mapping[str, ArrayLike]) -> list[Array]:
-        self._check_names(values)
+    def as_given(self, values: Mapping[str, object]) -> list[Any] | None:
+        """The quick way: the values themselves, if all are such arrays already."""
+        self.check_names(values)
         arrays = []
         for name, dtype in self.pairs:
             value = values[name]
-            if type(value) is np.ndarray and value.dtype is dtype and value.ndim <= MAX_RANK:
-                flags = value.flags
-                if flags.c_contiguous and flags.aligned:
-                    arrays.append(value)
-                    continue
-            arrays.append(_convert(f"{self._role} {name!r}", self._ports[name], dtype, value))
+            if not _is_ready(value, dtype):
+                return None
+            arrays.append(value)
         return arrays
 
+    def arrays(self, values: Mapping[str, object]) -> list[Array]:
+        self.check_names(values)
+        return [self.array(name, values[name]) for name in self.dtypes]
+
+    def array(self, name: str, value: object) -> Array:
+        dtype = self.dtypes[name]
+        try:
+            given = _as_array(name, value)
+        except (BufferError, TypeError, ValueError, RuntimeError) as error:
+            raise Error(f"{self._role} {name!r} is not an array: {error}") from error
+        if _is_ready(given, dtype):
+            return given
+        untyped = isinstance(value, list | tuple) or type(value) in (int, float)
+        return _convert(f"{self._role} {name!r}", self._ports[name], dtype, given, untyped)
+
     def zeros(self, shapes: Mapping[str, Sequence[int]]) -> list[Array]:
-        self._check_names(shapes)
+        self.check_names(shapes)
         values = {}
         for name, shape in shapes.items():
             try:
-                values[name] = np.zeros(tuple(shape), self._dtypes[name])
+                values[name] = np.zeros(tuple(shape), self.dtypes[name])
             except (TypeError, ValueError, MemoryError) as error:
                 raise Error(f"input {name!r} cannot have the shape {shape!r}: {error}") from None
         return self.arrays(values)
 
-    def _check_names(self, given: Mapping[str, object]) -> None:
+    def check_names(self, given: Mapping[str, object]) -> None:
         if type(given) is not dict and not isinstance(given, Mapping):
             raise Error(f"{self._role}s must be a dict keyed by name, but {type(given).__name__} was given")
-        if given.keys() == self._dtypes.keys():
+        if given.keys() == self.dtypes.keys():
             return
-        faults = [f"unknown {self._role} {name!r}" for name in given if name not in self._dtypes]
-        faults += [f"missing {self._role} {name!r}" for name in self._dtypes if name not in given]
-        raise Error(f"{', '.join(faults)}; the model's {self._role}s are {list(self._dtypes)}")
+        faults = [f"unknown {self._role} {name!r}" for name in given if name not in self.dtypes]
+        faults += [f"missing {self._role} {name!r}" for name in self.dtypes if name not in given]
+        raise Error(f"{', '.join(faults)}; the model's {self._role}s are {list(self.dtypes)}")
 
 
-def _convert(what: str, port: Port, dtype: np.dtype[Any], value: ArrayLike) -> Array:
+def _is_ready(value: object, dtype: np.dtype[Any]) -> bool:
+    if type(value) is not np.ndarray or value.dtype is not dtype or value.ndim > MAX_RANK:
+        return False
+    flags = value.flags
+    return flags.c_contiguous and flags.aligned
+
+
+def _as_array(name: str, value: object) -> Array:
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
     try:
-        given = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"{what} is not an array: {error}") from error
+        tensor = _dlpack.borrow(value)
+    except Exception:  # such as a table's column with gaps, which can still be converted
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        raise
+    return tensor.view(numpy_dtype(name, tensor.dtype))
+
+
+def _convert(what: str, port: Port, dtype: np.dtype[Any], given: Array, untyped: bool) -> Array:
     if given.ndim > MAX_RANK:
         raise Error(f"{what} must have rank {len(port.shape)}, but rank {given.ndim} was given")
-    untyped = isinstance(value, list | tuple) or type(value) in (int, float)
     if not (_converts_untyped(given, dtype) if untyped else _converts(given.dtype, dtype)):
         raise Error(f"{what} must be {port.dtype}, but {given.dtype.name} was given")
     with np.errstate(over="ignore", invalid="ignore"):

@@ -23,7 +23,7 @@ static PyObject *copy_inputs(PyObject *ports, ab_tensor *const *inputs) {
             status = ab_tensor_copy(input, copies[i]);
     }
     PyEval_RestoreThread(thread);
-    PyObject *arrays = status == AB_OK ? ab_py_output_dict(ports, copies) : ab_py_raise(status);
+    PyObject *arrays = status == AB_OK ? ab_py_output_dict(ports, copies, NULL) : ab_py_raise(status);
     for (size_t i = 0; i < count; i++)
         ab_tensor_release(copies[i]);
     PyMem_Free(copies);
@@ -149,7 +149,7 @@ PyObject *ab_py_from_function(PyObject *Py_UNUSED(module), PyObject *arguments) 
         PyThreadState *thread = PyEval_SaveThread();
         ab_status status = ab_model_from_function(&function, &options, &model);
         PyEval_RestoreThread(thread);
-        capsule = ab_py_finish_load(status, model);
+        capsule = ab_py_finish_load(status, model, true);
     }
     PyMem_Free((void *)function.inputs);
     PyMem_Free((void *)function.outputs);

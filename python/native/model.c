@@ -3,10 +3,18 @@
 
 static const char capsule_name[] = "abreast.model";
 
-int ab_py_to_model(PyObject *capsule, void *model) {
-    ab_model *pointer = PyCapsule_GetPointer(capsule, capsule_name);
-    *(ab_model **)model = pointer;
+int ab_py_to_model_state(PyObject *capsule, void *state) {
+    ab_py_model *pointer = PyCapsule_GetPointer(capsule, capsule_name);
+    *(ab_py_model **)state = pointer;
     return pointer != NULL;
+}
+
+int ab_py_to_model(PyObject *capsule, void *model) {
+    ab_py_model *state;
+    if (!ab_py_to_model_state(capsule, &state))
+        return false;
+    *(ab_model **)model = state->model;
+    return true;
 }
 
 static void release_model(ab_model *model) {
@@ -16,7 +24,9 @@ static void release_model(ab_model *model) {
 }
 
 static void destroy_capsule(PyObject *capsule) {
-    release_model(PyCapsule_GetPointer(capsule, capsule_name));
+    ab_py_model *state = PyCapsule_GetPointer(capsule, capsule_name);
+    release_model(state->model);
+    PyMem_Free(state);
 }
 
 int ab_py_to_options(PyObject *tuple, void *options) {
@@ -44,12 +54,17 @@ int ab_py_to_options(PyObject *tuple, void *options) {
     return true;
 }
 
-PyObject *ab_py_finish_load(ab_status status, ab_model *model) {
+PyObject *ab_py_finish_load(ab_status status, ab_model *model, bool is_function) {
     if (status != AB_OK)
         return ab_py_raise(status);
-    PyObject *capsule = PyCapsule_New(model, capsule_name, destroy_capsule);
-    if (!capsule)
+    ab_py_model *state = PyMem_Malloc(sizeof *state);
+    PyObject *capsule = state ? PyCapsule_New(state, capsule_name, destroy_capsule) : PyErr_NoMemory();
+    if (!capsule) {
         release_model(model);
+        PyMem_Free(state);
+        return NULL;
+    }
+    *state = (ab_py_model){.model = model, .is_function = is_function};
     return capsule;
 }
 
@@ -91,22 +106,28 @@ PyObject *ab_py_load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ab_status status = load(&from, &model);
     PyEval_RestoreThread(thread);
 
-    PyObject *capsule = ab_py_finish_load(status, model);
+    PyObject *capsule = ab_py_finish_load(status, model, false);
     PyMem_Free((void *)from.options.pad);
     PyBuffer_Release(&from.bytes);
     return capsule;
 }
 
-PyObject *ab_py_close(PyObject *Py_UNUSED(module), PyObject *arguments) {
+typedef struct closing {
     ab_model *model;
     int cancel;
+} closing;
+
+static ab_status attempt_close(void *context, ab_timeout patience) {
+    const closing *self = context;
+    return ab_model_close(self->model, self->cancel ? AB_CLOSE_CANCEL : AB_CLOSE_DRAIN, patience);
+}
+
+PyObject *ab_py_close(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    closing self;
     long long timeout;
-    if (!PyArg_ParseTuple(arguments, "O&pL", ab_py_to_model, &model, &cancel, &timeout))
+    if (!PyArg_ParseTuple(arguments, "O&pL", ab_py_to_model, &self.model, &self.cancel, &timeout))
         return NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    ab_status status = ab_model_close(model, cancel ? AB_CLOSE_CANCEL : AB_CLOSE_DRAIN, timeout);
-    PyEval_RestoreThread(thread);
-    return status == AB_OK ? Py_NewRef(Py_None) : ab_py_raise(status);
+    return ab_py_wait(attempt_close, &self, timeout) ? Py_NewRef(Py_None) : NULL;
 }
 
 // A file's names need not be UTF-8.

@@ -14,6 +14,21 @@ PyObject *ab_py_raise(ab_status status) {
     return NULL;
 }
 
+bool ab_py_check(ab_status status) {
+    if (status != AB_OK)
+        ab_py_raise(status);
+    return status == AB_OK;
+}
+
+PyObject *ab_py_none_or_raise(ab_status status) {
+    return ab_py_check(status) ? Py_NewRef(Py_None) : NULL;
+}
+
+int ab_py_to_address(PyObject *number, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
 static bool import_error_factory(void) {
     PyObject *module = PyImport_ImportModule("abreast._error");
     if (!module)
@@ -32,7 +47,22 @@ static PyMethodDef functions[] = {
     {"run", ab_py_run, METH_VARARGS, NULL},
     {"warmup", ab_py_warmup, METH_VARARGS, NULL},
     {"submit", ab_py_submit, METH_VARARGS, NULL},
+    {"enqueue", ab_py_enqueue, METH_VARARGS, NULL},
     {"cancel", ab_py_cancel, METH_O, NULL},
+    {"queued", ab_py_queued, METH_O, NULL},
+    {"copy", ab_py_copy, METH_VARARGS, NULL},
+    {"download", ab_py_download, METH_VARARGS, NULL},
+    {"dlpack_in", ab_py_dlpack_in, METH_O, NULL},
+    {"dlpack_out", ab_py_dlpack_out, METH_VARARGS, NULL},
+    {"memory_stats", ab_py_memory_stats, METH_O, NULL},
+    {"trim_memory", ab_py_trim_memory, METH_O, NULL},
+    {"acquire_stream", ab_py_acquire_stream, METH_VARARGS, NULL},
+    {"borrow_stream", ab_py_borrow_stream, METH_O, NULL},
+    {"record_event", ab_py_record_event, METH_VARARGS, NULL},
+    {"host_wait", ab_py_host_wait, METH_VARARGS, NULL},
+    {"stream_wait", ab_py_stream_wait, METH_VARARGS, NULL},
+    {"native_wait", ab_py_native_wait, METH_VARARGS, NULL},
+    {"elapsed", ab_py_elapsed, METH_VARARGS, NULL},
     {"shut_gate", ab_py_shut_gate, METH_NOARGS, NULL},
     {"trace_start", ab_py_trace_start, METH_VARARGS, NULL},
     {"trace_stop", ab_py_trace_stop, METH_NOARGS, NULL},
@@ -49,7 +79,7 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void) {
-    if (!import_error_factory() || !ab_py_output_init() || !ab_py_gate_init())
+    if (!import_error_factory() || !ab_py_output_init() || !ab_py_gate_init() || !ab_py_wait_init())
         return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && PyModule_AddStringConstant(module, "VERSION", ab_version()) < 0)

@@ -9,15 +9,38 @@
 #include <Python.h>
 
 #include <abreast/abreast.h>
+#include <stdlib.h>
 #include <string.h>
 
 // module.c
 
 // Raises abreast.Error with the calling thread's latest library message, and returns NULL.
 PyObject *ab_py_raise(ab_status status);
+// These raise it for anything but AB_OK.
+bool ab_py_check(ab_status status);
+PyObject *ab_py_none_or_raise(ab_status status);
 
-// gate.c: the library's threads must not enter an interpreter that is being torn down. They hold a pass for
-// as long as they may need it; at exit the package shuts the gate, and waits for the passes to come back.
+// The "O&" converter from an int to a `void *`.
+int ab_py_to_address(PyObject *number, void *address);
+
+// wait.c
+
+bool ab_py_wait_init(void);
+bool ab_py_handles_signals(void); // on the calling thread
+
+// These two need no interpreter lock. The time left is never 0, which the library can take for no limit.
+int64_t ab_py_now(void);
+ab_timeout ab_py_time_left(ab_timeout timeout, int64_t began);
+
+// A call that waits for up to `patience`, and can be repeated after AB_TIMED_OUT or AB_EXHAUSTED.
+typedef ab_status ab_py_attempt(void *context, ab_timeout patience);
+
+// Gives the call up to `timeout`, without the interpreter lock. If it fails, or a signal's handler raises,
+// this returns false with the exception set.
+bool ab_py_wait(ab_py_attempt *attempt, void *context, ab_timeout timeout);
+
+// gate.c: the library's threads must not enter an interpreter that is being torn down. They hold a pass
+// while they are in it; at exit the package shuts the gate, and waits for the passes to come back.
 
 bool ab_py_gate_init(void);
 
@@ -29,7 +52,15 @@ PyObject *ab_py_shut_gate(PyObject *module, PyObject *unused);
 
 // model.c
 
-// The "O&" converter from a model's capsule to an `ab_model *`.
+// What a model's capsule holds.
+typedef struct ab_py_model {
+    ab_model *model;
+    bool is_function;
+    size_t brief_below; // the main thread's: requests with fewer bytes of input than this have been brief
+} ab_py_model;
+
+// The "O&" converters from a model's capsule to an `ab_py_model *`, and to an `ab_model *`.
+int ab_py_to_model_state(PyObject *capsule, void *state);
 int ab_py_to_model(PyObject *capsule, void *model);
 
 // The "O&" converter from the package's tuple of options to an `ab_model_options`, whose `pad` then needs
@@ -37,7 +68,7 @@ int ab_py_to_model(PyObject *capsule, void *model);
 int ab_py_to_options(PyObject *tuple, void *options);
 
 // The capsule that owns `model`, or the exception for `status`.
-PyObject *ab_py_finish_load(ab_status status, ab_model *model);
+PyObject *ab_py_finish_load(ab_status status, ab_model *model, bool is_function);
 
 PyObject *ab_py_load(PyObject *module, PyObject *arguments);
 PyObject *ab_py_describe(PyObject *module, PyObject *capsule);
@@ -50,19 +81,69 @@ PyObject *ab_py_from_function(PyObject *module, PyObject *arguments);
 
 // output.c
 
+// The object that owns an output.
+typedef struct ab_py_memory {
+    PyObject base;
+    ab_tensor *tensor;
+    ab_device *gpu; // kept open by the tensor; NULL if the host can read it
+} ab_py_memory;
+
 bool ab_py_output_init(void);
 
+// The "O&" converter to an `ab_py_memory *`.
+int ab_py_to_memory(PyObject *object, void *memory);
+
+PyObject *ab_py_integers(const int64_t *values, int count);
 PyObject *ab_py_shape(const ab_tensor *tensor);
 
-// A dict of arrays over `tensors`, which it retains. `ports` is a tuple with a (name, dtype) pair for each.
-PyObject *ab_py_output_dict(PyObject *ports, ab_tensor *const *tensors);
+// A dict of objects over `tensors`, which it retains; `device` is that of any in device memory. `ports` is a
+// tuple with a (name, dtype) pair for each. A dtype gives an array, and None an (address, shape, memory)
+// tuple.
+PyObject *ab_py_output_dict(PyObject *ports, ab_tensor *const *tensors, ab_device *device);
 
-// request.c
+PyObject *ab_py_copy(PyObject *module, PyObject *arguments);
+PyObject *ab_py_download(PyObject *module, PyObject *arguments);
+
+// run.c
 
 PyObject *ab_py_run(PyObject *module, PyObject *arguments);
 PyObject *ab_py_warmup(PyObject *module, PyObject *arguments);
+
+// submit.c
+
 PyObject *ab_py_submit(PyObject *module, PyObject *arguments);
+PyObject *ab_py_enqueue(PyObject *module, PyObject *arguments);
 PyObject *ab_py_cancel(PyObject *module, PyObject *capsule);
+PyObject *ab_py_queued(PyObject *module, PyObject *capsule);
+
+// device.c
+
+bool ab_py_is_gpu(const ab_device *device); // needs no interpreter lock
+
+// A reference to the shared device with a name, given as bytes, or to a model's; NULL after an exception.
+ab_device *ab_py_open_device(PyObject *name_or_model);
+void ab_py_release_device(ab_device *device);
+
+PyObject *ab_py_memory_stats(PyObject *module, PyObject *name_or_model);
+PyObject *ab_py_trim_memory(PyObject *module, PyObject *name_or_model);
+
+// stream.c
+
+// The "O&" converter from a stream's capsule to an `ab_stream`.
+int ab_py_to_stream(PyObject *capsule, void *stream);
+
+PyObject *ab_py_acquire_stream(PyObject *module, PyObject *arguments);
+PyObject *ab_py_borrow_stream(PyObject *module, PyObject *capsule);
+PyObject *ab_py_record_event(PyObject *module, PyObject *arguments);
+PyObject *ab_py_host_wait(PyObject *module, PyObject *arguments);
+PyObject *ab_py_stream_wait(PyObject *module, PyObject *arguments);
+PyObject *ab_py_native_wait(PyObject *module, PyObject *arguments);
+PyObject *ab_py_elapsed(PyObject *module, PyObject *arguments);
+
+// dlpack_in.c and dlpack_out.c
+
+PyObject *ab_py_dlpack_in(PyObject *module, PyObject *capsule);
+PyObject *ab_py_dlpack_out(PyObject *module, PyObject *arguments);
 
 // trace.c
 

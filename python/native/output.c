@@ -1,42 +1,42 @@
-// Outputs become NumPy arrays without a copy: each array's base object owns the tensor.
+// Outputs reach Python without a copy, as objects that own a tensor. One is the base of each NumPy array, and
+// the memory of each abreast.Tensor.
 #include "native.h"
 
-typedef struct tensor_owner {
-    PyObject base;
-    ab_tensor *tensor;
-} tensor_owner;
-
 // Both set once, on import.
-static PyTypeObject *owner_type;
+static PyTypeObject *memory_type;
 static PyObject *ndarray;
 
 static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
-    ab_tensor *tensor = ((tensor_owner *)self)->tensor;
-    return PyBuffer_FillInfo(view, self, ab_tensor_data(tensor), (Py_ssize_t)ab_tensor_bytes(tensor), 0,
-                             flags);
+    const ab_py_memory *memory = (ab_py_memory *)self;
+    if (memory->gpu) {
+        view->obj = PyErr_Format(PyExc_BufferError, "the host cannot read a GPU's memory");
+        return -1;
+    }
+    return PyBuffer_FillInfo(view, self, ab_tensor_data(memory->tensor),
+                             (Py_ssize_t)ab_tensor_bytes(memory->tensor), 0, flags);
 }
 
-static void destroy_owner(PyObject *self) {
-    ab_tensor_release(((tensor_owner *)self)->tensor);
+static void destroy_memory(PyObject *self) {
+    ab_tensor_release(((ab_py_memory *)self)->tensor);
     PyObject_Free(self);
-    Py_DECREF((PyObject *)owner_type);
+    Py_DECREF((PyObject *)memory_type);
 }
 
 bool ab_py_output_init(void) {
     // Slots hold functions as `void *`, which POSIX allows and ISO C does not.
     PyType_Slot slots[] = {
         {Py_bf_getbuffer, __extension__(void *) get_buffer},
-        {Py_tp_dealloc, __extension__(void *) destroy_owner},
+        {Py_tp_dealloc, __extension__(void *) destroy_memory},
         {0, NULL},
     };
     PyType_Spec spec = {
-        .name = "abreast._native.Tensor",
-        .basicsize = sizeof(tensor_owner),
+        .name = "abreast._native.Memory",
+        .basicsize = sizeof(ab_py_memory),
         .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
         .slots = slots,
     };
-    owner_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    PyObject *numpy = owner_type ? PyImport_ImportModule("numpy") : NULL;
+    memory_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    PyObject *numpy = memory_type ? PyImport_ImportModule("numpy") : NULL;
     if (!numpy)
         return false;
     ndarray = PyObject_GetAttrString(numpy, "ndarray");
@@ -44,45 +44,95 @@ bool ab_py_output_init(void) {
     return ndarray != NULL;
 }
 
-PyObject *ab_py_shape(const ab_tensor *tensor) {
-    int rank = ab_tensor_rank(tensor);
-    PyObject *shape = PyTuple_New(rank);
-    for (int axis = 0; shape && axis < rank; axis++) {
-        PyObject *size = PyLong_FromLongLong(ab_tensor_shape(tensor)[axis]);
-        if (!size || PyTuple_SetItem(shape, axis, size) < 0)
-            Py_CLEAR(shape);
+int ab_py_to_memory(PyObject *object, void *memory) {
+    *(PyObject **)memory = object;
+    return Py_IS_TYPE(object, memory_type) || PyErr_BadArgument();
+}
+
+PyObject *ab_py_integers(const int64_t *values, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *value = PyLong_FromLongLong(values[i]);
+        if (!value || PyTuple_SetItem(tuple, i, value) < 0)
+            Py_CLEAR(tuple);
     }
-    return shape;
+    return tuple;
 }
 
-static PyObject *array_over(ab_tensor *tensor, PyObject *dtype) {
-    tensor_owner *owner = PyObject_New(tensor_owner, owner_type);
-    if (!owner)
+PyObject *ab_py_shape(const ab_tensor *tensor) {
+    return ab_py_integers(ab_tensor_shape(tensor), ab_tensor_rank(tensor));
+}
+
+// A NumPy array, or for a `dtype` of None, the tuple from which the package makes a Tensor.
+static PyObject *object_over(ab_tensor *tensor, ab_device *device, PyObject *dtype) {
+    ab_py_memory *memory = PyObject_New(ab_py_memory, memory_type);
+    if (!memory)
         return NULL;
-    ab_tensor_retain(tensor);
-    owner->tensor = tensor;
-    PyObject *shape = ab_py_shape(tensor);
-    PyObject *array = shape ? PyObject_CallFunctionObjArgs(ndarray, shape, dtype, owner, NULL) : NULL;
+    ab_tensor_retain(memory->tensor = tensor);
+    memory->gpu = ab_tensor_memory(tensor) == AB_MEMORY_DEVICE && ab_py_is_gpu(device) ? device : NULL;
+    PyObject *shape = ab_py_shape(tensor), *object = NULL;
+    if (shape && dtype == Py_None)
+        object = Py_BuildValue("NOO", PyLong_FromVoidPtr(ab_tensor_data(tensor)), shape, memory);
+    else if (shape)
+        object = PyObject_CallFunctionObjArgs(ndarray, shape, dtype, memory, NULL);
     Py_XDECREF(shape);
-    Py_DECREF((PyObject *)owner);
-    return array;
+    Py_DECREF((PyObject *)memory);
+    return object;
 }
 
-static bool add_output(PyObject *outputs, PyObject *port, ab_tensor *tensor) {
+static bool add_output(PyObject *outputs, PyObject *port, ab_tensor *tensor, ab_device *device) {
     PyObject *name, *dtype;
     if (!PyArg_UnpackTuple(port, "port", 2, 2, &name, &dtype))
         return false;
-    PyObject *array = array_over(tensor, dtype);
-    bool added = array && PyDict_SetItem(outputs, name, array) == 0;
-    Py_XDECREF(array);
+    PyObject *output = object_over(tensor, device, dtype);
+    bool added = output && PyDict_SetItem(outputs, name, output) == 0;
+    Py_XDECREF(output);
     return added;
 }
 
-PyObject *ab_py_output_dict(PyObject *ports, ab_tensor *const *tensors) {
+PyObject *ab_py_output_dict(PyObject *ports, ab_tensor *const *tensors, ab_device *device) {
     PyObject *outputs = PyDict_New();
     for (Py_ssize_t i = 0; outputs && i < PyTuple_Size(ports); i++) {
-        if (!add_output(outputs, PyTuple_GetItem(ports, i), tensors[i]))
+        if (!add_output(outputs, PyTuple_GetItem(ports, i), tensors[i], device))
             Py_CLEAR(outputs);
     }
     return outputs;
+}
+
+// Into the memory of `gpu`, or for NULL, the host's.
+static PyObject *copy_of(const ab_tensor *from, ab_device *gpu) {
+    ab_tensor *to;
+    PyThreadState *thread = PyEval_SaveThread();
+    ab_status status =
+        ab_tensor_create_on(gpu, gpu ? AB_MEMORY_DEVICE : AB_MEMORY_HOST, ab_tensor_dtype(from),
+                            ab_tensor_rank(from), ab_tensor_shape(from), &to);
+    if (status == AB_OK)
+        status = ab_tensor_copy(from, to);
+    PyEval_RestoreThread(thread);
+    PyObject *copy = ab_py_check(status) ? object_over(to, gpu, Py_None) : NULL;
+    ab_tensor_release(to);
+    return copy;
+}
+
+PyObject *ab_py_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const ab_py_memory *memory;
+    int to_host;
+    if (!PyArg_ParseTuple(arguments, "O&p", ab_py_to_memory, &memory, &to_host))
+        return NULL;
+    return copy_of(memory->tensor, to_host ? NULL : memory->gpu);
+}
+
+PyObject *ab_py_download(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    ab_model *model;
+    void *address;
+    long long size;
+    if (!PyArg_ParseTuple(arguments, "O&O&L", ab_py_to_model, &model, ab_py_to_address, &address, &size))
+        return NULL;
+    ab_tensor *bytes;
+    if (!ab_py_check(
+            ab_tensor_wrap_on(ab_model_device(model), AB_UINT8, 1, &(int64_t){size}, address, &bytes)))
+        return NULL;
+    PyObject *copy = copy_of(bytes, NULL);
+    ab_tensor_release(bytes);
+    return copy;
 }

@@ -1,6 +1,7 @@
 """A model whose queue a test can fill at leisure, because its first batch does not end until it is let."""
 
 import threading
+import time
 
 import numpy as np
 
@@ -12,6 +13,13 @@ X, Y = (abreast.Port(name, "float32", ("batch", 4)) for name in "xy")
 
 def row(value):
     return {"x": np.full((1, 4), value, np.float32)}
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 class GatedModel:

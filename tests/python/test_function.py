@@ -171,10 +171,7 @@ def slow(batch):
 
 def ask_for_ever():
     while True:
-        try:
-            model.run(request)
-        except abreast.Error as error:
-            assert "exiting" in str(error)
+        model.run(request)
 
 x, y = (abreast.Port(name, "int64", ("batch",)) for name in "xy")
 model = abreast.from_function(slow, [x], [y], max_batch=2)

@@ -119,6 +119,14 @@ def test_a_launched_request_cannot_be_cancelled():
     assert gated.first.result()["y"].shape == (1, 4)
 
 
+def test_running_is_true_from_launch_to_completion():
+    with GatedModel() as gated:
+        queued, cancelled = gated.model.submit(row(1)), gated.model.submit(row(2))
+        cancelled.cancel()
+        assert [future.running() for future in (gated.first, queued, cancelled)] == [True, False, False]
+    assert not gated.first.running() and not queued.running()
+
+
 def test_a_full_queue_refuses_or_blocks():
     with concurrent.futures.ThreadPoolExecutor(1) as pool, GatedModel() as gated:
         with pytest.raises(abreast.Error, match="queue is full"):

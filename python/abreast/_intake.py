@@ -1,0 +1,86 @@
+"""Takes in a request's values from the host, from the model's GPU, or from a stream's earlier work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from . import _dlpack, _native
+from ._error import Error
+from ._ports import MAX_RANK, Signature, numpy_dtype
+from ._stream import Stream
+from ._tensor import Tensor
+
+
+class Intake:
+    def __init__(self, inputs: Signature, model: _native._Model, device: str) -> None:
+        self._inputs, self._model, self._device = inputs, model, device
+
+    def for_queue(self, values: Mapping[str, object]) -> tuple[list[_native._Operand], bool]:
+        """Operands that are ready for any lane, and whether any of them was given on a device."""
+        foreign = self._foreign_on_gpu(values)
+        tensors = [value for value in values.values() if isinstance(value, Tensor)]
+        for tensor in tensors:
+            tensor._wait()
+        if not foreign:
+            return [self._own(name, values[name]) for name in self._inputs.dtypes], bool(tensors)
+        with Stream._borrow(self._model) as stream:
+            operands = self._gather(values, foreign, stream)
+            stream.record().wait()
+        return operands, True
+
+    def for_stream(self, values: Mapping[str, object], stream: Stream) -> list[_native._Operand]:
+        """Operands that are ready for the stream's later work."""
+        if stream.device != self._device:
+            raise Error(f"the stream is on {stream.device}, but the model is on {self._device}")
+        foreign = self._foreign_on_gpu(values)
+        for value in values.values():
+            if isinstance(value, Tensor):
+                _order_after_writer(stream, value)
+        return self._gather(values, foreign, stream)
+
+    def _foreign_on_gpu(self, values: Mapping[str, object]) -> list[str]:
+        """The names of the values that other libraries hold on the model's GPU."""
+        self._inputs.check_names(values)
+        names = []
+        for name, value in values.items():
+            gpu = _dlpack.gpu_of(value)
+            if gpu and gpu != self._device:
+                raise Error(f"input {name!r} is on {gpu}, but the model is on {self._device}")
+            if gpu and not isinstance(value, Tensor):
+                names.append(name)
+        return names
+
+    def _gather(
+        self, values: Mapping[str, object], foreign: list[str], stream: Stream
+    ) -> list[_native._Operand]:
+        return [
+            self._foreign(name, values[name], stream) if name in foreign else self._own(name, values[name])
+            for name in self._inputs.dtypes
+        ]
+
+    def _own(self, name: str, value: object) -> _native._Operand:
+        if not isinstance(value, Tensor):
+            return self._inputs.array(name, value)
+        if value.device == self._device and value._dtype == self._inputs.dtypes[name]:
+            return value._place
+        return self._inputs.array(name, value.__array__())
+
+    def _foreign(self, name: str, value: object, stream: Stream) -> _native._Operand:
+        try:
+            tensor = _dlpack.borrow(value, stream.native)
+            dtype = numpy_dtype(name, tensor.dtype)
+        except (BufferError, TypeError, ValueError, RuntimeError) as error:
+            raise Error(f"input {name!r} cannot be borrowed: {error}") from error
+        usable = tensor.is_dense and tensor.address % dtype.itemsize == 0 and len(tensor.shape) <= MAX_RANK
+        if usable and dtype == self._inputs.dtypes[name]:
+            return tensor.address, tensor.shape, tensor.owner
+        stream.record().wait()
+        return self._inputs.array(name, tensor.download(dtype, self._model))
+
+
+def _order_after_writer(stream: Stream, tensor: Tensor) -> None:
+    if event := tensor._pending():
+        try:
+            stream.wait(event)
+        except Error:  # an event orders only the streams of its own instance of a device
+            tensor._wait()

@@ -1,0 +1,42 @@
+"""A model is pickled as the call that made it. These stand in that call for where its content came from."""
+
+from __future__ import annotations
+
+import os
+from typing import NoReturn
+
+from ._error import Error
+
+
+def _version(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class _File:
+    """Pickles as its path, as long as that still names what was loaded."""
+
+    def __init__(self, path: bytes) -> None:
+        self._path = os.fsdecode(path if os.path.isabs(path) else os.path.join(os.getcwdb(), path))
+        self._version = _version(self._path)
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        if _version(self._path) != self._version:
+            raise Error(f"the model cannot be pickled: {self._path!r} has changed or gone", "unsupported")
+        return str, (self._path,)
+
+
+class _Buffer:
+    """Its owner may change or free it, and a copy would double the model's memory."""
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("to be pickled, a model must be loaded from a path or from bytes", "unsupported")
+
+
+def source(path: bytes | None, content: object) -> object:
+    if path is not None:
+        return _File(path)
+    return content if isinstance(content, bytes) else _Buffer()

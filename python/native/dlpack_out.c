@@ -1,0 +1,93 @@
+// Lends a tensor to another library, in a DLPack capsule.
+//
+// A loan holds no Python object. So its deleter may run on any thread, with or without the interpreter lock,
+// and after the interpreter has gone.
+#include "native.h"
+
+#include "dlpack.h"
+
+typedef struct loan {
+    union {
+        dl_legacy legacy;
+        dl_versioned versioned;
+    };
+    int64_t shape[AB_MAX_RANK], strides[AB_MAX_RANK];
+    ab_tensor *tensor;
+    ab_device *gpu; // kept open by the tensor; NULL on the host
+    void *consumer; // its stream on the GPU
+} loan;
+
+// The consumer's kernels may still be using the memory, so the allocator must not reuse it before they end.
+static bool hold_for_consumer(const loan *self) {
+    ab_stream stream;
+    return ab_stream_default(self->gpu, &stream) == AB_OK &&
+           ab_stream_wait_native(stream, self->consumer) == AB_OK &&
+           ab_tensor_record_stream(self->tensor, stream) == AB_OK;
+}
+
+// Memory that cannot be known to be idle is kept for good.
+static void end_loan(loan *self) {
+    if (!self->gpu || hold_for_consumer(self))
+        ab_tensor_release(self->tensor);
+    free(self);
+}
+
+static void delete_legacy(dl_legacy *managed) {
+    end_loan(managed->context);
+}
+
+static void delete_versioned(dl_versioned *managed) {
+    end_loan(managed->context);
+}
+
+// Both forms lie at the start of their loan.
+static void destroy_capsule(PyObject *capsule) {
+    const char *name = PyCapsule_GetName(capsule);
+    if (PyCapsule_IsValid(capsule, DL_LEGACY) || PyCapsule_IsValid(capsule, DL_VERSIONED))
+        end_loan(PyCapsule_GetPointer(capsule, name));
+}
+
+static dl_tensor describe(loan *self, int type_code, int ordinal) {
+    int rank = ab_tensor_rank(self->tensor);
+    uint64_t stride = 1; // unsigned, since the other sizes of an empty tensor can be vast
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        self->shape[axis] = ab_tensor_shape(self->tensor)[axis];
+        self->strides[axis] = (int64_t)stride;
+        stride *= self->shape[axis] > 0 ? (uint64_t)self->shape[axis] : 1;
+    }
+    return (dl_tensor){
+        .data = ab_tensor_data(self->tensor),
+        .device_type = self->gpu ? DL_CUDA : DL_CPU,
+        .device_id = self->gpu ? ordinal : 0,
+        .rank = rank,
+        .type_code = (uint8_t)type_code,
+        .bits = (uint8_t)(8 * ab_dtype_size(ab_tensor_dtype(self->tensor))),
+        .lanes = 1,
+        .shape = self->shape,
+        .strides = self->strides,
+    };
+}
+
+PyObject *ab_py_dlpack_out(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const ab_py_memory *memory;
+    int type_code, ordinal, versioned, copied;
+    void *consumer;
+    if (!PyArg_ParseTuple(arguments, "O&iiO&pp", ab_py_to_memory, &memory, &type_code, &ordinal,
+                          ab_py_to_address, &consumer, &versioned, &copied))
+        return NULL;
+    loan *self = malloc(sizeof *self);
+    if (!self)
+        return PyErr_NoMemory();
+    *self = (loan){.tensor = memory->tensor, .gpu = memory->gpu, .consumer = consumer};
+    ab_tensor_retain(self->tensor);
+    dl_tensor tensor = describe(self, type_code, ordinal);
+    if (versioned)
+        self->versioned =
+            (dl_versioned){DL_MAJOR, DL_MINOR, self, delete_versioned, copied ? DL_IS_COPIED : 0, tensor};
+    else
+        self->legacy = (dl_legacy){tensor, self, delete_legacy};
+    PyObject *capsule = PyCapsule_New(self, versioned ? DL_VERSIONED : DL_LEGACY, destroy_capsule);
+    if (!capsule)
+        end_loan(self);
+    return capsule;
+}

@@ -1,0 +1,194 @@
+// Requests that are completed on a thread of the library's: those in a model's queue, and those on a stream.
+// Their keeper is the function that takes their outcome.
+#include "request.h"
+
+enum { STREAM_ALIGNMENT = 256 }; // see `ab_tensor_wrap_on`
+
+static const char capsule_name[] = "abreast.future";
+
+static void release_future(ab_future *future) {
+    PyThreadState *thread = PyEval_SaveThread();
+    ab_future_release(future);
+    PyEval_RestoreThread(thread);
+}
+
+static void destroy_capsule(PyObject *capsule) {
+    release_future(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+static PyObject *capsule_over(ab_future *future) {
+    PyObject *capsule = PyCapsule_New(future, capsule_name, destroy_capsule);
+    if (!capsule)
+        release_future(future);
+    return capsule;
+}
+
+static PyObject *take_exception(void) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+// The dict of outputs, the exception, or None for a cancelled request.
+static PyObject *outcome_of(ab_py_request *request, ab_future *future) {
+    ab_status status = ab_future_status(future);
+    if (status == AB_CANCELLED)
+        return Py_NewRef(Py_None);
+    PyObject *outputs = status == AB_OK ? ab_py_request_outputs(request, future) : ab_py_raise(status);
+    return outputs ? outputs : take_exception();
+}
+
+static void on_completion(ab_future *future, void *context) {
+    ab_py_request *request = context;
+    if (!ab_py_take_pass())
+        return;
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *outcome = outcome_of(request, future);
+    PyObject *result = PyObject_CallFunctionObjArgs(request->keeper, outcome, NULL);
+    if (!result)
+        PyErr_WriteUnraisable(request->keeper);
+    Py_XDECREF(result);
+    Py_XDECREF(outcome);
+    ab_py_request_release(request);
+    PyGILState_Release(state);
+    ab_py_return_pass();
+}
+
+// The callback becomes an owner of the request, since it may run as soon as that is accepted.
+static ab_submit_options options_with_callback(ab_py_request *request, ab_memory output_memory) {
+    ab_submit_options options = AB_SUBMIT_OPTIONS_INIT;
+    options.callback = on_completion;
+    options.context = request;
+    options.output_memory = output_memory;
+    request->owners++;
+    return options;
+}
+
+typedef struct submission {
+    const ab_py_request *request;
+    ab_submit_options options;
+    ab_timeout start_within; // of `began`
+    int64_t began;
+    ab_future *future;
+} submission;
+
+static ab_status attempt_submit(void *context, ab_timeout patience) {
+    submission *self = context;
+    if (self->start_within != AB_FOREVER)
+        self->options.start_within = ab_py_time_left(self->start_within, self->began);
+    self->options.wait_for_room = patience;
+    return ab_model_submit(self->request->model, self->request->inputs, self->request->input_count, NULL, 0,
+                           &self->options, &self->future);
+}
+
+PyObject *ab_py_submit(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    ab_model *model;
+    PyObject *operands, *ports, *complete;
+    long long timeout, priority;
+    int on_device, block;
+    if (!PyArg_ParseTuple(arguments, "O&OOpLpLO", ab_py_to_model, &model, &operands, &ports, &on_device,
+                          &timeout, &block, &priority, &complete))
+        return NULL;
+    ab_py_request *request = ab_py_request_create(model, operands, ports, complete);
+    if (!request)
+        return NULL;
+    submission self = {.request = request, .start_within = timeout, .began = ab_py_now()};
+    self.options = options_with_callback(request, ab_py_request_output_memory(request, on_device));
+    self.options.priority = priority;
+    bool accepted = ab_py_wait(attempt_submit, &self, block ? timeout : AB_NO_WAIT);
+    request->owners -= !accepted;
+    ab_py_request_release(request);
+    return accepted ? capsule_over(self.future) : NULL;
+}
+
+// Replaces an input with one that a stream can run a model on: the same memory if possible, else a copy.
+static ab_status bring_to_stream(ab_device *device, ab_stream stream, ab_tensor **input) {
+    ab_tensor *given = *input, *brought;
+    void *data = ab_tensor_data(given);
+    bool in_place = !ab_py_is_gpu(device) ||
+                    (ab_tensor_memory(given) == AB_MEMORY_DEVICE && (uintptr_t)data % STREAM_ALIGNMENT == 0);
+    ab_dtype dtype = ab_tensor_dtype(given);
+    int rank = ab_tensor_rank(given);
+    const int64_t *shape = ab_tensor_shape(given);
+    ab_status status =
+        in_place ? ab_tensor_wrap_on(device, dtype, rank, shape, data, &brought)
+                 : ab_tensor_create_on_stream(stream, AB_MEMORY_DEVICE, dtype, rank, shape, &brought);
+    if (status != AB_OK)
+        return status;
+    *input = brought;
+    status = in_place ? AB_OK : ab_stream_copy(stream, given, brought);
+    ab_tensor_release(given);
+    return status;
+}
+
+static ab_status enqueue(ab_py_request *request, ab_stream stream, const ab_submit_options *options,
+                         ab_future **future) {
+    ab_status status = AB_OK;
+    for (size_t i = 0; status == AB_OK && i < request->input_count; i++)
+        status = bring_to_stream(ab_model_device(request->model), stream, &request->inputs[i].tensor);
+    if (status != AB_OK)
+        return status;
+    return ab_model_enqueue(request->model, stream, request->inputs, request->input_count, NULL, 0, options,
+                            future);
+}
+
+static void release_refused(ab_status status, void *request) {
+    (void)status;
+    ab_py_request_release_from_outside(request);
+}
+
+// A refused request may have left copies of its inputs on the stream. If nothing can follow those, the inputs
+// are kept for good.
+static void release_after_stream(ab_py_request *request, ab_stream stream) {
+    PyThreadState *thread = PyEval_SaveThread();
+    (void)ab_stream_add_callback(stream, release_refused, request);
+    PyEval_RestoreThread(thread);
+}
+
+PyObject *ab_py_enqueue(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    ab_model *model;
+    ab_stream stream;
+    PyObject *operands, *ports, *complete;
+    if (!PyArg_ParseTuple(arguments, "O&O&OOO", ab_py_to_model, &model, ab_py_to_stream, &stream, &operands,
+                          &ports, &complete))
+        return NULL;
+    ab_py_request *request = ab_py_request_create(model, operands, ports, complete);
+    if (!request)
+        return NULL;
+    ab_submit_options options = options_with_callback(request, AB_MEMORY_DEVICE);
+    ab_future *future = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    ab_status status = enqueue(request, stream, &options, &future);
+    PyEval_RestoreThread(thread);
+
+    PyObject *result = NULL;
+    if (ab_py_check(status)) {
+        PyObject *outputs = ab_py_request_outputs(request, future);
+        result = Py_BuildValue("NN", capsule_over(future), outputs);
+    } else {
+        release_after_stream(request, stream);
+    }
+    ab_py_request_release(request);
+    return result;
+}
+
+static PyObject *ask_future(PyObject *capsule, bool (*question)(ab_future *)) {
+    ab_future *future = PyCapsule_GetPointer(capsule, capsule_name);
+    if (!future)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool answer = question(future);
+    PyEval_RestoreThread(thread);
+    return PyBool_FromLong(answer);
+}
+
+PyObject *ab_py_cancel(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return ask_future(capsule, ab_future_cancel);
+}
+
+PyObject *ab_py_queued(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return ask_future(capsule, ab_future_queued);
+}

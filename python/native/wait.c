@@ -1,0 +1,65 @@
+// Waits that Ctrl-C interrupts.
+//
+// Python runs signal handlers on its main thread alone, and only when that thread asks. So it waits in
+// slices, and every other thread waits in one piece.
+#include "native.h"
+
+#include <pthread.h>
+#include <time.h>
+
+#define SLICE AB_MILLISECONDS(50)
+
+static unsigned long main_thread; // set on import, and in a forked child before it has other threads
+
+static void become_main_thread(void) {
+    main_thread = PyThread_get_thread_ident();
+}
+
+bool ab_py_wait_init(void) {
+    PyObject *threading = PyImport_ImportModule("threading");
+    PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
+    PyObject *number = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+    if (number)
+        main_thread = PyLong_AsUnsignedLong(number);
+    Py_XDECREF(number);
+    Py_XDECREF(thread);
+    Py_XDECREF(threading);
+    return !PyErr_Occurred() && (pthread_atfork(NULL, NULL, become_main_thread) == 0 || PyErr_NoMemory());
+}
+
+bool ab_py_handles_signals(void) {
+    return PyThread_get_thread_ident() == main_thread;
+}
+
+int64_t ab_py_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * AB_MILLISECONDS(1000) + now.tv_nsec;
+}
+
+ab_timeout ab_py_time_left(ab_timeout timeout, int64_t began) {
+    if (timeout == AB_FOREVER)
+        return timeout;
+    ab_timeout left = timeout - (ab_py_now() - began);
+    return left > 0 ? left : 1;
+}
+
+bool ab_py_wait(ab_py_attempt *attempt, void *context, ab_timeout timeout) {
+    bool in_slices = ab_py_handles_signals();
+    int64_t began = ab_py_now();
+    for (ab_timeout left = timeout, tried = began;;
+         left = ab_py_time_left(timeout, began), tried = ab_py_now()) {
+        bool is_last = !in_slices || left <= SLICE;
+        PyThreadState *thread = PyEval_SaveThread();
+        ab_status status = attempt(context, is_last ? left : SLICE);
+        PyEval_RestoreThread(thread);
+        if (status == AB_OK)
+            return true;
+        // These two also have causes that waiting does not cure, and those come back early.
+        bool wants_time = (status == AB_TIMED_OUT || status == AB_EXHAUSTED) && ab_py_now() - tried >= SLICE;
+        if (is_last || !wants_time)
+            return ab_py_raise(status) != NULL;
+        if (PyErr_CheckSignals() < 0)
+            return false;
+    }
+}
