@@ -15,6 +15,7 @@ typedef struct writer {
     int error; // the first; nothing more is written after it
     const ab_span *spans;
     size_t last_id, process, thread; // processes and threads are numbered together, from 1
+    bool has_events;
     size_t used;
     char buffer[16 * LONGEST_EVENT];
 } writer;
@@ -48,8 +49,9 @@ static void put_name(writer *out, const char *name) {
 
 // The functions that open an event leave it for the caller to close.
 static void open_event(writer *out, char phase, const char *category, const char *name) {
-    put(out, ",\n{\"ph\":\"%c\",\"pid\":%zu,\"tid\":%zu,\"cat\":\"%s\",\"name\":\"", phase, out->process,
-        out->thread, category);
+    put(out, "%s\n{\"ph\":\"%c\",\"pid\":%zu,\"tid\":%zu,\"cat\":\"%s\",\"name\":\"",
+        out->has_events ? "," : "", phase, out->process, out->thread, category);
+    out->has_events = true;
     put_name(out, name);
     put(out, "\"");
 }
@@ -76,10 +78,17 @@ static void begin_process(writer *out, const char *role, const char *name) {
     put(out, "\"}}");
 }
 
-static void begin_thread(writer *out, const char *role, size_t number) {
+static void begin_thread(writer *out, const char *name) {
     out->thread = ++out->last_id;
     open_event(out, 'M', "", "thread_name");
-    put(out, ",\"args\":{\"name\":\"%s %zu\"}}", role, number);
+    put(out, ",\"args\":{\"name\":\"%s\"}}", name);
+}
+
+static void begin_track(writer *out, const ab_span *span) {
+    char name[32];
+    snprintf(name, sizeof name, "%s %" PRIu32, span->kind == AB_SPAN_STREAMED ? "stream" : "lane",
+             span->track);
+    begin_thread(out, name);
 }
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -139,7 +148,7 @@ static void put_devices(writer *out, ab_span **spans, size_t count) {
         if (i == 0 || compare_devices(spans[i - 1], span) != 0)
             begin_process(out, "device", span->device_name);
         if (i == 0 || compare_tracks(spans[i - 1], span) != 0)
-            begin_thread(out, span->kind == AB_SPAN_STREAMED ? "stream" : "lane", span->track);
+            begin_track(out, span);
         else if (span->kind == AB_SPAN_STREAMED && span->started < spans[i - 1]->ended)
             span->started = spans[i - 1]->ended; // the host saw the earlier one's end late
         put_on_track(out, span);
@@ -168,7 +177,7 @@ static void put_model(writer *out, ab_span *const *requests, size_t count, ab_sp
         if ((*endings)->ended < requests[i]->arrival)
             out->thread = (*endings++)->line;
         else
-            begin_thread(out, "requests", out->last_id - out->process);
+            begin_thread(out, "requests");
         requests[i]->line = out->thread;
         put_request(out, requests[i]);
     }
@@ -193,9 +202,7 @@ static size_t choose(ab_span *spans, size_t count, ab_span_kind first, ab_span_k
 }
 
 int ab_timeline_begin(ab_file file) {
-    static const char opening[] = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
-                                  "{\"ph\":\"M\",\"pid\":0,\"name\":\"version\",\"args\":{\"abreast\":"
-                                  "\"" AB_VERSION "\"}}";
+    static const char opening[] = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[";
     return ab_file_write(file, opening, sizeof opening - 1);
 }
 

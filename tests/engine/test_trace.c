@@ -114,7 +114,7 @@ static void each_stream_has_a_track_of_its_launches(void **state) {
     assert_int_equal(count_lines("\"ph\":\"f\""), REQUESTS);
     assert_int_equal(count_lines("\"cat\":\"launch\""), REQUESTS);
     assert_int_equal(count_lines("\"name\":\"stream "), STREAMS);
-    assert_int_equal(count_lines("\"name\":\"requests "), REQUESTS);
+    assert_int_equal(count_lines("\"name\":\"requests\""), REQUESTS);
     assert_launches_follow_each_other();
 }
 

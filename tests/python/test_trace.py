@@ -84,7 +84,7 @@ def test_the_command_traces_every_request(command, saved, device, tmp_path):
     slices = read_timeline(tmp_path / "t.json")
     assert len(slices["request"]) >= 2 * 6 * 20  # each alone, and then all at once
     assert {e.process for e in slices["request"]} == {"model block.onnx"}
-    assert len({e.track for e in slices["request"]}) <= 6
+    assert len({e.tid for e in slices["request"]}) <= 6
     assert all(e.target.args["batch"] == e.args["batch"] for e in slices["request"])
     sizes = collections.Counter(e.args["batch"] for e in slices["request"])
     assert sizes == {e.args["batch"]: e.args["requests"] for e in slices["batch"]}
