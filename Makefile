@@ -36,10 +36,14 @@ endef
 
 .PHONY: all demo lint clean test test-gpu test-fallback test-long test-arm test-workloads test-models soak verify verify-quick
 .PHONY: fuzz bench bench-gpu bench-batching bench-costs
+.PHONY: install test-packages abi-record
 .NOTPARALLEL:
 
 all:
 	$(call prepare,build)
+
+install: all
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
 
 demo:
 	$(call prepare,demo,$(with_python))
@@ -63,6 +67,14 @@ test-long:
 test-arm:
 	@scripts/setup.sh arm
 	scripts/test-arm.sh $(BUILD)/arm $(JOBS) $(CMAKE_FLAGS)
+
+test-packages:
+	@mkdir -p $(BUILD) && scripts/setup.sh packages > $(BUILD)/interpreter
+	scripts/test-packages.sh $(interpreter) $(ARGS)
+
+abi-record:
+	$(call prepare,test)
+	@$(interpreter) scripts/abi.py $(BUILD)/libabreast.so --record
 
 soak:
 	$(call prepare,c-tests,-DABREAST_TESTS=ON)
