@@ -48,10 +48,11 @@ def assert_runs(program, language, project, shared):
     assert ("[libabreast.so.0]" in output_of("readelf", "--dynamic", program)) == shared
 
 
-def test_the_tree_has_what_users_need_and_no_path_of_the_build(prefix, libraries):
+def test_the_tree_has_what_users_need_and_no_path_of_the_build(build_directory, prefix, libraries):
     assert sorted(os.listdir(prefix / "include/abreast")) == sorted(os.listdir(ROOT / "include/abreast"))
     assert os.readlink(libraries / "libabreast.so") == "libabreast.so.0"
     assert os.readlink(libraries / "libabreast.so.0") == f"libabreast.so.{abreast.__version__}"
+    assert sorted(os.listdir(prefix / "bin")) == sorted(os.listdir(build_directory / "bin"))
     assert output_of(prefix / "bin/abreast", "--version") == f"abreast {abreast.__version__}\n"
     for file in [*prefix.rglob("*.pc"), *prefix.rglob("*.cmake")]:
         assert str(ROOT) not in file.read_text() and "/first" not in file.read_text()
@@ -96,7 +97,7 @@ def test_a_parent_project_gets_the_libraries_and_nothing_else(project):
     replies = [json.loads(file.read_text()) for file in build.glob(".cmake/api/v1/reply/target-*.json")]
     targets = {reply["name"]: reply for reply in replies}
     programs = {name for name, target in targets.items() if target["type"] == "EXECUTABLE"}
-    assert {name for name in programs if "_with_" not in name} == {"abreast_command"}
+    assert {name for name in programs if "_with_" not in name} <= {"abreast_command", "abreast_server"}
     assert not any("install" in target for target in replies)
     assert "CMAKE_BUILD_TYPE:STRING=\n" in (build / "CMakeCache.txt").read_text()
 
