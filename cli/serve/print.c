@@ -24,12 +24,6 @@ size_t ab_serve_array_bound(ab_dtype dtype, size_t count) {
     return count * width_of(dtype) + sizeof "[]";
 }
 
-static char *print_bytes(char *at, const char *bytes, int count) {
-    for (int i = 0; i < count; i++)
-        *at++ = bytes[i];
-    return at;
-}
-
 static char *print_integer(char *at, int64_t value, bool is_signed) {
     uint64_t magnitude = (uint64_t)value;
     if (is_signed && value < 0) {
@@ -41,7 +35,8 @@ static char *print_integer(char *at, int64_t value, bool is_signed) {
     do
         digits[--first] = (char)('0' + magnitude % 10);
     while (magnitude /= 10);
-    return print_bytes(at, digits + first, (int)sizeof digits - first);
+    memcpy(at, digits + first, sizeof digits - first);
+    return at + sizeof digits - first;
 }
 
 static char *print_non_finite(char *at, double value) {
@@ -62,38 +57,70 @@ static double power_of_ten(int exponent) {
     return exponent >= 0 ? powers[exponent] : 1 / powers[-exponent];
 }
 
-// For a value above zero. printf would take longer than many models do, and write 0.1 as 0.100000001.
+// The power of ten at or below a value above zero, or the one before that. 1233 / 4096 is nearly log10(2).
+static int estimate_exponent(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (((int)(bits >> 52) - 1023) * 1233) >> 12;
+}
+
+static float float_below(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits--;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline uint32_t shorten(uint32_t digits, double exact, double tolerance, uint32_t unit) {
+    uint32_t shorter = ((uint32_t)exact + unit / 2) / unit * unit;
+    uint32_t will_do = -(uint32_t)(fabs(shorter - exact) < tolerance); // a branch here is unpredictable
+    return (shorter & will_do) | (digits & ~will_do);
+}
+
+// For a value above zero. With printf, a reply can take half as long as its model, and 0.1 is 0.100000001.
 //
 // Any number nearer than half the gap to the next float reads back the same. A double has 29 bits to spare,
 // so a margin of a millionth of that covers the rounding here, and that of a client who reads doubles.
 static decimal to_decimal(float value) {
-    int exponent = (int)floor(ilogbf(value) * 0.30103); // right, or one too low
+    int exponent = estimate_exponent(value);
     exponent += value * power_of_ten(FLOAT_DIGITS - 1 - exponent) >= 1e9;
     double scale = power_of_ten(FLOAT_DIGITS - 1 - exponent), exact = value * scale;
-    double tolerance = (value - nextafterf(value, 0)) * scale * 0.4999995;
-    uint32_t digits = (uint32_t)lrint(exact);
-    for (uint32_t unit = 10; unit <= 1000; unit *= 10) {
-        uint32_t shorter = ((uint32_t)exact + unit / 2) / unit * unit;
-        digits = fabs(shorter - exact) < tolerance ? shorter : digits;
-    }
+    double tolerance = (value - float_below(value)) * scale * 0.4999995;
+    uint32_t digits = ((uint32_t)(2 * exact) + 1) / 2;
+    digits = shorten(digits, exact, tolerance, 10);
+    digits = shorten(digits, exact, tolerance, 100);
+    digits = shorten(digits, exact, tolerance, 1000);
     return digits < 1000000000 ? (decimal){digits, exponent} : (decimal){digits / 10, exponent + 1};
 }
 
-// Always with a point or an exponent, so that clients read a float, and keep the sign of a zero.
+// Writes all FLOAT_DIGITS, and returns how many come before the zeros at the end.
+static int print_digits(char *at, uint32_t digits) {
+    unsigned nonzero = 1; // a bit for each place
+#pragma GCC unroll 9
+    for (int place = FLOAT_DIGITS - 1; place >= 0; place--, digits /= 10) {
+        at[place] = (char)('0' + digits % 10);
+        nonzero |= (unsigned)(digits % 10 != 0) << place;
+    }
+    return 32 - __builtin_clz(nonzero);
+}
+
+// Always with a point or an exponent, so that clients read a float, and keep the sign of a zero. What it
+// writes past the end that it returns is still within FLOAT_WIDTH.
 static char *print_decimal(char *at, decimal number) {
-    char digits[FLOAT_DIGITS];
-    for (int i = FLOAT_DIGITS - 1; i >= 0; i--, number.digits /= 10)
-        digits[i] = (char)('0' + number.digits % 10);
-    int count = FLOAT_DIGITS;
-    while (count > 1 && digits[count - 1] == '0')
-        count--;
-    if (number.exponent >= -4 && number.exponent < 0)
-        return print_bytes(print_bytes(at, "0.000", 1 - number.exponent), digits, count);
+    if (number.exponent >= -4 && number.exponent < 0) {
+        stpcpy(at, "0.000");
+        at += 1 - number.exponent;
+        return at + print_digits(at, number.digits);
+    }
     bool is_scientific = number.exponent < 0 || number.exponent >= FLOAT_DIGITS;
     int whole = is_scientific ? 1 : number.exponent + 1;
-    at = print_bytes(at, digits, whole);
-    *at++ = '.';
-    at = count > whole ? print_bytes(at, digits + whole, count - whole) : stpcpy(at, "0");
+    int count = print_digits(at + 1, number.digits);
+    for (int place = 0; place < whole; place++)
+        at[place] = at[place + 1];
+    at[whole] = '.';
+    at[FLOAT_DIGITS + 1] = '0';
+    at += 1 + (count > whole ? count : whole + 1);
     return is_scientific ? print_integer(stpcpy(at, "e"), number.exponent, true) : at;
 }
 
