@@ -51,7 +51,8 @@ static serve_model *find_model(const serve_catalog *catalog, serve_span escaped)
 bool ab_serve_find_route(const serve_catalog *catalog, const char *path, serve_route *route,
                          serve_problem *problem) {
     const char *rest = path;
-    serve_span name = {0}, version = {SERVE_MODEL_VERSION, strlen(SERVE_MODEL_VERSION)};
+    serve_span host, name = {0}, version = {SERVE_MODEL_VERSION, strlen(SERVE_MODEL_VERSION)};
+    take_segment(&rest, "http://", &host); // the form that is sent to proxies, and that some pass on
     bool has_model = take_segment(&rest, "/v2/models/", &name);
     if (has_model)
         take_segment(&rest, "/versions/", &version);

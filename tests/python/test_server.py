@@ -109,6 +109,7 @@ def test_health_and_metadata(client, server):
     assert server.get("/v2/health/live?query=ignored").json() == {"live": True}
     assert server.get("/v2/health/ready").json() == {"ready": True}
     assert server.get("/v2/models/double/ready").json() == {"name": "double", "ready": True}
+    assert server.get(f"http://{server.url}/v2").json() == described  # the form that is sent to proxies
     assert server.request("HEAD", "/v2/health/ready")[::2] == (200, b"")
 
 
@@ -432,5 +433,8 @@ def test_pipelined_requests_are_answered_in_order_even_after_errors(server):
 )
 def test_a_body_whose_end_is_in_doubt_ends_the_connection(server, headers, status, cause):
     reply = receive(server.send(head("/v2/models/double/infer", *headers) + b"{}"))
-    reply.assert_error(status, cause)
-    assert reply.headers["Connection"] == "close"
+    assert reply.status in (400, status) and reply.headers["Connection"] == "close"
+    if not reply.body.startswith(
+        b"<html>"
+    ):  # later versions of libmicrohttpd refuse some of these themselves
+        reply.assert_error(status, cause)

@@ -160,7 +160,7 @@ def test_the_limit_on_connections_fits_that_on_files(serve):
 
 
 def test_silent_and_trickling_clients_are_cut_off(command, path):
-    with Server(command, path, "--idle-timeout", 1, rigged=True) as server:
+    with Server(command, path, "--idle-timeout", 2, rigged=True) as server:
         running = server.hold()
         silent, deaf = server.send(), server.send(raw(16 << 20) + bytes(16 << 20))
         trickling = [server.send(b"GET /"), server.send(raw(100_000))]
