@@ -9,12 +9,12 @@ cd "$(dirname "$0")/.."
 
 cmake -S . -B "$build" --log-level=NOTICE "$@" -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
     -DCMAKE_BUILD_TYPE=Debug -DABREAST_SANITIZE=address,undefined,fuzzer-no-link -DABREAST_TESTS=ON -DABREAST_CUDA=OFF
-cmake --build "$build" --parallel "$jobs" --target fuzz_onnx fuzz_npy fuzz_load
-[ -d "$build/seeds/arrays" ] || "$python" tests/fuzz/seeds.py "$build/seeds"
+cmake --build "$build" --parallel "$jobs" --target fuzz_onnx fuzz_npy fuzz_load fuzz_request
+[ -d "$build/seeds/requests" ] || "$python" tests/fuzz/seeds.py "$build/seeds"
 
 # A file may ask for any amount of memory. Past the cap it is refused, which the library must survive.
 export ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=64
-for target in onnx:models npy:arrays load:models; do
+for target in onnx:models npy:arrays load:models request:requests; do
     name=${target%:*}
     mkdir -p "$build/corpus/$name"
     if "$build/tests/fuzz/fuzz_$name" -seed=1 -max_total_time="$seconds" -timeout=20 -rss_limit_mb=2048 \

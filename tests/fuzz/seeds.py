@@ -1,5 +1,6 @@
-"""Writes the fuzzers' first inputs into FOLDER/models and FOLDER/arrays."""
+"""Writes the fuzzers' first inputs into FOLDER/models, FOLDER/arrays and FOLDER/requests."""
 
+import json
 import sys
 import warnings
 from pathlib import Path
@@ -35,6 +36,27 @@ def write_arrays(folder):
                 np.lib.format.write_array(file, array, (version, 0))
 
 
-for name, write in {"models": write_models, "arrays": write_arrays}.items():
+def write_requests(folder):
+    """For each type: flat, nested and binary. See request.c for the first line."""
+    widths = {"BOOL": 8, "BF16": 16} | {f"FP{bits}": bits for bits in (16, 32, 64)}
+    widths |= {f"{sign}INT{bits}": bits for sign in ("", "U") for bits in (8, 16, 32, 64)}
+    for name, bits in widths.items():
+        last = [-1.5e-3, "-Infinity"] if "F" in name else [2 ** (bits - 1) - 1, 0.0]
+        values = [0, 1, *([True, False] if name == "BOOL" else last)]
+        forms = [{"data": values}, {"data": [values[:2], values[2:]]}]
+        for number, form in enumerate([*forms, {"parameters": {"binary_data_size": bits // 2}}]):
+            request = {
+                "id": "\u00e9",
+                "parameters": {"binary_data_output": True, "timeout": 5, "priority": 2},
+                "inputs": [{"name": name, "datatype": name, "shape": [2, 2], **form}],
+                "outputs": [{"name": name, "parameters": {"binary_data": False}}],
+            }
+            text = json.dumps(request if number else {"inputs": request["inputs"]})
+            body = text if "data" in form else f"#{len(text)}\n{text}{'?' * (bits // 2)}"
+            (folder / f"{name}-{number}").write_text(body)
+    (folder / "raw").write_text("#0\n" + "?" * 16)
+
+
+for name, write in {"models": write_models, "arrays": write_arrays, "requests": write_requests}.items():
     Path(sys.argv[1], name).mkdir(parents=True, exist_ok=True)
     write(Path(sys.argv[1], name))

@@ -1,0 +1,91 @@
+// The server's decoder of requests. Whatever it accepts must also come back unchanged through the printer.
+// A body may follow a line that gives the size of its JSON, as the header does: "#42\n".
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "elements.h"
+#include "fuzz.h"
+#include "serve/datatype.h"
+#include "serve/decode.h"
+#include "serve/parse.h"
+#include "serve/print.h"
+
+static const ab_dtype dtypes[] = {AB_FLOAT32, AB_FLOAT64, AB_FLOAT16, AB_BFLOAT16, AB_BOOL,
+                                  AB_INT8,    AB_INT16,   AB_INT32,   AB_INT64,    AB_UINT8,
+                                  AB_UINT16,  AB_UINT32,  AB_UINT64};
+enum { DTYPE_COUNT = sizeof dtypes / sizeof *dtypes };
+
+static void require(bool condition) {
+    if (!condition)
+        abort();
+}
+
+static bool never_run(void *context, ab_tensor *const *inputs, ab_tensor *const *outputs, char *message,
+                      size_t message_size) {
+    (void)context, (void)inputs, (void)outputs, (void)message, (void)message_size;
+    abort();
+}
+
+// Its inputs and outputs are named after their types.
+static void make_model(serve_model *model, size_t count) {
+    ab_port ports[DTYPE_COUNT];
+    for (size_t i = 0; i < count; i++)
+        ports[i] = (ab_port){ab_serve_datatype(dtypes[i]), dtypes[i], 2, {-1, 2}, {"batch"}, 0};
+    ab_function function = {sizeof function, never_run, NULL, NULL, ports, ports, count, count, 0};
+    ab_model *made;
+    require(ab_model_from_function(&function, NULL, &made) == AB_OK && ab_serve_model_init(model, "m", made));
+}
+
+static serve_span print(const ab_tensor *tensor) {
+    size_t count = ab_cli_element_count(tensor);
+    char *text = malloc(ab_serve_array_bound(ab_tensor_dtype(tensor), count));
+    require(text);
+    char *end = ab_serve_print_array(text, ab_tensor_dtype(tensor), ab_tensor_data(tensor), count);
+    return (serve_span){text, (size_t)(end - text)};
+}
+
+// Only a NaN may lose its payload.
+static void check_round_trip(const ab_tensor *tensor) {
+    ab_tensor *copy;
+    serve_problem problem;
+    serve_span text = print(tensor);
+    require(
+        !ab_tensor_create(ab_tensor_dtype(tensor), ab_tensor_rank(tensor), ab_tensor_shape(tensor), &copy));
+    require(ab_serve_parse_elements(text, copy, &problem));
+    require(ab_tensor_bytes(tensor) == 0 || memchr(text.bytes, 'N', text.size) ||
+            memcmp(ab_tensor_data(copy), ab_tensor_data(tensor), ab_tensor_bytes(tensor)) == 0);
+    free((char *)text.bytes);
+    ab_tensor_release(copy);
+}
+
+static void decode(const serve_model *model, serve_span body, const char *json_size) {
+    serve_budget budget = {.limit = SIZE_MAX};
+    serve_account account = {&budget, 0};
+    serve_request request = {0};
+    serve_problem problem = {0};
+    bool accepted = ab_serve_decode(model, body, json_size, &account, &request, &problem);
+    require(accepted == !problem.status && account.held <= 4 * body.size);
+    for (size_t i = 0; accepted && i < request.input_count; i++)
+        check_round_trip(request.inputs[i].tensor);
+    json_t *message = ab_serve_text(problem.message);
+    require(message);
+    json_decref(message);
+    ab_serve_request_deinit(&request);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    static serve_model one_input, every_type;
+    if (!one_input.model) {
+        make_model(&one_input, 1);
+        make_model(&every_type, DTYPE_COUNT);
+    }
+    const char *text = (const char *)bytes,
+               *newline = size > 0 && text[0] == '#' ? memchr(text, '\n', size) : NULL;
+    char json_size[32];
+    if (newline)
+        snprintf(json_size, sizeof json_size, "%.*s", (int)(newline - text - 1), text + 1);
+    size_t start = newline ? (size_t)(newline - text + 1) : 0;
+    decode(newline && strcmp(json_size, "0") == 0 ? &one_input : &every_type,
+           (serve_span){text + start, size - start}, newline ? json_size : NULL);
+    return 0;
+}
