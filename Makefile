@@ -35,7 +35,7 @@ $(python) -m pytest tests/python $(2) $(PYTEST_FLAGS)
 endef
 
 .PHONY: all demo lint clean test test-gpu test-fallback test-long test-arm test-workloads test-models soak verify verify-quick
-.PHONY: fuzz bench bench-gpu bench-batching bench-costs
+.PHONY: fuzz bench bench-gpu bench-batching bench-costs bench-serving
 .PHONY: install test-packages abi-record
 .NOTPARALLEL:
 
@@ -108,6 +108,11 @@ bench-batching:
 bench-costs:
 	$(call prepare,workloads,$(with_python))
 	$(python) bench/costs.py --models $(MODELS) --command $(BUILD)/bin/abreast --device $(DEVICE) $(ARGS)
+
+bench-serving:
+	$(call prepare,serving,$(with_python))
+	PYTHONPATH=$(abspath $(BUILD))/python:examples $(interpreter) bench/serving.py \
+	    --command $(BUILD)/bin/abreast --device $(DEVICE) $(ARGS)
 
 lint:
 	$(call prepare,lint,$(with_python) -DABREAST_TESTS=ON)
