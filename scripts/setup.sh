@@ -79,7 +79,7 @@ if [ -n "$wanted" ]; then
     [ -n "${PYTHON:-}" ] || need python3-venv has_modules python3 ensurepip
 fi
 case "$1" in test | c-tests | arm | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
-case "$1" in build | test | fuzz | lint | serving)
+case "$1" in build | test | packages | fuzz | lint | serving)
     need libmicrohttpd-dev has_header microhttpd.h
     need libjansson-dev has_header jansson.h
     ;;

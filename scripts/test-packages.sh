@@ -30,6 +30,7 @@ install_and_run() {
     quietly venv/bin/pip install "$1"
     venv/bin/python threads.py | grep -Fx "$device [[198. 198. 198. 198.]]"
     venv/bin/abreast stress model.onnx --iterations 10
+    venv/bin/abreast serve absent.onnx --port 0 2>&1 | grep -Fx 'abreast: cannot serve absent.onnx' # from the server
     ls venv/lib/*/site-packages/abreast/py.typed venv/lib/*/site-packages/abreast/_native.pyi >/dev/null
     if grep -i 'does not provide the extra' log || venv/bin/pip freeze | grep -vi -e ^abreast -e ^numpy; then
         echo "The package must install with its cuda extra, and bring only NumPy." && exit 1
