@@ -13,6 +13,7 @@ import pytest
 import abreast
 from gated_model import PATIENCE, GatedModel, row
 from onnx_models import doubler, embedding, make_model, node, normal, transformer_block
+from test_loops import counter, counting
 
 FLOATS = (np.float32, ["batch", 4])
 AWKWARD = b'a"b\\c\n\x1b[2J\xff\xed\xa0\x80\xc3\xa9'
@@ -191,3 +192,12 @@ def test_a_profile_prints_steps_and_kinds_after_any_timing_asked_for(command, sa
     assert {kind[3]: int(kind[2]) for kind in kinds} == collections.Counter(step[4] for step in steps)
     for parts in (times, [float(kind[0]) for kind in kinds]):
         assert sum(parts) == pytest.approx(float(total[1]), abs=0.1 * len(parts))
+
+
+def test_a_profile_counts_a_loops_trips(command, saved, device, tmp_path):
+    inputs = []
+    for name, value in counting(7).items():
+        np.save(tmp_path / f"{name}.npy", value)
+        inputs += ["--input", f"{name}={tmp_path / name}.npy"]
+    steps = profile(command, saved(counter()), "--device", device, *inputs)
+    assert [step["runs"] for step in steps if step["kind"] == "reduce"] == [7]
