@@ -7,7 +7,8 @@
 
 typedef struct ab_trace_options {
     size_t size;
-    size_t memory_limit; // bytes for events, past which each new one replaces the oldest; 0 for 32 MiB
+    // Bytes for events, past which each new one replaces the oldest: 4 KiB to 1 GiB, or 0 for 32 MiB.
+    size_t memory_limit;
 } ab_trace_options;
 #define AB_TRACE_OPTIONS_INIT                                                                                \
     { sizeof(ab_trace_options), 0 }

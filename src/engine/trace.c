@@ -14,6 +14,7 @@
 enum {
     DEFAULT_MEMORY = 32 << 20,
     LEAST_MEMORY = 4096,
+    MOST_MEMORY = 1 << 30,                                    // whose file is already more than a gigabyte
     BYTES_PER_SPAN = sizeof(ab_span) + 3 * sizeof(ab_span *), // two for the writer, and one for `qsort`
 };
 
@@ -213,9 +214,9 @@ ab_status ab_trace_start(const char *path, const ab_trace_options *given) {
     ab_trace_options options;
     AB_TRY(ab_options_read(given, &options, sizeof options));
     size_t memory = options.memory_limit ? options.memory_limit : DEFAULT_MEMORY;
-    if (memory < LEAST_MEMORY)
-        return AB_FAIL(AB_INVALID_ARGUMENT, "a trace's memory_limit is %zu; expected at least %d bytes",
-                       memory, LEAST_MEMORY);
+    if (memory < LEAST_MEMORY || memory > MOST_MEMORY)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "a trace's memory_limit is %zu; expected %d to %d bytes", memory,
+                       LEAST_MEMORY, MOST_MEMORY);
     if (!claim())
         return AB_FAIL(AB_INVALID_ARGUMENT, "a trace is already running, and a process has one at a time");
     int cancellation = ab_thread_defer_cancel();

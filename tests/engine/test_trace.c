@@ -204,9 +204,9 @@ static void misuse_and_bad_paths_are_refused(void **state) {
     assert_fails(ab_trace_stop(NULL), AB_INVALID_ARGUMENT, "no trace is running");
     assert_fails(ab_trace_start(NULL, NULL), AB_INVALID_ARGUMENT, "`path` is NULL");
     assert_fails(ab_trace_start(path, &(ab_trace_options){sizeof(ab_trace_options), 100}),
-                 AB_INVALID_ARGUMENT, "at least 4096");
+                 AB_INVALID_ARGUMENT, "expected 4096 to");
     assert_fails(ab_trace_start(path, &(ab_trace_options){sizeof(ab_trace_options), SIZE_MAX}),
-                 AB_OUT_OF_MEMORY, "memory");
+                 AB_INVALID_ARGUMENT, "to 1073741824");
     assert_fails(ab_trace_start("/no/such/folder", NULL), AB_IO_ERROR, "/no/such/folder: No such file");
     assert_fails(ab_trace_start("/dev/full", NULL), AB_IO_ERROR, "No space left");
     assert_true(unlink(path) == 0 && mkfifo(path, 0600) == 0);
