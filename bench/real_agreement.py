@@ -1,14 +1,16 @@
 """Checks public models against ONNX Runtime on real requests, alone and from 8 threads, and compares speed.
 
-The error is the worst relative L2 error of any output. The speed is one caller's, as a share of ONNX
-Runtime's on the CPU with a thread for each core, from the quickest of interleaved calls.
+The error is the worst relative L2 error of any output. Where it is taken by stages (see stages.py), two more
+figures show why: the whole model's error, and that of the peer against itself with its optimisations off.
+The speed is one caller's, as a share of ONNX Runtime's on the CPU, from the medians of interleaved rounds.
 """
 
 import argparse
+import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,20 +21,20 @@ from numpy.typing import NDArray
 
 import abreast
 import exports
+import stages
 from agreement import BOUNDS, relative_error
 
 Request = dict[str, NDArray[Any]]
+Outputs = list[NDArray[Any]]
 
-PUBLISHED = ("minilm", "minilm_int8", "piper", "kokoro")  # as ONNX files; the others are exported here
+PUBLISHED = ("minilm", "minilm_float16", "minilm_int8", "piper", "kokoro")  # as ONNX; the rest are exported
 NAMES = (
     *("distilbert", "roberta", "cross_encoder", "t5_encoder", "gpt2_step"),
     *("resnet50", "vit", "detr", "mobilenet", "whisper_encoder", "wav2vec2"),
     *PUBLISHED,
 )
-# These magnify rounding so much that they miss the bound, as ONNX Runtime does against itself at another
-# level of optimisation. They are run only when named.
-UNSTABLE = ("minilm_int8", "kokoro")
 THREADS = 8
+ROUNDS = 5
 
 
 def prepare(root: Path, name: str, exporter: str) -> Path:
@@ -48,61 +50,97 @@ def prepare(root: Path, name: str, exporter: str) -> Path:
     return folder
 
 
-def quickest(calls: list[Callable[[], object]], seconds: float) -> list[float]:
-    best, end = [np.inf] * len(calls), time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        for i, call in enumerate(calls):
-            time.sleep(0.05)  # for the other side's workers to stop spinning
-            for _ in range(3):
-                start = time.perf_counter()
-                call()
-                best[i] = min(best[i], time.perf_counter() - start)
-    return best
-
-
-def check(folder: Path, args: argparse.Namespace) -> list[object]:
-    model = abreast.load(folder / "model.onnx", args.device)
+def open_peer(model: Path | bytes, cores: int, optimized: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = exports.CORES, 3
-    peer = onnxruntime.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
-    requests: list[Request] = [dict(np.load(path)) for path in sorted(folder.glob("request-*.npz"))]
-    wanted = [peer.run(None, request) for request in requests]
+    options.intra_op_num_threads, options.log_severity_level = cores, 3
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def worst_error(got: Iterable[NDArray[Any]], wanted: Iterable[NDArray[Any]]) -> float:
+    return float(np.max(list(map(relative_error, got, wanted))))  # unlike max(), this keeps a NaN
+
+
+def expect_by_stages(
+    name: str, path: Path, requests: list[Request], args: argparse.Namespace
+) -> tuple[list[Outputs], list[float]]:
+    """What the peer's last stage makes of each request, and the errors of all the stages."""
+    tapped, cut = stages.tapped_and_cut(name, path)
+    model, peer = abreast.load(tapped, args.device, threads=args.cores), open_peer(cut, args.cores)
+    cuts = [port.name for port in peer.get_inputs() if port.name.startswith(stages.GIVEN)]
+    wanted, errors = [], []
+    for request in requests:
+        got = model.run(request)
+        outputs = peer.run(None, request | {port: got[port.removeprefix(stages.GIVEN)] for port in cuts})
+        wanted.append(outputs[: -len(cuts)])
+        errors.append(worst_error(got.values(), outputs))
+    return wanted, errors
+
+
+def describe_whole(path: Path, peer: Any, requests: list[Request], wanted: list[Outputs], cores: int) -> str:
+    plain = open_peer(path, cores, optimized=False)
+    errors = []
+    for request, staged in zip(requests, wanted, strict=True):
+        whole = peer.run(None, request)
+        errors.append((worst_error(staged, whole), worst_error(plain.run(None, request), whole)))
+    return "whole {:.0e}, peer {:.0e}".format(*np.max(errors, axis=0))
+
+
+def median_times(calls: list[Callable[[], object]], seconds: float) -> list[float]:
+    """The calls take turns, so that a change in the machine's speed meets them all."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(ROUNDS):
+        for call, own in zip(calls, times, strict=True):
+            time.sleep(0.1)  # for the other side's workers to stop spinning
+            now = time.perf_counter()
+            end = now + seconds / ROUNDS / len(calls)
+            while now < end:
+                call()
+                start, now = now, time.perf_counter()
+                own.append(now - start)
+    return list(map(statistics.median, times))
+
+
+def check(name: str, folder: Path, args: argparse.Namespace) -> list[object]:
+    path = folder / "model.onnx"
+    model, peer = abreast.load(path, args.device, threads=args.cores), open_peer(path, args.cores)
+    requests: list[Request] = [dict(np.load(file)) for file in sorted(folder.glob("request-*.npz"))]
+    if name in stages.CUTS:
+        wanted, errors = expect_by_stages(name, path, requests, args)
+    else:
+        wanted, errors = [peer.run(None, request) for request in requests], []
 
     def error_of(turn: int) -> float:
-        got = model.run(requests[turn % len(requests)]).values()
-        return float(np.max(list(map(relative_error, got, wanted[turn % len(requests)]))))
+        return worst_error(model.run(requests[turn % len(requests)]).values(), wanted[turn % len(requests)])
 
-    errors = list(map(error_of, range(len(requests))))
+    errors += map(error_of, range(len(requests)))
     with ThreadPoolExecutor(THREADS) as pool:
         errors += pool.map(error_of, range(THREADS))
-    if not np.max(errors) < BOUNDS["float32"]:
+    if not np.max(errors) < BOUNDS["float16" if name.endswith("float16") else "float32"]:
         raise exports.Failure(f"the outputs differ by {np.max(errors):.1e}")
-    own, theirs = quickest(
-        [lambda: model.run(requests[1]), lambda: peer.run(None, requests[1])], args.seconds
-    )
-    return [
-        f"{max(errors):.1e}",
-        "yes" if model.batchable else "no",
-        f"{own * 1e3:.1f}",
-        f"{theirs / own:.2f}",
-    ]
+    error, timed = f"{max(errors):.1e}", requests[1]
+    if name in stages.CUTS:
+        error += f" by stages ({describe_whole(path, peer, requests, wanted, args.cores)})"
+    own, theirs = median_times([lambda: model.run(timed), lambda: peer.run(None, timed)], args.seconds)
+    return [error, "yes" if model.batchable else "no", f"{own * 1e3:.1f}", f"{theirs / own:.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    stable = [name for name in NAMES if name not in UNSTABLE]
-    parser.add_argument("names", nargs="*", default=stable, metavar="MODEL", help=", ".join(NAMES))
+    parser.add_argument("names", nargs="*", default=NAMES, metavar="MODEL", help=", ".join(NAMES))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where exports are kept")
     parser.add_argument("--exporter", choices=exports.EXPORTERS, default="dynamo")
     parser.add_argument("--seconds", type=float, default=3, help="of timing, for each model")
+    parser.add_argument("--cores", type=int, default=exports.CORES, help="for each side")
     args = parser.parse_intermixed_args()
     exports.print_header("model", "error", "merged", "ms", "speed")
     faults = []
     for name in args.names:
         try:
             folder = prepare(args.models, name, "published" if name in PUBLISHED else args.exporter)
-            exports.print_row(name, *check(folder, args))
+            exports.print_row(name, *check(name, folder, args))
         except (abreast.Error, exports.Failure) as error:
             faults.append(f"FAILED: {name}: {error}")
     if faults:

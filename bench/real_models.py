@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 import torchvision
@@ -20,6 +21,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from matplotlib.cbook import get_sample_data
 from numpy.typing import NDArray
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from PIL import Image
 
 Request = dict[str, NDArray[Any]]
@@ -35,7 +37,7 @@ BY_TOKEN: Axes = {0: "batch", 1: "sequence"}
 
 @dataclass
 class Subject:
-    source: str | Callable[..., Any]  # a file, or a function of tensors that is to be exported
+    source: str | bytes | Callable[..., Any]  # a file, its contents, or a function of tensors that is to be exported
     requests: list[Request]
     axes: list[Axes] = field(default_factory=list)  # the dynamic ones, of each input
     module: torch.nn.Module | None = None  # what holds the function's weights
@@ -51,6 +53,13 @@ def tokenize(name: str, *fields: str) -> list[Request]:
 def published_minilm(file: str) -> Subject:
     requests = tokenize("sentence-transformers/all-MiniLM-L6-v2", "token_type_ids")
     return Subject(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), requests)
+
+
+def float16_minilm() -> Subject:
+    """Converted as the hub's float16 files are, with its inputs and outputs left in float32."""
+    subject = published_minilm("model")
+    converted = convert_float_to_float16(onnx.load(subject.source), keep_io_types=True)
+    return Subject(converted.SerializeToString(), subject.requests)
 
 
 def text_model(kind: Any, name: str) -> Subject:
@@ -153,6 +162,7 @@ def wav2vec2() -> Subject:
 
 CATALOGUE: dict[str, Callable[[], Subject]] = {
     "minilm": lambda: published_minilm("model"),
+    "minilm_float16": float16_minilm,
     "minilm_int8": lambda: published_minilm("model_quantized"),
     "distilbert": lambda: text_model(transformers.AutoModel, "distilbert/distilbert-base-uncased"),
     "roberta": lambda: text_model(transformers.AutoModel, "FacebookAI/roberta-base"),
@@ -184,6 +194,9 @@ class Exported(torch.nn.Module):
 def export(subject: Subject, path: Path, dynamo: bool) -> None:
     if isinstance(subject.source, str):
         path.symlink_to(subject.source)
+        return
+    if isinstance(subject.source, bytes):
+        path.write_bytes(subject.source)
         return
     names, example = list(subject.requests[0]), tuple(map(torch.tensor, subject.requests[0].values()))
     axes: dict[str, Any] = (

@@ -1,0 +1,46 @@
+"""Compares, a stage at a time, a model that magnifies rounding too much to be compared whole.
+
+Abreast runs the whole model, and also gives out the values at some cuts. The peer then starts each stage from
+those values, so no difference crosses a cut, and every node lies in a stage that must meet the usual bound.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto, helper
+
+GIVEN = "given "  # starts the name of the input that stands for a cut value
+
+
+def kokoro_cuts(_: onnx.GraphProto) -> list[str]:
+    generator = "/decoder/decoder/generator"
+    return [
+        "/encoder/F0_proj/Conv_output_0",  # the pitch, which meets a threshold and a floor
+        f"{generator}/m_source/l_sin_gen/Resize_1_output_0",  # phases past 10,000, whose last bit is 1e-3
+        f"{generator}/STFT_output_0",  # its angles are taken even where it holds nothing but rounding
+    ]
+
+
+def quantizer_inputs(graph: onnx.GraphProto) -> list[str]:
+    """The last bit of an element can decide between two of 256 steps."""
+    return sorted({node.input[0] for node in graph.node if node.op_type == "DynamicQuantizeLinear"})
+
+
+CUTS: dict[str, Callable[[onnx.GraphProto], list[str]]] = {
+    "kokoro": kokoro_cuts,
+    "minilm_int8": quantizer_inputs,
+}
+
+
+def tapped_and_cut(name: str, path: Path) -> tuple[bytes, bytes]:
+    """Two forms of a model, with the cut values after its outputs. The second also takes them as inputs."""
+    model = onnx.load(path)
+    graph = model.graph
+    cuts = CUTS[name](graph)
+    graph.output.extend(helper.make_tensor_value_info(cut, TensorProto.FLOAT, None) for cut in cuts)
+    tapped = model.SerializeToString()
+    graph.input.extend(helper.make_tensor_value_info(GIVEN + cut, TensorProto.FLOAT, None) for cut in cuts)
+    for node in graph.node:
+        node.input[:] = [GIVEN + value if value in cuts else value for value in node.input]
+    return tapped, model.SerializeToString()
