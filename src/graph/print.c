@@ -42,7 +42,7 @@ static void print_expression(const ab_syms *syms, const ab_expression *expressio
 }
 
 static void print_primitive(const ab_syms *syms, const ab_primitive *primitive, ab_text *text) {
-    static const char *const activations[] = {"", " relu", " gelu", " gelu_tanh", " silu"};
+    static const char *const activations[] = {"", " relu", " gelu", " gelu_tanh", " silu", " relu6"};
     static const char *const reductions[] = {"sum", "mean", "max", "min", "product"};
     switch (primitive->kind) {
     case AB_ELEMENTWISE: print_expression(syms, &primitive->expression, text); break;

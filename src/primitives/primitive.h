@@ -95,6 +95,7 @@ typedef enum ab_activation {
     AB_ACTIVATION_GELU, // the exact form, with erf
     AB_ACTIVATION_GELU_TANH,
     AB_ACTIVATION_SILU,
+    AB_ACTIVATION_RELU6, // no more than 6
 } ab_activation;
 
 // A window sliding over height and width. Output position o reads o * stride - pad_before + k * dilation.
@@ -136,6 +137,7 @@ typedef struct ab_norm_params {
 
 typedef struct ab_softmax_params {
     bool logarithm;
+    bool exact_near_one; // the logarithm of a probability near 1 has all its digits
 } ab_softmax_params;
 
 // Over no elements these give 0, NaN (0 for integers), the type's least value or -infinity, its greatest

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-static const char *const activations[] = {"", " relu", " gelu", " gelu_tanh", " silu"};
+static const char *const activations[] = {"", " relu", " gelu", " gelu_tanh", " silu", " relu6"};
 
 static void describe_list(const int64_t *items, int count, ab_text *line) {
     ab_text_append(line, "[");
@@ -80,7 +80,10 @@ static void describe_parameters(const ab_step *step, ab_text *line) {
     case AB_NORM:
         ab_text_append(line, " epsilon %g%s", p->norm.epsilon, p->norm.root_mean_square ? " rms" : "");
         break;
-    case AB_SOFTMAX: ab_text_append(line, "%s", p->softmax.logarithm ? " log" : ""); break;
+    case AB_SOFTMAX:
+        ab_text_append(line, "%s%s", p->softmax.logarithm ? " log" : "",
+                       p->softmax.exact_near_one ? " exact" : "");
+        break;
     case AB_REDUCE: ab_text_append(line, " %s", reductions[p->reduce.reduction]); break;
     case AB_GATHER: describe_gather(step, line); break;
     default: break;

@@ -1,4 +1,6 @@
 // The primitives that fold a window, a row or several axes.
+#include <float.h>
+
 #include "reference.h"
 
 static bool within(int64_t position, int64_t begin, int64_t end) {
@@ -74,14 +76,20 @@ void reference_softmax(const problem *given, int64_t row, wanted *result) {
     ab_dtype dtype = given->step->output.layout.dtype;
     int64_t length = row_length(&given->step->output.layout);
     const double *x = given->reals[0] + row * length;
-    double top = -INFINITY, sum = 0;
+    double top = -INFINITY, peaks = 0, others = 0;
     for (int64_t i = 0; i < length; i++)
         top = fmax(top, x[i]);
-    for (int64_t i = 0; i < length; i++)
-        sum += exp(x[i] - top);
     for (int64_t i = 0; i < length; i++) {
-        double logarithm = x[i] - top - log(sum), share = exp(logarithm);
+        peaks += x[i] == top && isfinite(top);
+        others += x[i] == top && isfinite(top) ? 0 : exp(x[i] - top);
+    }
+    for (int64_t i = 0; i < length; i++) {
+        double logarithm = x[i] - top - log1p(peaks - 1 + others), share = exp(logarithm);
         double error = summing_error(dtype, length) + roundoff(dtype) * (8 - 4 * logarithm);
+        if (given->step->primitive.softmax.exact_near_one &&
+            logarithm > -1) // an exponent's rounding grows with it
+            error = -logarithm * (error + 4 * roundoff(dtype) * -log(DBL_MIN - logarithm)) +
+                    FLT_MIN * (double)length;
         if (!isfinite(logarithm))
             error = 0;
         if (given->step->primitive.softmax.logarithm)

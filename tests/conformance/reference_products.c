@@ -16,6 +16,7 @@ static double activate(ab_activation activation, double x) {
     case AB_ACTIVATION_GELU: return gelu(x);
     case AB_ACTIVATION_GELU_TANH: return gelu_tanh(x);
     case AB_ACTIVATION_SILU: return x / (1 + exp(-x));
+    case AB_ACTIVATION_RELU6: return x < 0 ? 0 : x > 6 ? 6 : x;
     default: return x;
     }
 }

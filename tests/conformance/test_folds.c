@@ -105,6 +105,22 @@ static void softmax_ranges(void) {
     for_each_type(AB_SOFTMAX, 12, softmax_range_case);
 }
 
+// In each row one element leads the rest by more than in the row before. The last row has a tie.
+static void softmax_lead_case(ab_dtype dtype, int round) {
+    enum { ROWS = 8 };
+    int64_t length = nth_length(round);
+    trial t = softmax(SHAPE(dtype, ROWS, length), true, -3, 3);
+    t.step.primitive.softmax.exact_near_one = true;
+    for (int64_t row = 0; row < ROWS; row++)
+        trial_set(&t, 0, row * length + random_between(0, length - 1), 8.0 * (double)row);
+    trial_set(&t, 0, ROWS * length - 1, 8.0 * (ROWS - 1));
+    trial_check(&t);
+}
+
+static void softmax_logarithms_near_zero(void) {
+    for_each_type(AB_SOFTMAX, LENGTH_COUNT, softmax_lead_case);
+}
+
 enum { REDUCTION_COUNT = AB_PRODUCT + 1 };
 
 // A product's factors stay near 1. The contract does not say how wide the sum in a mean of integers is, so
@@ -221,6 +237,7 @@ const test fold_tests[] = {TEST(norm_lengths_and_options),
                            TEST(norm_ranges),
                            TEST(softmax_lengths),
                            TEST(softmax_ranges),
+                           TEST(softmax_logarithms_near_zero),
                            TEST(reduce_lengths),
                            TEST(reduce_axes_and_strides),
                            TEST(reduce_empty_and_not_finite),

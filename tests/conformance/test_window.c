@@ -109,6 +109,37 @@ static void conv_groups(void) {
     for_each_type(AB_CONV, 60, group_case);
 }
 
+// Depthwise, plain, and wide enough for Winograd. The bias carries the sums past both bends.
+static void relu6_case(ab_dtype dtype, int round) {
+    trial t = trial_new(AB_CONV, dtype);
+    int64_t channels = round % 3 == 1 ? random_edge(17) : 32 + random_edge(33);
+    ab_layout x = SHAPE(dtype, 2, 4, random_between(1, 19), channels);
+    convolve(&t, x, channels, square_window(3, 1), round % 3 ? 1 : (int32_t)channels,
+             WITH(RELU6) + WITH_BIAS + round % 2 * WITH_ADDEND);
+    fill_between(&t.memory, &t.step.inputs[AB_CONV_BIAS], -2, 8);
+    if (round % 3 < 2) // a large case is checked by samples, and must be finite elsewhere
+        trial_set(&t, AB_CONV_BIAS, 0, NAN);
+    trial_check(&t);
+}
+
+static void conv_relu6(void) {
+    for_each_type(AB_CONV, 18, relu6_case);
+}
+
+// Long rows, which are cut into runs of pixels between the borders, and into tasks.
+static void depthwise_case(ab_dtype dtype, int round) {
+    trial t = trial_new(AB_CONV, dtype);
+    ab_window window = round % 2 ? random_window() : square_window(3 + round % 4, 1 + round / 4 % 2);
+    ab_layout x = random_images(dtype, &window, round < 4 ? 520 : 1 + random_edge(65));
+    convolve(&t, SHAPE(dtype, 2, x.dims[1], x.dims[2] + 23, x.dims[3]), x.dims[3], window, (int32_t)x.dims[3],
+             random_epilogue());
+    trial_check(&t);
+}
+
+static void conv_depthwise_rows(void) {
+    for_each_type(AB_CONV, 24, depthwise_case);
+}
+
 typedef struct layer {
     int64_t images, side, channels, outputs;
     int32_t size, stride;
@@ -199,6 +230,8 @@ static void pool_windows(void) {
     for_required_types(AB_POOL, 2, model_pool_case);
 }
 
-const test window_tests[] = {
-    TEST(conv_channel_edges), TEST(conv_windows_and_strides), TEST(conv_groups),  TEST(conv_epilogues),
-    TEST(conv_resnet_layers), TEST(conv_reproducible_rows),   TEST(pool_windows), {0}};
+const test window_tests[] = {TEST(conv_channel_edges), TEST(conv_windows_and_strides),
+                             TEST(conv_groups),        TEST(conv_epilogues),
+                             TEST(conv_relu6),         TEST(conv_depthwise_rows),
+                             TEST(conv_resnet_layers), TEST(conv_reproducible_rows),
+                             TEST(pool_windows),       {0}};

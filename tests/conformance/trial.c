@@ -30,8 +30,14 @@ static bool is_required(ab_primitive_kind kind, ab_dtype dtype) {
 
 // Attention that is not fused still runs, as two products and a softmax. So only the usual heads are
 // required.
+static bool is_optional_form(const ab_primitive *primitive) {
+    return (primitive->kind == AB_MATMUL && primitive->matmul.activation == AB_ACTIVATION_RELU6) ||
+           (primitive->kind == AB_CONV && primitive->conv.activation == AB_ACTIVATION_RELU6) ||
+           (primitive->kind == AB_SOFTMAX && primitive->softmax.exact_near_one);
+}
+
 static bool may_be_declined(const ab_step *step) {
-    if (!is_required(step->primitive.kind, step->output.layout.dtype))
+    if (!is_required(step->primitive.kind, step->output.layout.dtype) || is_optional_form(&step->primitive))
         return true;
     int64_t width = row_length(&step->inputs[AB_ATTENTION_Q].layout);
     return step->primitive.kind == AB_ATTENTION &&

@@ -190,18 +190,19 @@ static double gelu(double x) {
     return x / 2 * erfc(-x / sqrt(2));
 }
 
-// Magnitudes from 2^-30 to `limit`, evenly spaced in their bits, with both signs.
+// Magnitudes from `limit` down to 2^-30 or 2^-30 of it, evenly spaced in their bits, with both signs.
 static double worst_ulps(ab_target target, ab_opcode opcode, double (*reference)(double), float limit) {
     enum { COUNT = 100001 };
     rig step = unary_of(function(opcode), FLOATS(COUNT), FLOATS(COUNT));
     float *x = step.slots[AB_SLOT_FIRST_IO].host, *y = step.slots[RIG_OUTPUT].host;
     for (int i = 0; i < COUNT; i++)
-        x[i] = (float)((i % 2 ? -limit : limit) * exp2((30 + log2f(limit)) * -i / COUNT));
+        x[i] = (float)((i % 2 ? -limit : limit) * exp2(fmax(30, 30 + log2f(limit)) * -i / COUNT));
     rig_run(&step, target);
     double worst = 0;
     for (int i = 0; i < COUNT; i++) {
-        double wanted = reference(x[i]), ulp = fmax(0x1p-149, ldexp(1, ilogb(wanted) - 23));
-        double error = y[i] == (float)wanted ? 0 : fabs(y[i] - wanted) / ulp;
+        double wanted = reference(x[i]), ulp = fmax(0x1p-149, exp2(logb(wanted) - 23));
+        double error =
+            y[i] == (float)wanted || (isnan(y[i]) && isnan(wanted)) ? 0 : fabs(y[i] - wanted) / ulp;
         worst = isnan(error) ? INFINITY : fmax(worst, error);
     }
     rig_deinit(&step);
@@ -214,6 +215,10 @@ static void check_functions(ab_target target) {
     assert_true(worst_ulps(target, AB_OP_TANH, tanh, 200) <= 2);
     assert_true(worst_ulps(target, AB_OP_ERF, erf, 200) <= 2);
     assert_true(worst_ulps(target, AB_OP_SIGMOID, sigmoid, 200) <= 3);
+    assert_true(worst_ulps(target, AB_OP_LOG, log, 3e38F) <= 2);
+    assert_true(worst_ulps(target, AB_OP_LOG, log, 1e-36F) <= 2);
+    assert_true(worst_ulps(target, AB_OP_SIN, sin, 1e6F) <= 2);
+    assert_true(worst_ulps(target, AB_OP_COS, cos, 1e6F) <= 2);
     // Without a fused multiply-add, the rounding of x^2 shows in the far tail.
     assert_true(worst_ulps(target, AB_OP_GELU, gelu, target.simd == &ab_simd_portable ? 2 : 12) <= 8);
 }

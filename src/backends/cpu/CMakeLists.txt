@@ -8,7 +8,6 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$" AND CMAKE_SIZEOF
   list(APPEND sources simd/neon.c)
 endif()
 abreast_layer(cpu SOURCES ${sources} USES primitives)
-# A compiler that fused multiplies and adds where it liked could round a loop's tail unlike its body.
-target_compile_options(ab_cpu_objects PRIVATE -ffp-contract=off -fno-math-errno -ftree-vectorize)
-# Kernels run with traps masked, and a loop with a choice in it is vectorised only if the compiler knows that.
-set_source_files_properties(kernels/values.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# A compiler that fused multiplies and adds where it liked could round a loop's tail unlike its body. Kernels run with
+# traps masked, and a loop with a choice in it is vectorised only if the compiler knows that.
+target_compile_options(ab_cpu_objects PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math -ftree-vectorize)

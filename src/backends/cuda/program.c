@@ -1,8 +1,20 @@
 #include "backends/cuda/plan.h"
 #include "base/alloc.h"
 
+// The forms that the kernels lack, of primitives that they have.
+static bool is_missing_form(const ab_primitive *primitive) {
+    switch (primitive->kind) {
+    case AB_MATMUL: return primitive->matmul.activation == AB_ACTIVATION_RELU6;
+    case AB_CONV: return primitive->conv.activation == AB_ACTIVATION_RELU6;
+    case AB_SOFTMAX: return primitive->softmax.exact_near_one;
+    default: return false;
+    }
+}
+
 bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
     (void)widths;
+    if (is_missing_form(primitive))
+        return false;
     switch (primitive->kind) {
     case AB_COPY:
     case AB_ELEMENTWISE:

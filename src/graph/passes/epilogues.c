@@ -138,6 +138,14 @@ static ab_value *fuse_activation(host *self, ab_activation activation) {
     return close_host(self);
 }
 
+// x if the value is x clipped to the range from 0 to 6.
+static ab_value *match_relu6(const ab_rewriter *rewriter, const ab_value *value) {
+    double low, high;
+    const ab_value *floored = ab_match_with_scalar(value, AB_OP_MIN, &high);
+    ab_value *x = floored ? ab_match_with_scalar(floored, AB_OP_MAX, &low) : NULL;
+    return x && low == 0 && high == 6 && ab_use_count(rewriter, floored) == 1 ? x : NULL;
+}
+
 // For `x op operand`.
 static ab_value *fuse_binary(ab_rewriter *rewriter, ab_opcode opcode, const ab_value *x, ab_value *operand,
                              const ab_value *result) {
@@ -165,6 +173,10 @@ static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
     case AB_OP_RELU: activation = AB_ACTIVATION_RELU; break;
     case AB_OP_GELU: activation = AB_ACTIVATION_GELU; break;
     case AB_OP_GELU_TANH: activation = AB_ACTIVATION_GELU_TANH; break;
+    case AB_OP_MIN:
+        activation = AB_ACTIVATION_RELU6;
+        a = match_relu6(rewriter, node->output);
+        break;
     case AB_OP_SUB:
     case AB_OP_DIV: return fuse_binary(rewriter, operation.opcode, a, b, node->output);
     case AB_OP_ADD:
@@ -174,7 +186,7 @@ static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
     default: return NULL;
     }
     host self = {.rewriter = rewriter};
-    return open_host(&self, a, 1, node->output) ? fuse_activation(&self, activation) : NULL;
+    return a && open_host(&self, a, 1, node->output) ? fuse_activation(&self, activation) : NULL;
 }
 
 ab_status ab_fuse_epilogues(ab_graph *graph, const ab_target *target) {

@@ -72,7 +72,10 @@ static void put_primitive(catalogue *self, const ab_node *node) {
     case AB_CONV: put_bytes(self, &primitive->conv, sizeof primitive->conv); break;
     case AB_POOL: put_bytes(self, &primitive->pool, sizeof primitive->pool); break;
     case AB_REDUCE: put_bytes(self, &primitive->reduce, sizeof primitive->reduce); break;
-    case AB_SOFTMAX: put(self, primitive->softmax.logarithm); break;
+    case AB_SOFTMAX:
+        put(self, primitive->softmax.logarithm);
+        put(self, primitive->softmax.exact_near_one);
+        break;
     case AB_ATTENTION:
         put_bytes(self, &primitive->attention.scale, sizeof(float));
         put(self, primitive->attention.zero_masked_rows);

@@ -32,13 +32,22 @@ static ab_value *refine_likeliest(ab_op *op, ab_value *logarithms) {
     return minus(op, refined, minus(op, top, logarithms));
 }
 
+static ab_value *log_softmax_of_rows(ab_op *op, ab_value *x) {
+    const ab_primitive exact = {.kind = AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}};
+    const ab_graph *graph = op->builder->graph;
+    if (x && x->dtype == AB_FLOAT32 &&
+        (!graph->supports || graph->supports(&exact, x->dtype, (int64_t[AB_MAX_INPUTS]){0})))
+        return ab_build_primitive(op->builder, &exact, &x, 1, NULL);
+    return refine_likeliest(op, softmax_of_rows(op, x, true));
+}
+
 ab_value *ab_op_softmax(ab_op *op, ab_value *x, int axis, bool logarithm) {
     if (!x || !ab_build_ok(op->builder))
         return NULL;
     int last = x->shape.rank - 1;
     ab_value *rows = ab_op_move_axis(op, x, axis, last);
     if (logarithm)
-        rows = as_type(op, refine_likeliest(op, softmax_of_rows(op, ab_op_widen(op, rows), true)), x->dtype);
+        rows = as_type(op, log_softmax_of_rows(op, ab_op_widen(op, rows)), x->dtype);
     else
         rows = softmax_of_rows(op, rows, false);
     return ab_op_move_axis(op, rows, last, axis);

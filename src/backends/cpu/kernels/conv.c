@@ -183,11 +183,13 @@ static void depthwise_task(const ab_call *call, int64_t task, void *workspace) {
     ab_span pixels = ab_piece(plan->blocking.rows, plan->pixels_per_task, task);
     ab_cursor pixel;
     ab_cursor_seek(&pixel, &plan->sliding.pixels, pixels.first);
-    for (int64_t i = 0; i < pixels.count; i++, ab_cursor_advance(&pixel, 1)) {
+    for (int64_t left = pixels.count; left > 0;) {
         ab_patch patch =
-            ab_patch_at(&plan->sliding, &pixel, call->inputs[AB_CONV_X], call->inputs[AB_CONV_WEIGHTS]);
+            ab_patch_at(&plan->sliding, &pixel, left, call->inputs[AB_CONV_X], call->inputs[AB_CONV_WEIGHTS]);
         ab_epilogue epilogue = epilogue_at(call, pixel.offset, 0, patch.channels);
         plan->simd->patch_dot(&patch, &epilogue, (float *)call->output + pixel.offset * patch.channels);
+        ab_cursor_advance(&pixel, patch.pixels);
+        left -= patch.pixels;
     }
 }
 

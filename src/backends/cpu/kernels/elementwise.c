@@ -44,23 +44,22 @@ static const void *execute(const ab_call *call, machine *state, int index, ab_sp
     case AB_OP_INPUT: {
         void *buffer = ab_values_are_plain(dtype) ? result : &state->elements;
         const void *elements = ab_read_span(&plan->inputs[immediate], call->inputs[immediate], span, buffer);
-        return ab_values_load(dtype, elements, span.count, result);
+        return plan->simd->load(dtype, elements, span.count, result);
     }
     case AB_OP_CONSTANT:
         ab_values_fill(dtype, instruction->immediate.real, immediate, span.count, result);
         break;
     case AB_OP_INDEX: write_positions(&plan->output, (int)immediate, span, result); break;
     case AB_OP_CAST:
-        ab_values_cast(instructions[arguments[0]].dtype, values[arguments[0]], dtype, span.count, result);
+        plan->simd->cast(instructions[arguments[0]].dtype, values[arguments[0]], dtype, span.count, result);
         break;
     case AB_OP_SELECT:
-        ab_values_select(dtype, values[arguments[0]], values[arguments[1]], values[arguments[2]], span.count,
-                         result);
+        plan->simd->select(dtype, values[arguments[0]], values[arguments[1]], values[arguments[2]],
+                           span.count, result);
         break;
     default:
-        ab_values_apply(plan->simd, instruction->opcode, instructions[arguments[0]].dtype,
-                        values[arguments[0]], values[arguments[ab_opcode_arity(instruction->opcode) - 1]],
-                        span.count, result);
+        plan->simd->apply(instruction->opcode, instructions[arguments[0]].dtype, values[arguments[0]],
+                          values[arguments[ab_opcode_arity(instruction->opcode) - 1]], span.count, result);
     }
     return result;
 }
@@ -76,7 +75,7 @@ static void run_block(const ab_call *call, machine *state, ab_span span, bool ha
     const void *result =
         execute(call, state, last, span, ab_values_are_plain(dtype) ? output : &state->blocks[last]);
     if (result != output)
-        ab_values_store(dtype, result, span.count, output);
+        plan->simd->store(dtype, result, span.count, output);
 }
 
 static void elementwise_task(const ab_call *call, int64_t task, void *workspace) {
@@ -84,6 +83,20 @@ static void elementwise_task(const ab_call *call, int64_t task, void *workspace)
     ab_span all = ab_piece(plan->element_count, AB_TASK_ELEMENTS, task);
     for (int64_t done = 0; done < all.count; done += AB_BLOCK)
         run_block(call, workspace, (ab_span){all.first + done, ab_min(AB_BLOCK, all.count - done)}, done > 0);
+}
+
+// Exporters write a square as a power, which has no vector form.
+static void multiply_for_squares(ab_expression *program) {
+    for (ab_instruction *step = program->instructions; step < program->instructions + program->count;
+         step++) {
+        if (step->opcode != AB_OP_POW)
+            continue;
+        const ab_instruction *exponent = &program->instructions[step->arguments[1]];
+        if (exponent->opcode == AB_OP_CONSTANT && exponent->immediate.real == 2) {
+            step->opcode = AB_OP_MUL;
+            step->arguments[1] = step->arguments[0];
+        }
+    }
 }
 
 ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *step) {
@@ -94,6 +107,7 @@ ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *step) {
     for (int i = 0; i < plan.expression.count; i++)
         if (plan.expression.instructions[i].opcode == AB_OP_SIZE)
             return AB_FAIL(AB_INTERNAL, "an elementwise program still has a symbolic size");
+    multiply_for_squares(&plan.expression);
     for (int i = 0; i < AB_MAX_INPUTS; i++)
         if (ab_operand_present(&step->inputs[i]))
             plan.inputs[i] = ab_axes_of(&step->inputs[i].layout, 0, step->inputs[i].layout.rank);

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/values.h"
 
 typedef struct plain_plan {
+    const ab_simd *simd;
     ab_layout a, b, addend;
     int64_t rows, depth, columns;
     float scale;
@@ -16,11 +17,12 @@ typedef struct buffers {
 } buffers;
 
 // sums += factor * the elements that lie `stride` apart. `factor` is wide.
-static void accumulate(ab_dtype dtype, const ab_block *factor, const char *elements, int64_t stride,
+static void accumulate(const plain_plan *plan, const ab_block *factor, const char *elements, int64_t stride,
                        int64_t count, buffers *work) {
+    ab_dtype dtype = plan->a.dtype;
     ab_copy_matrix(ab_dtype_size(dtype), 1, count, elements, (ab_strides){0, stride}, &work->elements,
                    (ab_strides){0, 1});
-    ab_values_widen(dtype, &work->elements, count, &work->terms);
+    ab_values_widen(plan->simd, dtype, &work->elements, count, &work->terms);
     uint64_t *sums = (uint64_t *)work->sums.integers;
     if (ab_dtype_is_float(dtype))
         for (int64_t i = 0; i < count; i++)
@@ -45,8 +47,8 @@ static void plain_task(const ab_call *call, int64_t task, void *workspace) {
     memset(&work->sums, 0, sizeof work->sums);
     for (int64_t k = 0; k < plan->depth; k++) {
         const char *a = call->inputs[AB_MATMUL_A], *b = call->inputs[AB_MATMUL_B];
-        ab_values_widen(dtype, a + (a_start + k * ab_last_stride(&plan->a)) * size, 1, &factor);
-        accumulate(dtype, &factor, b + (b_start + k * plan->b.strides[down]) * size, ab_last_stride(&plan->b),
+        ab_values_widen(plan->simd, dtype, a + (a_start + k * ab_last_stride(&plan->a)) * size, 1, &factor);
+        accumulate(plan, &factor, b + (b_start + k * plan->b.strides[down]) * size, ab_last_stride(&plan->b),
                    columns.count, work);
     }
     for (int64_t i = 0; ab_dtype_is_float(dtype) && i < columns.count; i++)
@@ -54,18 +56,19 @@ static void plain_task(const ab_call *call, int64_t task, void *workspace) {
     ab_values_fill(ab_values_wide_type(dtype), 1, 1, 1, &factor);
     const char *bias = call->inputs[AB_MATMUL_BIAS], *addend = call->inputs[AB_MATMUL_ADDEND];
     if (bias)
-        accumulate(dtype, &factor, bias + columns.first * size, 1, columns.count, work);
+        accumulate(plan, &factor, bias + columns.first * size, 1, columns.count, work);
     if (addend)
-        accumulate(dtype, &factor,
+        accumulate(plan, &factor,
                    addend + (ab_layout_offset(&plan->addend, down + 1, row) + columns.first) * size, 1,
                    columns.count, work);
-    ab_values_narrow(dtype, &work->sums, columns.count,
+    ab_values_narrow(plan->simd, dtype, &work->sums, columns.count,
                      (char *)call->output + (row * plan->columns + columns.first) * size);
 }
 
 ab_status ab_plan_plain_matmul(ab_planner *planner, const ab_step *step) {
     const ab_layout *output = &step->output.layout, *a = &step->inputs[AB_MATMUL_A].layout;
-    plain_plan plan = {.a = *a,
+    plain_plan plan = {.simd = planner->target.simd,
+                       .a = *a,
                        .b = step->inputs[AB_MATMUL_B].layout,
                        .addend = step->inputs[AB_MATMUL_ADDEND].layout,
                        .rows = output->dims[output->rank - 2],

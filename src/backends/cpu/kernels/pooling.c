@@ -25,8 +25,8 @@ static void pool_task(const ab_call *call, int64_t task, void *workspace) {
     ab_span pixels = ab_piece(ab_layout_elements(&sliding->pixels), plan->pixels_per_task, task);
     ab_cursor pixel;
     ab_cursor_seek(&pixel, &sliding->pixels, pixels.first);
-    for (int64_t i = 0; i < pixels.count; i++, ab_cursor_advance(&pixel, 1)) {
-        ab_patch patch = ab_patch_at(sliding, &pixel, call->inputs[0], NULL);
+    for (int64_t left = pixels.count; left > 0;) {
+        ab_patch patch = ab_patch_at(sliding, &pixel, left, call->inputs[0], NULL);
         float *y = (float *)call->output + pixel.offset * patch.channels;
         if (plan->pooling == AB_POOL_MAX)
             plan->simd->patch_max(&patch, y);
@@ -34,6 +34,8 @@ static void pool_task(const ab_call *call, int64_t task, void *workspace) {
             plan->simd->patch_mean(&patch, (float)(patch.rows * patch.columns), y);
         else
             plan->simd->patch_mean(&patch, (float)taps_in_padded_image(sliding, &pixel), y);
+        ab_cursor_advance(&pixel, patch.pixels);
+        left -= patch.pixels;
     }
 }
 

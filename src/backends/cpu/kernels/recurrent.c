@@ -33,7 +33,7 @@ typedef struct group {
 } group;
 
 static void activate(const recurrent_plan *plan, int which, float *values, int64_t count) {
-    plan->simd->opcodes[plan->params.activations[which]](values, values, count, values);
+    plan->simd->apply(plan->params.activations[which], AB_FLOAT32, values, values, count, values);
 }
 
 static void add(float *sums, const float *terms, int64_t count) {
@@ -115,7 +115,8 @@ static void step_gru(const group *self, const float *bias) {
         float *reset = open_gru(plan, r), *fresh = r->sums + 2 * plan->units;
         if (late && bias)
             add(fresh, bias, plan->units);
-        plan->simd->opcodes[AB_OP_MUL](reset, late ? fresh : r->state, plan->units, late ? fresh : reset);
+        plan->simd->apply(AB_OP_MUL, AB_FLOAT32, reset, late ? fresh : r->state, plan->units,
+                          late ? fresh : reset);
         reset_states[i] = reset;
     }
     if (!late)

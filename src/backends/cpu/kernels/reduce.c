@@ -33,14 +33,15 @@ static void *wide_at(ab_block *block, int64_t index) {
 }
 
 static void fold(const reduce_plan *plan, void *totals, const void *terms, int64_t count) {
-    ab_values_apply(plan->simd, plan->opcode, plan->wide, totals, terms, count, totals);
+    plan->simd->apply(plan->opcode, plan->wide, totals, terms, count, totals);
 }
 
 static void read_wide(const ab_call *call, const ab_layout *layout, int64_t offset, ab_span span,
                       buffers *work, ab_block *wide) {
     const reduce_plan *plan = call->plan;
     const char *data = (const char *)call->inputs[0] + offset * (int64_t)ab_dtype_size(plan->dtype);
-    ab_values_widen(plan->dtype, ab_read_span(layout, data, span, &work->elements), span.count, wide);
+    ab_values_widen(plan->simd, plan->dtype, ab_read_span(layout, data, span, &work->elements), span.count,
+                    wide);
 }
 
 static void fold_across(const ab_call *call, ab_span outputs, buffers *work) {
@@ -90,7 +91,7 @@ static void reduce_task(const ab_call *call, int64_t task, void *workspace) {
     ab_block *results = &work->partials[0];
     if (plan->term_count == 0) {
         ab_values_fill(AB_FLOAT64, empty_result(plan), 0, outputs.count, results);
-        ab_values_cast(AB_FLOAT64, results, plan->dtype, outputs.count, &work->values);
+        plan->simd->cast(AB_FLOAT64, results, plan->dtype, outputs.count, &work->values);
     } else {
         (plan->across ? fold_across : fold_along)(call, outputs, work);
         for (int64_t p = 1; p < ab_min(PARTIALS, plan->term_count); p++)
@@ -98,12 +99,12 @@ static void reduce_task(const ab_call *call, int64_t task, void *workspace) {
         if (plan->reduction == AB_MEAN) {
             ab_values_fill(plan->wide, (double)plan->term_count, plan->term_count, outputs.count,
                            &work->terms);
-            ab_values_apply(plan->simd, AB_OP_DIV, plan->wide, results, &work->terms, outputs.count, results);
+            plan->simd->apply(AB_OP_DIV, plan->wide, results, &work->terms, outputs.count, results);
         }
-        ab_values_cast(plan->wide, results, plan->dtype, outputs.count, &work->values);
+        plan->simd->cast(plan->wide, results, plan->dtype, outputs.count, &work->values);
     }
-    ab_values_store(plan->dtype, &work->values, outputs.count,
-                    (char *)call->output + outputs.first * ab_dtype_size(plan->dtype));
+    plan->simd->store(plan->dtype, &work->values, outputs.count,
+                      (char *)call->output + outputs.first * ab_dtype_size(plan->dtype));
 }
 
 ab_status ab_plan_reduce(ab_planner *planner, const ab_step *step) {

@@ -36,12 +36,11 @@ static void softmax_task(const ab_call *call, int64_t task, void *workspace) {
     for (int64_t i = rows.first; i < rows.first + rows.count; i++) {
         const float *x = (const float *)call->inputs[0] + i * plan->width;
         float *y = (float *)call->output + i * plan->width;
-        float peak = simd->peak(x, plan->width, -INFINITY),
-              total = simd->exponentiate(x, plan->width, peak, y);
+        float peak = simd->peak(x, plan->width, -INFINITY);
         if (plan->softmax.logarithm)
-            simd->rescale(x, plan->width, peak, 1, -logf(total), y);
+            simd->rescale(x, plan->width, peak, 1, -simd->log_sum(x, plan->width, peak), y);
         else
-            simd->rescale(y, plan->width, 0, 1 / total, 0, y);
+            simd->rescale(y, plan->width, 0, 1 / simd->exponentiate(x, plan->width, peak, y), 0, y);
     }
 }
 

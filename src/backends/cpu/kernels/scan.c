@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/values.h"
 
 typedef struct scan_plan {
+    const ab_simd *simd;
     ab_layout x;
     int64_t rows, length, rows_per_task;
     ab_scan_params params;
@@ -29,12 +30,12 @@ static void scan_row(const scan_plan *plan, const char *x, char *y, ab_block *wi
     uint64_t integer = plan->params.product;
     for (int64_t block = 0; block < blocks; block++) {
         ab_span span = ab_piece(plan->length, AB_BLOCK, plan->params.reverse ? blocks - 1 - block : block);
-        ab_values_widen(dtype, x + span.first * size, span.count, wide);
+        ab_values_widen(plan->simd, dtype, x + span.first * size, span.count, wide);
         if (ab_dtype_is_float(dtype))
             real = scan_reals(plan->params, real, wide->doubles, span.count);
         else
             integer = scan_integers(plan->params, integer, (uint64_t *)wide->integers, span.count);
-        ab_values_narrow(dtype, wide, span.count, y + span.first * size);
+        ab_values_narrow(plan->simd, dtype, wide, span.count, y + span.first * size);
     }
 }
 
@@ -51,7 +52,8 @@ static void scan_task(const ab_call *call, int64_t task, void *workspace) {
 ab_status ab_plan_scan(ab_planner *planner, const ab_step *step) {
     const ab_layout *x = &step->inputs[0].layout;
     int64_t length = x->dims[x->rank - 1];
-    scan_plan plan = {*x, ab_layout_elements(x) / length, length, ab_per_task(length), step->primitive.scan};
+    scan_plan plan = {planner->target.simd, *x, ab_layout_elements(x) / length, length, ab_per_task(length),
+                      step->primitive.scan};
     return ab_planner_add(planner, step, scan_task, ab_ceil_div(plan.rows, plan.rows_per_task), &plan,
                           sizeof plan);
 }

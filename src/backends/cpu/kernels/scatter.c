@@ -20,11 +20,11 @@ static void fold_run(const scatter_plan *plan, int64_t count, const char *update
     int64_t size = plan->places.element_size, target_stride = ab_last_stride(&walks[AB_WALK_DATA]);
     ab_copy_run(size, count, targets, target_stride, &work->elements[0], 1);
     ab_copy_run(size, count, updates, ab_last_stride(&walks[AB_WALK_IN_ORDER]), &work->elements[1], 1);
-    ab_values_apply(plan->simd, ab_reduction_opcode(plan->params.reduction), dtype,
-                    ab_values_load(dtype, &work->elements[0], count, &work->values[0]),
-                    ab_values_load(dtype, &work->elements[1], count, &work->values[1]), count,
-                    &work->values[0]);
-    ab_values_store(dtype, &work->values[0], count, &work->elements[0]);
+    plan->simd->apply(ab_reduction_opcode(plan->params.reduction), dtype,
+                      plan->simd->load(dtype, &work->elements[0], count, &work->values[0]),
+                      plan->simd->load(dtype, &work->elements[1], count, &work->values[1]), count,
+                      &work->values[0]);
+    plan->simd->store(dtype, &work->values[0], count, &work->elements[0]);
     ab_copy_run(size, count, &work->elements[0], 1, targets, target_stride);
 }
 

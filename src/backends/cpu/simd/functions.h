@@ -1,11 +1,16 @@
-// Elementary functions, to a few units in the last place; all pass NaN on. The polynomials are minimax fits
-// of the stated function over the stated range, highest power first.
+// Elementary functions, to a few units in the last place; all pass NaN on. The polynomials are Taylor's or
+// else minimax fits of the stated function over the stated range, highest power first.
 #ifndef AB_CPU_FUNCTIONS_H
 #define AB_CPU_FUNCTIONS_H
+
+#include <float.h>
 
 #include "backends/cpu/simd/vector.h"
 
 #define POLYNOMIAL(x, coefficients) horner((x), (coefficients), AB_COUNT_OF(coefficients))
+
+// The first has so few digits that its product with an exponent is exact.
+static const float ln2_high = 0x1.63p-1F, ln2_low = -2.12194440e-4F;
 
 AB_INLINE vec horner(vec x, const float *coefficients, size_t count) {
     vec sum = vec_splat(coefficients[0]);
@@ -20,7 +25,7 @@ AB_INLINE vec horner(vec x, const float *coefficients, size_t count) {
 AB_INLINE vec exp_of_product(vec u, vec v) {
     // exp(r) for |r| <= ln(2) / 2
     static const float terms[] = {0.00138146F, 0.00836871564F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1};
-    const float log2_e = 1.44269504F, ln2_high = 0x1.63p-1F, ln2_low = -2.12194440e-4F;
+    const float log2_e = 1.44269504F;
     vec n = vec_fma(u * v, vec_splat(log2_e), vec_splat(rounder)) - rounder;
     vec r = vec_fma(n, vec_splat(-ln2_low), vec_fma(u, v, n * -ln2_high));
     return vec_ldexp(POLYNOMIAL(r, terms), n);
@@ -74,14 +79,74 @@ AB_INLINE vec vec_gelu_tanh(vec x) {
     return x * vec_sigmoid(x * vec_fma(x * x, vec_splat(cubic), vec_splat(linear)));
 }
 
+// With x = 2^n (1 + f) and s = f / (2 + f), log(1 + f) is 2 atanh(s), which is f - s (f - 2 s^2 / 3 - ...).
+AB_INLINE vec vec_log(vec x) {
+    static const float terms[] = {2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3}; // Taylor's
+    const uint32_t root_half = 0x3F3504F3, one = 0x3F800000, fraction = 0x7FFFFF;
+    const vec zero = vec_splat(0), least_normal = vec_splat(FLT_MIN);
+    vec_bits bits = (vec_bits)vec_if_less(x, least_normal, x * 0x1p23F, x) + (one - root_half);
+    vec n = (vec)((bits >> 23) + (vec_bits)vec_splat(rounder)) - (rounder + 127) -
+            vec_if_less(x, least_normal, vec_splat(23), zero);
+    vec f = (vec)((bits & fraction) + root_half) - 1, s = f / (2 + f), z = s * s;
+    vec y = vec_fma(n, vec_splat(ln2_high), f - vec_fma(s, f - z * POLYNOMIAL(z, terms), n * -ln2_low));
+    vec beyond = vec_if_less(x, zero, vec_splat(NAN), vec_splat(-INFINITY));
+    return vec_if_less(x, vec_splat(INFINITY), vec_if_less(zero, x, y, beyond), x);
+}
+
+// sin(a + quarters * pi / 2) for 0 <= a < 2^16. The nearest multiple of pi / 2 is taken off in float64, and
+// in two parts, since what is left may be tiny.
+AB_INLINE vec sine_of_moderate(vec a, uint32_t quarters) {
+    typedef double wide_vec __attribute__((vector_size(2 * sizeof(vec))));
+    // Taylor's: (sin(r) / r - 1) / s and cos(r), for s = r^2
+    static const float sine_terms[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6};
+    static const float cosine_terms[] = {-1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1};
+    const double quarter_high = 0x1.921FB544p0, quarter_low = 0x1.0B4611A626331p-34;
+    vec rounded = vec_fma(a, vec_splat(0.636619772F), vec_splat(rounder));
+    wide_vec n = __builtin_convertvector(rounded - rounder, wide_vec);
+    vec r = __builtin_convertvector(__builtin_convertvector(a, wide_vec) - n * quarter_high - n * quarter_low,
+                                    vec),
+        s = r * r;
+    vec_bits sine = (vec_bits)vec_fma(POLYNOMIAL(s, sine_terms) * s, r, r),
+             cosine = (vec_bits)POLYNOMIAL(s, cosine_terms);
+    vec_bits quadrant = (vec_bits)rounded + quarters, odd = -(quadrant & 1);
+    return (vec)(((odd & cosine) | (~odd & sine)) ^ (quadrant << 30 & sign_bit));
+}
+
+// `y`, but with the C library's result in the lanes where the angle is not moderate.
+AB_INLINE vec mend_wide_angles(vec x, vec y, float (*function)(float)) {
+    vec is_wide = vec_if_less(vec_abs(x), vec_splat(0x1p16F), vec_splat(0), vec_splat(1));
+    if (vec_peak(is_wide) == 0)
+        return y;
+    for (int lane = 0; lane < LANES; lane++)
+        if (is_wide[lane] != 0)
+            y[lane] = function(x[lane]);
+    return y;
+}
+
+AB_INLINE vec vec_sin(vec x) {
+    return mend_wide_angles(x, (vec)((vec_bits)sine_of_moderate(vec_abs(x), 0) ^ ((vec_bits)x & sign_bit)),
+                            sinf);
+}
+
+AB_INLINE vec vec_cos(vec x) {
+    return mend_wide_angles(x, sine_of_moderate(vec_abs(x), 1), cosf);
+}
+
 AB_INLINE vec vec_relu(vec x) {
     return vec_max(vec_splat(0), x);
+}
+
+AB_INLINE vec vec_relu6(vec x) {
+    return vec_min(vec_splat(6), vec_relu(x));
 }
 
 // `value`, or NaN where `x` is.
 AB_INLINE vec vec_pass_nan(vec x, vec value) {
     return vec_if_less(vec_splat(-1), vec_abs(x), value, x);
 }
+
+// y = f(a, b), or f(a) if f takes one argument. y may be a or b.
+typedef void map_function(const float *a, const float *b, int64_t count, float *y);
 
 #define DEFINE_MAP(name, formula)                                                                            \
     static void map_##name(const float *as, const float *bs, int64_t count, float *y) {                      \
@@ -96,6 +161,9 @@ AB_INLINE vec vec_pass_nan(vec x, vec value) {
     X(RELU, vec_relu(a))                                                                                     \
     X(SQRT, vec_sqrt(a))                                                                                     \
     X(EXP, vec_exp(a))                                                                                       \
+    X(LOG, vec_log(a))                                                                                       \
+    X(SIN, vec_sin(a))                                                                                       \
+    X(COS, vec_cos(a))                                                                                       \
     X(TANH, vec_tanh(a))                                                                                     \
     X(ERF, vec_erf(a))                                                                                       \
     X(SIGMOID, vec_sigmoid(a))                                                                               \
@@ -110,25 +178,5 @@ AB_INLINE vec vec_pass_nan(vec x, vec value) {
 
 VECTOR_OPCODES(DEFINE_MAP)
 DEFINE_MAP(SILU, (a)*vec_sigmoid(a))
-
-// An epilogue is in two parts. This one is done while the sum is in a register; `at` is its column.
-AB_INLINE vec finish_sum(const ab_epilogue *epilogue, vec sum, int64_t row, int64_t at, int64_t count) {
-    sum = vec_fma(sum, vec_splat(epilogue->scale),
-                  epilogue->bias ? vec_load(epilogue->bias + at, count) : vec_splat(0));
-    if (epilogue->addend)
-        sum += vec_load(epilogue->addend + row * epilogue->addend_stride + at, count);
-    return epilogue->activation == AB_ACTIVATION_RELU ? vec_relu(sum) : sum;
-}
-
-// And this one, which needs more registers than a tile leaves, just after it is stored.
-AB_INLINE void finish_rows(const ab_epilogue *epilogue, float *y, int64_t stride, int64_t rows,
-                           int64_t count) {
-    static ab_map_function *const maps[] = {[AB_ACTIVATION_GELU] = map_GELU,
-                                            [AB_ACTIVATION_GELU_TANH] = map_GELU_TANH,
-                                            [AB_ACTIVATION_SILU] = map_SILU};
-    ab_map_function *map = maps[epilogue->activation];
-    for (int64_t i = 0; map && i < rows; i++)
-        map(y + i * stride, y + i * stride, count, y + i * stride);
-}
 
 #endif

@@ -2,18 +2,22 @@
 #ifndef AB_CPU_ROUTINES_H
 #define AB_CPU_ROUTINES_H
 
+#include "backends/cpu/simd/arithmetic.h"
+#include "backends/cpu/simd/patches.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/simd/tiles.h"
 #include "backends/cpu/simd/transforms.h"
-
-#define NAME_MAP(name, formula) [AB_OP_##name] = map_##name,
 
 const ab_simd SIMD_TABLE = {
     .name = SIMD_NAME,
     .lanes = LANES,
     .panel_width = PANEL_WIDTH,
     .paired_rows = PAIRED_ROWS,
-    .opcodes = {VECTOR_OPCODES(NAME_MAP)},
+    .load = load_values,
+    .store = store_values,
+    .cast = cast_values,
+    .select = select_values,
+    .apply = apply_opcode,
     .multiply = multiply,
     .patch_max = patch_max,
     .patch_mean = patch_mean,
@@ -23,6 +27,7 @@ const ab_simd SIMD_TABLE = {
     .normalize = normalize,
     .peak = peak,
     .exponentiate = exponentiate,
+    .log_sum = log_sum,
     .rescale = rescale,
 };
 

@@ -1,4 +1,4 @@
-// Loops over one row: the parts of a softmax, a normalisation, and windows folded channel by channel.
+// Loops over one row: the parts of a softmax, and a normalisation.
 #ifndef AB_CPU_ROWS_H
 #define AB_CPU_ROWS_H
 
@@ -18,6 +18,18 @@ static float exponentiate(const float *x, int64_t count, float shift, float *y) 
         sums += vec_keep(power, n, 0);
     });
     return vec_sum(sums);
+}
+
+// The peaks' terms are 1, and would swallow the others, so they are summed apart.
+static float log_sum(const float *x, int64_t count, float peak) {
+    const vec zero = vec_splat(0);
+    vec others = zero, peaks = zero;
+    FOR_VECTORS(count, {
+        vec exponent = vec_load(x + at, n) - peak, power = vec_keep(vec_exp(exponent), n, 0);
+        others += vec_if_less(exponent, zero, power, zero);
+        peaks += vec_if_less(exponent, zero, zero, power);
+    });
+    return log1pf(vec_sum(peaks) - 1 + vec_sum(others));
 }
 
 static void rescale(const float *x, int64_t count, float shift, float factor, float offset, float *y) {
@@ -47,58 +59,6 @@ static void normalize(const ab_norm_row *given, float *y) {
         vec bias = row.bias ? vec_load(row.bias + at, n) : vec_splat(0);
         vec_store(y + at, n, vec_fma((vec_load(y + at, n) - mean) * factor, scale, bias));
     });
-}
-
-typedef enum patch_fold { FOLD_MAX, FOLD_MEAN, FOLD_DOT } patch_fold;
-enum { PATCH_VECTORS = 4 }; // independent chains, to hide each other's latency
-
-// `vectors` vectors of channels from `at`, each of `n` lanes.
-AB_INLINE void fold_channels(const ab_patch *patch, patch_fold fold, int64_t at, int vectors, int64_t n,
-                             const ab_epilogue *epilogue, float *y) {
-    vec totals[PATCH_VECTORS];
-    UNROLL
-    for (int v = 0; v < vectors; v++)
-        totals[v] = vec_splat(fold == FOLD_MAX ? -INFINITY : 0);
-    for (int64_t i = 0; i < patch->rows; i++) {
-        for (int64_t j = 0; j < patch->columns; j++) {
-            const float *x = patch->x + i * patch->row_stride + j * patch->column_stride + at;
-            int64_t tap = i * patch->weights_row_stride + j * patch->channels + at;
-            UNROLL
-            for (int64_t v = 0; v < vectors; v++) {
-                vec value = vec_load(x + v * LANES, n);
-                if (fold == FOLD_MAX)
-                    totals[v] = vec_pass_nan(value, vec_max(value, totals[v]));
-                else if (fold == FOLD_MEAN)
-                    totals[v] += value;
-                else
-                    totals[v] = vec_fma(value, vec_load(patch->weights + tap + v * LANES, n), totals[v]);
-            }
-        }
-    }
-    UNROLL
-    for (int64_t v = 0; v < vectors; v++, at += LANES)
-        vec_store(y + at, n, fold == FOLD_MAX ? totals[v] : finish_sum(epilogue, totals[v], 0, at, n));
-}
-
-AB_INLINE void fold_patch(ab_patch patch, patch_fold fold, ab_epilogue epilogue, float *y) {
-    const int64_t wide = (int64_t)PATCH_VECTORS * LANES;
-    int64_t done = 0;
-    for (; done + wide <= patch.channels; done += wide)
-        fold_channels(&patch, fold, done, PATCH_VECTORS, LANES, &epilogue, y);
-    FOR_VECTORS(patch.channels - done, fold_channels(&patch, fold, done + at, 1, n, &epilogue, y));
-}
-
-static void patch_max(const ab_patch *patch, float *y) {
-    fold_patch(*patch, FOLD_MAX, (ab_epilogue){0}, y);
-}
-
-static void patch_mean(const ab_patch *patch, float divisor, float *y) {
-    fold_patch(*patch, FOLD_MEAN, (ab_epilogue){.scale = 1 / divisor}, y);
-}
-
-static void patch_dot(const ab_patch *patch, const ab_epilogue *epilogue, float *y) {
-    fold_patch(*patch, FOLD_DOT, *epilogue, y);
-    finish_rows(epilogue, y, 0, 1, patch->channels);
 }
 
 #endif

@@ -1,4 +1,4 @@
-// The float32 inner loops. They are written once, in the headers that routines.h gathers, and compiled for
+// The inner loops. They are written once, in the headers that routines.h gathers, and compiled for
 // each instruction set by a file that defines a few vector operations and then includes routines.h.
 //
 // No routine touches memory beyond its operands, and none gives bits that depend on an address or on which
@@ -12,9 +12,6 @@
 
 // The most of a product that is held in registers at once.
 enum { AB_TILE_ROWS = 6, AB_MAX_PANEL_WIDTH = 64 };
-
-// y = f(a, b), or f(a) if f takes one argument. y may be a or b.
-typedef void ab_map_function(const float *a, const float *b, int64_t count, float *y);
 
 // What becomes of a finished sum: activation(scale * sum + bias + addend).
 typedef struct ab_epilogue {
@@ -46,11 +43,11 @@ typedef struct ab_panel_product {
     uintptr_t upcoming;
 } ab_panel_product;
 
-// A rectangle of channels-last pixels, folded into one.
+// A rectangle of channels-last pixels, folded into one; and so on for a run of such rectangles.
 typedef struct ab_patch {
     const float *x, *weights; // the first tap of each
-    int64_t rows, columns, channels;
-    int64_t row_stride, column_stride;
+    int64_t rows, columns, channels, pixels;
+    int64_t row_stride, column_stride, pixel_stride;
     int64_t weights_row_stride; // their column stride is `channels`
 } ab_patch;
 
@@ -64,7 +61,22 @@ typedef struct ab_simd {
     const char *name;
     int lanes, panel_width;
     int paired_rows; // so few rows of one narrow panel have too few sums to keep the multipliers busy
-    ab_map_function *opcodes[AB_OPCODE_COUNT]; // NULL for those that are left to scalar code
+
+    // On values of any type. Each is carried in one of three forms: a float for float32 and the half types, a
+    // double for float64, and an int64_t for bool (0 or 1) and the integers (uint64 by its bits). A result
+    // may take the place of an argument of the same form.
+    //
+    // Elements as values: `elements` itself if they lie as they are carried, or else `buffer`.
+    const void *(*load)(ab_dtype dtype, const void *elements, int64_t count, void *buffer);
+    void (*store)(ab_dtype dtype, const void *values, int64_t count, void *elements);
+    void (*cast)(ab_dtype from, const void *values, ab_dtype to, int64_t count, void *results);
+    void (*select)(ab_dtype dtype, const int64_t *conditions, const void *a, const void *b, int64_t count,
+                   void *results);
+    // Any other opcode with one or two arguments, which are of type `dtype`. For one, `b` is `a`.
+    void (*apply)(ab_opcode opcode, ab_dtype dtype, const void *a, const void *b, int64_t count,
+                  void *results);
+
+    // On float32.
     void (*multiply)(const ab_panel_product *product);
     void (*patch_max)(const ab_patch *patch, float *y);
     void (*patch_mean)(const ab_patch *patch, float divisor, float *y);
@@ -81,6 +93,8 @@ typedef struct ab_simd {
     float (*peak)(const float *x, int64_t count, float least);
     // y = exp(x - shift); returns their sum. y may be x.
     float (*exponentiate)(const float *x, int64_t count, float shift, float *y);
+    // log(sum(exp(x - peak))) for the greatest x, with all its digits even where it is near 0.
+    float (*log_sum)(const float *x, int64_t count, float peak);
     // y = (x - shift) * factor + offset. y may be x.
     void (*rescale)(const float *x, int64_t count, float shift, float factor, float offset, float *y);
 } ab_simd;

@@ -2,26 +2,18 @@
 #ifndef AB_CPU_TILES_H
 #define AB_CPU_TILES_H
 
-#include "backends/cpu/simd/functions.h"
+#include "backends/cpu/simd/epilogue.h"
 
-enum { PANEL_WIDTH = TILE_VECTORS * LANES, LINE_FLOATS = 16, RUN_PER_FETCH = 8, STREAM_LEAD_BYTES = 8192 };
-enum { MOST_VECTORS = 4 }; // in a row of a tile: those of one panel, or of a pair of narrow ones
-_Static_assert(MOST_VECTORS *LANES <= (int)AB_MAX_PANEL_WIDTH, "raise the limit");
+enum { LINE_FLOATS = 16, RUN_PER_FETCH = 8, STREAM_LEAD_BYTES = 8192 };
 
 // Some rows of a panel product, a whole number of vectors wide.
 typedef struct tile {
     int64_t row;
     float *c;
     int64_t c_stride;
-    const ab_epilogue *epilogue;       // NULL, or one of which the tile does what `finish_sum` does
+    const ab_epilogue *epilogue;       // NULL, or one of which the tile does the first part
     uintptr_t upcoming, upcoming_step; // its share of the upcoming bytes: one address for each row of B
 } tile;
-
-typedef vec tile_sums[AB_TILE_ROWS][MOST_VECTORS];
-
-// In all of these `rows` and `vectors` are constants, so the loops over them unroll into registers.
-#define FOR_TILE(i, j)                                                                                       \
-    UNROLL for (int64_t i = 0; (i) < rows; (i)++) UNROLL for (int64_t j = 0; (j) < vectors; (j)++)
 
 // Hides where a pointer came from. Else the compiler works out every address of a tile before the inner loop,
 // and spills them all.
@@ -80,26 +72,6 @@ AB_INLINE void accumulate(const ab_panel_product *product, const tile *place, in
     }
 }
 
-// `finish_sum` for a whole tile, with its tests outside the loops.
-AB_INLINE void finish_sums(const ab_epilogue *epilogue, int64_t row, int rows, int vectors, tile_sums sums) {
-    static const float no_bias[MOST_VECTORS * LANES];
-    const float *bias = epilogue->bias ? epilogue->bias : no_bias;
-    FOR_TILE(i, j) {
-        sums[i][j] = vec_fma(sums[i][j], vec_splat(epilogue->scale), vec_load(bias + j * LANES, LANES));
-    }
-    if (epilogue->addend) {
-        const float *addend = epilogue->addend + row * epilogue->addend_stride;
-        FOR_TILE(i, j) {
-            sums[i][j] += vec_load(addend + i * epilogue->addend_stride + j * LANES, LANES);
-        }
-    }
-    if (epilogue->activation == AB_ACTIVATION_RELU) {
-        FOR_TILE(i, j) {
-            sums[i][j] = vec_relu(sums[i][j]);
-        }
-    }
-}
-
 AB_INLINE void multiply_tile(const ab_panel_product *product, const tile *place, int rows, int vectors) {
     tile_sums sums;
     FOR_TILE(i, j) {
@@ -112,7 +84,7 @@ AB_INLINE void multiply_tile(const ab_panel_product *product, const tile *place,
     }
     accumulate(product, place, rows, vectors, sums);
     if (place->epilogue)
-        finish_sums(place->epilogue, place->row, rows, vectors, sums);
+        finish_sums(place->epilogue, place->row, 0, LANES, rows, vectors, sums);
     int64_t stride = place->c_stride;
     float *c = afresh(place->c);
     FOR_TILE(i, j) {

@@ -3,7 +3,7 @@
 #ifndef AB_CPU_TRANSFORMS_H
 #define AB_CPU_TRANSFORMS_H
 
-#include "backends/cpu/simd/functions.h"
+#include "backends/cpu/simd/epilogue.h"
 
 // Both work in place, on four values `step` apart.
 AB_INLINE void spread_line(vec *d, int64_t step) {

@@ -1,0 +1,74 @@
+// Windows that are folded channel by channel: pools and depthwise convolutions. A tile is a few neighbouring
+// pixels, whose chains hide each other's latency, and share each load of the weights.
+#ifndef AB_CPU_PATCHES_H
+#define AB_CPU_PATCHES_H
+
+#include "backends/cpu/simd/epilogue.h"
+
+typedef enum patch_fold { FOLD_MAX, FOLD_MEAN, FOLD_DOT } patch_fold;
+enum { PATCH_PIXELS = 4 };
+
+AB_INLINE vec fold_tap(patch_fold fold, vec total, vec value, vec weight) {
+    if (fold == FOLD_MAX)
+        return vec_pass_nan(value, vec_max(value, total));
+    if (fold == FOLD_MEAN)
+        return total + value;
+    return vec_fma(value, weight, total);
+}
+
+// `rows` pixels from number `first`, by `vectors` vectors of `n` channels from `at`.
+AB_INLINE void fold_tile(const ab_patch *patch, patch_fold fold, const ab_epilogue *epilogue, int64_t first,
+                         int rows, int64_t at, int vectors, int64_t n, float *y) {
+    tile_sums totals;
+    FOR_TILE(i, j) {
+        totals[i][j] = vec_splat(fold == FOLD_MAX ? -INFINITY : 0);
+    }
+    for (int64_t down = 0; down < patch->rows; down++) {
+        int64_t source = first * patch->pixel_stride + down * patch->row_stride + at;
+        int64_t tap = down * patch->weights_row_stride + at;
+        for (int64_t left = patch->columns; left > 0;
+             left--, source += patch->column_stride, tap += patch->channels) {
+            FOR_TILE(i, j) {
+                vec value = vec_load(patch->x + source + i * patch->pixel_stride + j * LANES, n);
+                vec weight = fold == FOLD_DOT ? vec_load(patch->weights + tap + j * LANES, n) : value;
+                totals[i][j] = fold_tap(fold, totals[i][j], value, weight);
+            }
+        }
+    }
+    if (fold != FOLD_MAX)
+        finish_sums(epilogue, first, at, n, rows, vectors, totals);
+    FOR_TILE(i, j) {
+        vec_store(y + (first + i) * patch->channels + at + j * LANES, n, totals[i][j]);
+    }
+}
+
+AB_INLINE void fold_pixels(const ab_patch *patch, patch_fold fold, const ab_epilogue *epilogue, int64_t first,
+                           int rows, float *y) {
+    int64_t done = 0;
+    for (; done + PANEL_WIDTH <= patch->channels; done += PANEL_WIDTH)
+        fold_tile(patch, fold, epilogue, first, rows, done, TILE_VECTORS, LANES, y);
+    FOR_VECTORS(patch->channels - done, fold_tile(patch, fold, epilogue, first, rows, done + at, 1, n, y));
+}
+
+AB_INLINE void fold_patches(ab_patch patch, patch_fold fold, ab_epilogue epilogue, float *y) {
+    int64_t done = 0;
+    for (; done + PATCH_PIXELS <= patch.pixels; done += PATCH_PIXELS)
+        fold_pixels(&patch, fold, &epilogue, done, PATCH_PIXELS, y);
+    for (; done < patch.pixels; done++)
+        fold_pixels(&patch, fold, &epilogue, done, 1, y);
+}
+
+static void patch_max(const ab_patch *patch, float *y) {
+    fold_patches(*patch, FOLD_MAX, (ab_epilogue){0}, y);
+}
+
+static void patch_mean(const ab_patch *patch, float divisor, float *y) {
+    fold_patches(*patch, FOLD_MEAN, (ab_epilogue){.scale = 1 / divisor}, y);
+}
+
+static void patch_dot(const ab_patch *patch, const ab_epilogue *epilogue, float *y) {
+    fold_patches(*patch, FOLD_DOT, *epilogue, y);
+    finish_rows(epilogue, y, 0, 1, patch->pixels * patch->channels);
+}
+
+#endif
