@@ -163,6 +163,27 @@ static void elementwise_broadcasts(void) {
     for_each_type(AB_ELEMENTWISE, EDGE_COUNT + 2, broadcast_case);
 }
 
+// x^2 - y, where x lies transposed, y does so and is repeated too, and the rows are short or long.
+static void crosswise_case(ab_dtype dtype, int round) {
+    if (!ab_dtype_is_float(dtype))
+        return;
+    static const int64_t widths[] = {3, 37, 150, 700};
+    trial t = trial_new(AB_ELEMENTWISE, dtype);
+    ab_expression *program = &t.step.primitive.expression;
+    ab_layout shape = SHAPE(dtype, 2, random_between(16, 40), widths[round]);
+    ab_layout turned = reorder(shape, (const int[]){0, 2, 1}), repeated = turned;
+    repeated.strides[0] = 0;
+    int x = special_input(&t, 0, turned, 0, 1), y = special_input(&t, 1, repeated, 0, 1);
+    int square = emit(program, AB_OP_POW, dtype, x, emit_constant(program, dtype, 2), 0);
+    emit(program, AB_OP_SUB, dtype, square, y, 0);
+    finish_program(&t, shape);
+    trial_check(&t);
+}
+
+static void elementwise_transposed_inputs(void) {
+    for_each_type(AB_ELEMENTWISE, 4, crosswise_case);
+}
+
 // Builds a random program in which no step or comparison feeds on a value whose last bits are open.
 typedef struct composer {
     ab_expression *program;
@@ -290,6 +311,7 @@ const test elementwise_tests[] = {TEST(elementwise_opcodes),
                                   TEST(elementwise_half_types_round_only_when_told),
                                   TEST(elementwise_gelu_forms_are_told_apart),
                                   TEST(elementwise_broadcasts),
+                                  TEST(elementwise_transposed_inputs),
                                   TEST(elementwise_positions),
                                   TEST(elementwise_random_programs),
                                   TEST(elementwise_reproducible_rows),

@@ -118,6 +118,17 @@ static void packing_turns_and_pads(void **state) {
             assert_int_equal(packed[column][k], k < DEPTH ? weights[k][column] : 0);
 }
 
+static void forms_without_a_kernel_are_declined(void **state) {
+    (void)state;
+    const ab_primitive forms[] = {{AB_MATMUL, .matmul = {1, AB_ACTIVATION_RELU6}},
+                                  {AB_CONV, .conv = {.groups = 1, .activation = AB_ACTIVATION_RELU6}},
+                                  {AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}}};
+    for (size_t i = 0; i < AB_COUNT_OF(forms); i++) {
+        assert_false(ab_cuda_supports(&forms[i], AB_FLOAT32, NULL));
+        assert_true(ab_cuda_supports(&(ab_primitive){.kind = forms[i].kind}, AB_FLOAT32, NULL));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(divisors_are_exact),
@@ -126,6 +137,7 @@ int main(void) {
         cmocka_unit_test(only_weights_are_read_early),
         cmocka_unit_test(sizes_past_32_bits_are_refused),
         cmocka_unit_test(packing_turns_and_pads),
+        cmocka_unit_test(forms_without_a_kernel_are_declined),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

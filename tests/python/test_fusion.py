@@ -134,6 +134,31 @@ def test_a_residual_network_is_its_convolutions(launches, device):
     assert_agrees(model, {"x": normal(2, 3, 12, 12)}, device)
 
 
+@pytest.mark.parametrize(("low", "high", "fuses"), [(0, 6, True), (0, 5, False), (-1, 6, False)])
+def test_relu6_joins_its_layer_where_the_device_has_it(low, high, fuses, launches, device):
+    nodes = [
+        node("Conv", "x wide", "expanded"),
+        node("Clip", "expanded low high", "first"),
+        node("Conv", "first deep", "filtered", group=20, pads=[1] * 4),
+        node("Clip", "filtered low high", "second"),
+        node("Flatten", "second", "features"),
+        node("MatMul", "features head", "scores"),
+        node("Clip", "scores low high", "y"),
+    ]
+    weights = {"wide": 3 * normal(20, 4, 1, 1), "deep": normal(20, 1, 3, 3), "head": normal(20 * 63, 40) / 20}
+    weights |= {"low": FLOATS(low), "high": FLOATS(high)}
+    model = make_model(nodes, {"x": (FLOATS, ["batch", 4, 7, 9])}, {"y": (FLOATS, ["batch", 40])}, weights)
+    assert launches(model).get("elementwise", 0) == (0 if fuses and device == "cpu" else 3)
+    assert_agrees(model, {"x": normal(2, 4, 7, 9)}, device)
+
+
+def test_a_log_softmax_is_one_launch_on_the_cpu(launches, device):
+    port = (FLOATS, ["batch", 50])
+    model = make_model([node("LogSoftmax", "x", "y")], {"x": port}, {"y": port})
+    assert (launches(model) == {"softmax": 1}) == (device == "cpu")
+    assert_agrees(model, {"x": 9 * normal(3, 50)}, device)
+
+
 def masked_pooling(fill):
     """Attention pooling and a clamped mean: the constants that half precision is apt to ruin."""
     nodes = [

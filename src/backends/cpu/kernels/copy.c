@@ -4,7 +4,7 @@
 #include "backends/cpu/kernels/strided.h"
 
 enum { FROM, TO, SIDES };
-enum { TRANSPOSED_TILE_COLUMNS = 64 };
+enum { TRANSPOSED_TILE_COLUMNS = 128 };
 
 typedef struct copy_plan {
     ab_layout sides[SIDES]; // of rank 2 or more; the last two axes are tiled
@@ -81,4 +81,13 @@ ab_status ab_plan_copy(ab_planner *planner, const ab_step *step) {
     plan.tiles_per_task = ab_per_task(plan.tile_rows * plan.tile_columns);
     return ab_planner_add(planner, step, copy_task, ab_ceil_div(plan.tile_count, plan.tiles_per_task), &plan,
                           sizeof plan);
+}
+
+ab_status ab_plan_dense_copy(ab_planner *planner, ab_operand *operand, int axis_count) {
+    ab_step copy = {.primitive.kind = AB_COPY, .inputs = {*operand}};
+    ab_layout *distinct = &copy.inputs[0].layout;
+    *distinct = ab_without_repeats(distinct, axis_count);
+    AB_TRY(ab_planner_scratch(planner, distinct->rank, distinct->dims, &copy.output));
+    ab_operand_replace(operand, &copy.output);
+    return ab_plan_copy(planner, &copy);
 }

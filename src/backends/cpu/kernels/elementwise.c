@@ -99,18 +99,37 @@ static void multiply_for_squares(ab_expression *program) {
     }
 }
 
-ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *step) {
+// Whether a block would take one element from each of many cache lines, and leave the rest for much later.
+static bool is_read_crosswise(const ab_layout *input) {
+    enum { LINE_FLOATS = 16 };
+    ab_layout axes = ab_axes_of(input, 0, input->rank);
+    if (axes.dtype != AB_FLOAT32 || ab_last_stride(&axes) < LINE_FLOATS)
+        return false;
+    int64_t later = 1;
+    for (int axis = axes.rank - 1; axis >= 0; later *= axes.dims[axis--])
+        if (axes.strides[axis] == 1)
+            return later > AB_BLOCK / 4;
+    return false;
+}
+
+ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *given) {
+    ab_step step = *given;
     elementwise_plan plan = {.simd = planner->target.simd,
-                             .expression = step->primitive.expression,
-                             .output = step->output.layout,
-                             .element_count = ab_layout_elements(&step->output.layout)};
+                             .expression = step.primitive.expression,
+                             .output = step.output.layout,
+                             .element_count = ab_layout_elements(&step.output.layout)};
     for (int i = 0; i < plan.expression.count; i++)
         if (plan.expression.instructions[i].opcode == AB_OP_SIZE)
             return AB_FAIL(AB_INTERNAL, "an elementwise program still has a symbolic size");
     multiply_for_squares(&plan.expression);
-    for (int i = 0; i < AB_MAX_INPUTS; i++)
-        if (ab_operand_present(&step->inputs[i]))
-            plan.inputs[i] = ab_axes_of(&step->inputs[i].layout, 0, step->inputs[i].layout.rank);
-    return ab_planner_add(planner, step, elementwise_task, ab_ceil_div(plan.element_count, AB_TASK_ELEMENTS),
+    for (int i = 0; i < AB_MAX_INPUTS; i++) {
+        ab_operand *input = &step.inputs[i];
+        if (!ab_operand_present(input))
+            continue;
+        if (is_read_crosswise(&input->layout))
+            AB_TRY(ab_plan_dense_copy(planner, input, input->layout.rank));
+        plan.inputs[i] = ab_axes_of(&input->layout, 0, input->layout.rank);
+    }
+    return ab_planner_add(planner, &step, elementwise_task, ab_ceil_div(plan.element_count, AB_TASK_ELEMENTS),
                           &plan, sizeof plan);
 }

@@ -4,12 +4,12 @@
 #include "backends/cpu/kernels/integer_tiles.h"
 #include "backends/cpu/kernels/strided.h"
 
-enum { BLOCK_ROWS = 16 * AB_INTEGER_TILE_ROWS, BLOCK_COLUMNS = 8 * AB_INTEGER_PANEL_WIDTH };
+enum { BLOCK_ROWS = 16 * AB_INTEGER_TILE_ROWS, LEAST_PANELS = 2, MOST_PANELS = 8, TASKS_PER_CORE = 4 };
 
 typedef struct integer_plan {
     ab_integer_multiply *multiply;
     ab_layout a, b, zero; // B's leading strides go from one packed matrix to the next
-    int64_t rows, depth, columns;
+    int64_t rows, depth, columns, block_columns;
 } integer_plan;
 
 // Rows past the last repeat it, so that every tile is whole.
@@ -63,10 +63,11 @@ static void multiply_panel(const integer_plan *plan, const block *self, const in
 
 static void integer_task(const ab_call *call, int64_t task, void *workspace) {
     const integer_plan *plan = call->plan;
-    int64_t across = ab_ceil_div(plan->columns, BLOCK_COLUMNS), down = ab_ceil_div(plan->rows, BLOCK_ROWS);
+    int64_t across = ab_ceil_div(plan->columns, plan->block_columns),
+            down = ab_ceil_div(plan->rows, BLOCK_ROWS);
     int64_t matrix = task / across / down;
     ab_span rows = ab_piece(plan->rows, BLOCK_ROWS, task / across % down);
-    ab_span columns = ab_piece(plan->columns, BLOCK_COLUMNS, task % across);
+    ab_span columns = ab_piece(plan->columns, plan->block_columns, task % across);
     open_block(call, (ab_span){matrix * plan->rows + rows.first, rows.count}, workspace);
     const int8_t *b =
         (const int8_t *)call->inputs[AB_MATMUL_B] + ab_layout_offset(&plan->b, plan->b.rank - 2, matrix);
@@ -111,9 +112,11 @@ ab_status ab_plan_integer_matmul(ab_planner *planner, const ab_step *given) {
     if (!step.inputs[AB_MATMUL_B].packed && plan.depth > 0)
         AB_TRY(plan_packing(planner, &step.inputs[AB_MATMUL_B]));
     plan.b = step.inputs[AB_MATMUL_B].layout;
-    int64_t matrices = ab_layout_elements(output) / (plan.rows * plan.columns);
+    int64_t row_blocks =
+        ab_layout_elements(output) / (plan.rows * plan.columns) * ab_ceil_div(plan.rows, BLOCK_ROWS);
+    int64_t panels = row_blocks * ab_ceil_div(plan.columns, AB_INTEGER_PANEL_WIDTH) / planner->target.cores /
+                     TASKS_PER_CORE;
+    plan.block_columns = ab_min(MOST_PANELS, ab_max(LEAST_PANELS, panels)) * AB_INTEGER_PANEL_WIDTH;
     return ab_planner_add(planner, &step, integer_task,
-                          matrices * ab_ceil_div(plan.rows, BLOCK_ROWS) *
-                              ab_ceil_div(plan.columns, BLOCK_COLUMNS),
-                          &plan, sizeof plan);
+                          row_blocks * ab_ceil_div(plan.columns, plan.block_columns), &plan, sizeof plan);
 }

@@ -46,6 +46,8 @@ __attribute__((target("avx2"))) static void multiply_avx2(const int16_t *const *
     __m256i sums[ROWS][2] = {0};
     for (int64_t k = 0; k + 1 < depth; k += 2) {
         const __m128i *pairs = (const __m128i *)(panel + k * WIDTH);
+        __builtin_prefetch((const void *)((uintptr_t)(panel + depth * WIDTH) + k * WIDTH), 0,
+                           2); // the next panel
         __m256i left = _mm256_cvtepi8_epi16(_mm_loadu_si128(pairs));
         __m256i right = _mm256_cvtepi8_epi16(_mm_loadu_si128(pairs + 1));
 #pragma GCC unroll 8

@@ -65,17 +65,6 @@ static void matmul_task(const ab_call *call, int64_t index, void *workspace) {
     ab_multiply(blocking->simd, &product, task.panels);
 }
 
-static ab_status make_rows_dense(ab_planner *planner, ab_operand *a) {
-    if (ab_layout_has_dense_rows(&a->layout))
-        return AB_OK;
-    ab_step copy = {.primitive.kind = AB_COPY, .inputs = {*a}};
-    ab_layout *distinct = &copy.inputs[0].layout;
-    *distinct = ab_without_repeats(distinct, distinct->rank - 1);
-    AB_TRY(ab_planner_scratch(planner, distinct->rank, distinct->dims, &copy.output));
-    ab_operand_replace(a, &copy.output);
-    return ab_plan_copy(planner, &copy);
-}
-
 // Packing pays only if B is then read several times.
 static bool reads_in_place(const ab_simd *simd, const ab_layout *b, int64_t rows) {
     return rows <= FEW_ROWS && ab_last_stride(b) == 1 && b->strides[b->rank - 2] != 0 &&
@@ -95,7 +84,8 @@ ab_status ab_plan_matmul(ab_planner *planner, const ab_step *given) {
                         .addend = step.inputs[AB_MATMUL_ADDEND].layout,
                         .params = step.primitive.matmul};
     plan.blocking.count = ab_layout_elements(output) / (plan.blocking.rows * plan.blocking.columns);
-    AB_TRY(make_rows_dense(planner, a));
+    if (!ab_layout_has_dense_rows(&a->layout))
+        AB_TRY(ab_plan_dense_copy(planner, a, across));
     if (!b->packed && reads_in_place(planner->target.simd, &b->layout, plan.blocking.rows))
         plan.b_stride = b->layout.strides[down];
     else if (!b->packed)

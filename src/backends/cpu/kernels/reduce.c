@@ -1,15 +1,15 @@
 // Reductions, carried out in float64 or 64-bit integers.
 //
-// Term number t goes to partial result t % PARTIALS, and the partial results are then folded in order. A task
-// walks along the terms of one output or across many outputs, whichever lies denser in memory, and both keep
-// that order. So the choice, which may depend on the number of rows, never shows in the bits.
+// Term number t goes to partial result t % AB_PARTIALS, and the partial results are then folded in order. A
+// task walks along the terms of one output or across many outputs, whichever lies denser in memory, and both
+// keep that order. So the choice, which may depend on the number of rows, never shows in the bits.
 #include <math.h>
 #include <stdlib.h>
 
 #include "backends/cpu/kernels/strided.h"
 #include "backends/cpu/kernels/values.h"
 
-enum { PARTIALS = 32, ACROSS_OUTPUTS = 128 };
+enum { ACROSS_OUTPUTS = 128 };
 
 typedef struct reduce_plan {
     const ab_simd *simd;
@@ -23,7 +23,7 @@ typedef struct reduce_plan {
 
 typedef struct buffers {
     ab_block elements, values, terms;
-    ab_block partials[PARTIALS]; // the results end in the first
+    ab_block partials[AB_PARTIALS]; // the results end in the first
 } buffers;
 _Static_assert(sizeof(buffers) <= AB_WORKSPACE_BYTES, "the buffers live in the workspace");
 
@@ -36,40 +36,48 @@ static void fold(const reduce_plan *plan, void *totals, const void *terms, int64
     plan->simd->apply(plan->opcode, plan->wide, totals, terms, count, totals);
 }
 
-static void read_wide(const ab_call *call, const ab_layout *layout, int64_t offset, ab_span span,
-                      buffers *work, ab_block *wide) {
-    const reduce_plan *plan = call->plan;
-    const char *data = (const char *)call->inputs[0] + offset * (int64_t)ab_dtype_size(plan->dtype);
-    ab_values_widen(plan->simd, plan->dtype, ab_read_span(layout, data, span, &work->elements), span.count,
-                    wide);
-}
-
 static void fold_across(const ab_call *call, ab_span outputs, buffers *work) {
     const reduce_plan *plan = call->plan;
     ab_cursor term;
     ab_cursor_seek(&term, &plan->terms, 0);
     for (int64_t t = 0; t < plan->term_count; t++, ab_cursor_advance(&term, 1)) {
-        ab_block *partial = &work->partials[t % PARTIALS];
-        read_wide(call, &plan->outputs, term.offset, outputs, work, t < PARTIALS ? partial : &work->terms);
-        if (t >= PARTIALS)
+        ab_block *partial = &work->partials[t % AB_PARTIALS];
+        const char *data = (const char *)call->inputs[0] + term.offset * (int64_t)ab_dtype_size(plan->dtype);
+        ab_values_widen(plan->simd, plan->dtype, ab_read_span(&plan->outputs, data, outputs, &work->elements),
+                        outputs.count, t < AB_PARTIALS ? partial : &work->terms);
+        if (t >= AB_PARTIALS)
             fold(plan, partial, &work->terms, outputs.count);
     }
+}
+
+// Takes a block of one output's terms into its partial results. The span starts at a multiple of them.
+static void fold_block(const ab_call *call, int64_t offset, ab_span span, buffers *work, ab_block *partials) {
+    const reduce_plan *plan = call->plan;
+    const int64_t size = (int64_t)ab_dtype_size(plan->dtype);
+    const char *terms =
+        ab_read_span(&plan->terms, (const char *)call->inputs[0] + offset * size, span, &work->elements);
+    int64_t done = span.first == 0 ? ab_min(AB_PARTIALS, span.count) : 0;
+    if (done > 0)
+        ab_values_widen(plan->simd, plan->dtype, terms, done, partials);
+    if (plan->dtype == AB_FLOAT32) {
+        int64_t whole = (span.count - done) / AB_PARTIALS * AB_PARTIALS;
+        plan->simd->fold(plan->opcode, (const float *)terms + done, whole, partials->doubles);
+        done += whole;
+    }
+    if (done < span.count)
+        ab_values_widen(plan->simd, plan->dtype, terms + done * size, span.count - done, &work->terms);
+    for (int64_t t = done; t < span.count; t += AB_PARTIALS)
+        fold(plan, partials, wide_at(&work->terms, t - done), ab_min(AB_PARTIALS, span.count - t));
 }
 
 static void fold_along(const ab_call *call, ab_span outputs, buffers *work) {
     const reduce_plan *plan = call->plan;
     for (int64_t i = 0; i < outputs.count; i++) {
         int64_t offset = ab_layout_offset(&plan->outputs, plan->outputs.rank, outputs.first + i);
-        ab_block partials; // only the first PARTIALS last beyond the first block
-        for (int64_t block = 0; block * AB_BLOCK < plan->term_count; block++) {
-            ab_span span = ab_piece(plan->term_count, AB_BLOCK, block);
-            ab_block *terms = block == 0 ? &partials : &work->terms;
-            read_wide(call, &plan->terms, offset, span, work, terms);
-            for (int64_t t = block == 0 ? PARTIALS : 0; t < span.count; t += PARTIALS)
-                fold(plan, &partials, wide_at(terms, t), ab_min(PARTIALS, span.count - t));
-        }
-        for (int64_t p = 0; p < ab_min(PARTIALS, plan->term_count); p++)
-            work->partials[p].integers[i] = partials.integers[p];
+        for (int64_t block = 0; block * AB_BLOCK < plan->term_count; block++)
+            fold_block(call, offset, ab_piece(plan->term_count, AB_BLOCK, block), work, &work->values);
+        for (int64_t p = 0; p < ab_min(AB_PARTIALS, plan->term_count); p++)
+            work->partials[p].integers[i] = work->values.integers[p];
     }
 }
 
@@ -94,7 +102,7 @@ static void reduce_task(const ab_call *call, int64_t task, void *workspace) {
         plan->simd->cast(AB_FLOAT64, results, plan->dtype, outputs.count, &work->values);
     } else {
         (plan->across ? fold_across : fold_along)(call, outputs, work);
-        for (int64_t p = 1; p < ab_min(PARTIALS, plan->term_count); p++)
+        for (int64_t p = 1; p < ab_min(AB_PARTIALS, plan->term_count); p++)
             fold(plan, results, &work->partials[p], outputs.count);
         if (plan->reduction == AB_MEAN) {
             ab_values_fill(plan->wide, (double)plan->term_count, plan->term_count, outputs.count,

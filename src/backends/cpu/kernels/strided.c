@@ -26,6 +26,21 @@ void ab_cursor_advance(ab_cursor *cursor, int64_t count) {
     }
 }
 
+ab_rectangle ab_cursor_take(ab_cursor *cursor, int64_t most) {
+    const ab_layout *layout = cursor->layout;
+    ab_rectangle taken = {
+        cursor->offset, 1, ab_min(ab_cursor_run(cursor), most), {0, ab_last_stride(layout)}};
+    int down = layout->rank - 2;
+    if (down >= 0 && cursor->position[down + 1] == 0 && most >= 2 * taken.columns) {
+        taken.rows = ab_min(most / taken.columns, layout->dims[down] - cursor->position[down]);
+        taken.strides.row = layout->strides[down];
+        cursor->position[down] += taken.rows - 1;
+        cursor->offset += (taken.rows - 1) * taken.strides.row;
+    }
+    ab_cursor_advance(cursor, taken.columns);
+    return taken;
+}
+
 void ab_swap_axes(ab_layout *layout, int a, int b) {
     int64_t dim = layout->dims[a], stride = layout->strides[a];
     layout->dims[a] = layout->dims[b];
@@ -87,34 +102,40 @@ static void copy_lines(int64_t size, int64_t rows, int64_t columns, const char *
 
 typedef float quad __attribute__((vector_size(16)));
 
-// The strides here count bytes. Compilers turn the lane picks into shuffles.
-static inline void transpose_4x4(const char *from, int64_t from_stride, char *to, int64_t to_stride) {
+// Lanes 0 to 3 are a's, and 4 to 7 are b's. Given plain subscripts, GCC moves one element at a time.
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int32_t __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+// The strides here count bytes.
+AB_INLINE void transpose_4x4(const char *from, int64_t from_stride, char *to, int64_t to_stride) {
     quad a, b, c, d;
     memcpy(&a, from, sizeof a);
     memcpy(&b, from + from_stride, sizeof b);
     memcpy(&c, from + 2 * from_stride, sizeof c);
     memcpy(&d, from + 3 * from_stride, sizeof d);
-    quad ab0 = {a[0], b[0], a[1], b[1]}, ab1 = {a[2], b[2], a[3], b[3]};
-    quad cd0 = {c[0], d[0], c[1], d[1]}, cd1 = {c[2], d[2], c[3], d[3]};
-    a = (quad){ab0[0], ab0[1], cd0[0], cd0[1]};
-    b = (quad){ab0[2], ab0[3], cd0[2], cd0[3]};
-    c = (quad){ab1[0], ab1[1], cd1[0], cd1[1]};
-    d = (quad){ab1[2], ab1[3], cd1[2], cd1[3]};
+    quad ab0 = SHUFFLE(a, b, 0, 4, 1, 5), ab1 = SHUFFLE(a, b, 2, 6, 3, 7);
+    quad cd0 = SHUFFLE(c, d, 0, 4, 1, 5), cd1 = SHUFFLE(c, d, 2, 6, 3, 7);
+    a = SHUFFLE(ab0, cd0, 0, 1, 4, 5);
+    b = SHUFFLE(ab0, cd0, 2, 3, 6, 7);
+    c = SHUFFLE(ab1, cd1, 0, 1, 4, 5);
+    d = SHUFFLE(ab1, cd1, 2, 3, 6, 7);
     memcpy(to, &a, sizeof a);
     memcpy(to + to_stride, &b, sizeof b);
     memcpy(to + 2 * to_stride, &c, sizeof c);
     memcpy(to + 3 * to_stride, &d, sizeof d);
 }
 
-// For 4-byte elements, and multiples of 4 rows and columns. A band of rows is one cache line of the source.
+// For 4-byte elements, and multiples of 4 rows and columns. Only four rows are written at a time, since more
+// would drive each other out of the cache if they lie a power of 2 apart.
 static void transpose(int64_t rows, int64_t columns, const char *from, int64_t from_stride, char *to,
                       int64_t to_stride) {
-    enum { BAND = 16 };
-    for (int64_t band = 0; band < rows; band += BAND)
+    for (int64_t i = 0; i < rows; i += 4)
         for (int64_t j = 0; j < columns; j += 4)
-            for (int64_t i = band; i < ab_min(band + BAND, rows); i += 4)
-                transpose_4x4(from + (i + j * from_stride) * 4, from_stride * 4, to + (i * to_stride + j) * 4,
-                              to_stride * 4);
+            transpose_4x4(from + (i + j * from_stride) * 4, from_stride * 4, to + (i * to_stride + j) * 4,
+                          to_stride * 4);
 }
 
 void ab_copy_matrix(size_t size, int64_t rows, int64_t columns, const void *from, ab_strides from_strides,
@@ -142,11 +163,11 @@ const void *ab_read_span(const ab_layout *layout, const void *data, ab_span span
     ab_cursor_seek(&cursor, layout, span.first);
     if (stride == 1 && ab_cursor_run(&cursor) >= span.count)
         return (const char *)data + cursor.offset * size;
-    for (int64_t done = 0, run; done < span.count; done += run) {
-        run = ab_min(ab_cursor_run(&cursor), span.count - done);
-        copy_line(size, run, (const char *)data + cursor.offset * size, stride, (char *)buffer + done * size,
-                  1);
-        ab_cursor_advance(&cursor, run);
+    for (int64_t done = 0; done < span.count;) {
+        ab_rectangle part = ab_cursor_take(&cursor, span.count - done);
+        ab_copy_matrix(size, part.rows, part.columns, (const char *)data + part.offset * size, part.strides,
+                       (char *)buffer + done * size, (ab_strides){part.columns, 1});
+        done += part.rows * part.columns;
     }
     return buffer;
 }

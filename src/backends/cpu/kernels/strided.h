@@ -38,6 +38,19 @@ typedef struct ab_strides {
     int64_t row, column;
 } ab_strides;
 
+// Elements that follow each other in row-major order: part of a row, or several whole ones.
+typedef struct ab_rectangle {
+    int64_t offset, rows, columns;
+    ab_strides strides;
+} ab_rectangle;
+
+// Moves the cursor past as large a one as has no more than `most` elements.
+ab_rectangle ab_cursor_take(ab_cursor *cursor, int64_t most);
+
+// Adds a stage that copies the operand to the scratch slot, and makes it name the copy. Its elements take 4
+// bytes. Repeats along its first `axis_count` axes are left out.
+ab_status ab_plan_dense_copy(ab_planner *planner, ab_operand *operand, int axis_count);
+
 // Copies a matrix, at any alignment.
 void ab_copy_matrix(size_t size, int64_t rows, int64_t columns, const void *from, ab_strides from_strides,
                     void *to, ab_strides to_strides);

@@ -18,6 +18,7 @@ const ab_simd SIMD_TABLE = {
     .cast = cast_values,
     .select = select_values,
     .apply = apply_opcode,
+    .fold = fold_floats,
     .multiply = multiply,
     .patch_max = patch_max,
     .patch_mean = patch_mean,

@@ -13,6 +13,9 @@
 // The most of a product that is held in registers at once.
 enum { AB_TILE_ROWS = 6, AB_MAX_PANEL_WIDTH = 64 };
 
+// A long fold is this many side by side.
+enum { AB_PARTIALS = 32 };
+
 // What becomes of a finished sum: activation(scale * sum + bias + addend).
 typedef struct ab_epilogue {
     float scale;
@@ -77,6 +80,9 @@ typedef struct ab_simd {
                   void *results);
 
     // On float32.
+    //
+    // Folds term t into `partials[t % AB_PARTIALS]` by ADD, MUL, MIN or MAX. `count` is a multiple of them.
+    void (*fold)(ab_opcode opcode, const float *terms, int64_t count, double *partials);
     void (*multiply)(const ab_panel_product *product);
     void (*patch_max)(const ab_patch *patch, float *y);
     void (*patch_mean)(const ab_patch *patch, float divisor, float *y);
