@@ -76,6 +76,27 @@ static void gather_embeddings(void) {
     for_each_type(AB_GATHER, 6, embedding_case);
 }
 
+// Pixels of an image, which may lie channels-first, as resizing takes them: many blocks and tasks of short
+// runs.
+static void pixels_case(ab_dtype dtype, int round) {
+    static const int64_t channels[] = {1, 3, 20};
+    trial t = trial_new(AB_GATHER, dtype);
+    ab_layout pixels = SHAPE(dtype, 7, 9, channels[round % 3]);
+    bits_input(&t, AB_GATHER_DATA, round / 3 % 2 ? reorder(pixels, (const int[]){2, 0, 1}) : pixels);
+    trial_output(&t, SHAPE(dtype, 61, 47, pixels.dims[2]));
+    add_indices(&t, AB_GATHER_FIRST_INDEX, 0, 0, 1 + round % 2);
+    add_indices(&t, AB_GATHER_FIRST_INDEX + 1, 1, 1, 2);
+    t.step.primitive.gather.axes[2].source = 2;
+    t.step.fault.row_axis = 0;
+    if (round >= 6)
+        trial_set(&t, AB_GATHER_FIRST_INDEX, ab_layout_elements(&t.step.output.layout) / 2, 7);
+    trial_check(&t);
+}
+
+static void gather_pixels(void) {
+    for_required_types(AB_GATHER, 9, pixels_case);
+}
+
 // Each axis of the data is indexed, by indices that vary along any run of the output's axes, or else follows
 // an axis of the output. That covers ONNX's Gather, GatherElements and GatherND.
 static trial random_gather(ab_dtype dtype) {
@@ -169,6 +190,7 @@ static void gather_keeps_the_first_fault(void) {
 const test move_tests[] = {TEST(copy_edges),
                            TEST(copy_strides),
                            TEST(gather_embeddings),
+                           TEST(gather_pixels),
                            TEST(gather_forms),
                            TEST(gather_faults),
                            TEST(gather_keeps_the_first_fault),
