@@ -119,20 +119,17 @@ static void padding_task(const ab_call *call, int64_t task, void *workspace) {
     }
 }
 
-// Adds a stage that copies the image to a dense one, with the window's padding written out if `pads`.
-static ab_status copy_image(ab_planner *planner, ab_step *conv, bool pads) {
+// Adds a stage that copies the image to a dense one, with the window's padding written out.
+static ab_status pad_image(ab_planner *planner, ab_step *conv) {
     ab_operand *x = &conv->inputs[AB_CONV_X];
     ab_window *window = &conv->primitive.conv.window;
-    padding_plan plan = {.x = x->layout, .padded = x->layout};
-    if (pads) {
-        plan.top = window->pad_before[0];
-        plan.left = window->pad_before[1];
-        for (int axis = 0; axis < 2; axis++) {
-            int64_t reach = (conv->output.layout.dims[1 + axis] - 1) * window->stride[axis] +
-                            (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
-            plan.padded.dims[1 + axis] = ab_max(reach, plan.x.dims[1 + axis] + window->pad_before[axis]);
-            window->pad_before[axis] = 0;
-        }
+    padding_plan plan = {
+        .x = x->layout, .padded = x->layout, .top = window->pad_before[0], .left = window->pad_before[1]};
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t reach = (conv->output.layout.dims[1 + axis] - 1) * window->stride[axis] +
+                        (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
+        plan.padded.dims[1 + axis] = ab_max(reach, plan.x.dims[1 + axis] + window->pad_before[axis]);
+        window->pad_before[axis] = 0;
     }
     ab_step step = {.primitive.kind = AB_COPY, .inputs = {*x}};
     AB_TRY(ab_planner_scratch(planner, 4, plan.padded.dims, &step.output));
@@ -226,8 +223,10 @@ ab_status ab_plan_conv(ab_planner *planner, const ab_step *given) {
     if (!step.inputs[AB_CONV_WEIGHTS].packed)
         AB_TRY(pack_weights(planner, conv, &step.inputs[AB_CONV_WEIGHTS]));
     bool joined = joins_taps(conv, x) && ab_layout_elements(x) > 0;
-    if (joined || (!ab_layout_has_dense_rows(x) && ab_layout_elements(x) > 0))
-        AB_TRY(copy_image(planner, &step, joined));
+    if (joined)
+        AB_TRY(pad_image(planner, &step));
+    else if (!ab_layout_has_dense_rows(x) && ab_layout_elements(x) > 0)
+        AB_TRY(ab_plan_dense_copy(planner, &step.inputs[AB_CONV_X], x->rank - 1));
     if (ab_winograd_suits(conv, weights))
         return ab_plan_winograd(planner, &step);
     conv_plan plan = {.simd = planner->target.simd,
