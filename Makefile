@@ -35,7 +35,7 @@ $(python) -m pytest tests/python $(2) $(PYTEST_FLAGS)
 endef
 
 .PHONY: all demo lint clean test test-gpu test-fallback test-long test-arm test-workloads test-models soak verify verify-quick
-.PHONY: fuzz bench bench-gpu bench-batching bench-costs bench-serving
+.PHONY: speech fuzz bench bench-gpu bench-batching bench-costs bench-serving
 .PHONY: install test-packages abi-record
 .NOTPARALLEL:
 
@@ -48,6 +48,10 @@ install: all
 demo:
 	$(call prepare,demo,$(with_python))
 	@$(python) examples/demo.py
+
+speech:
+	$(call prepare,speech,$(with_python))
+	@$(python) examples/speech.py --output-dir $(BUILD)/speech --device $(DEVICE) $(ARGS)
 
 test:
 	$(call run_tests)
@@ -93,7 +97,7 @@ test-workloads:
 	$(python) bench/agreement.py --models $(MODELS) --device $(DEVICE) $(ARGS)
 
 test-models:
-	$(call prepare,workloads,$(with_python))
+	$(call prepare,models,$(with_python))
 	$(python) bench/real_agreement.py --models $(MODELS) --device $(DEVICE) $(ARGS)
 
 bench bench-gpu:

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 import abreast
 import exports
 import stages
+import transcription
 from agreement import BOUNDS, relative_error
 
 Request = dict[str, NDArray[Any]]
@@ -33,12 +34,13 @@ NAMES = (
     *("resnet50", "vit", "detr", "mobilenet", "whisper_encoder", "wav2vec2"),
     *PUBLISHED,
 )
+SPEECH = "speech"  # the example, which has no row
 THREADS = 8
 ROUNDS = 5
 
 
 def prepare(root: Path, name: str, exporter: str) -> Path:
-    """The model's folder. An interrupted export leaves nothing."""
+    """The model's file, with its requests beside it. An interrupted export leaves nothing."""
     folder = root / "real" / f"{name}-{exporter}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +49,11 @@ def prepare(root: Path, name: str, exporter: str) -> Path:
             made.mkdir()
             exports.run_child(sys.executable, script, made, name, exporter, timeout=900)
             made.rename(folder)
-    return folder
+    return folder / "model.onnx"
+
+
+def read_requests(model: Path) -> list[Request]:
+    return [dict(np.load(file)) for file in sorted(model.parent.glob("request-*.npz"))]
 
 
 def open_peer(model: Path | bytes, cores: int, optimized: bool = True) -> Any:
@@ -102,10 +108,9 @@ def median_times(calls: list[Callable[[], object]], seconds: float) -> list[floa
     return list(map(statistics.median, times))
 
 
-def check(name: str, folder: Path, args: argparse.Namespace) -> list[object]:
-    path = folder / "model.onnx"
-    model, peer = abreast.load(path, args.device, threads=args.cores), open_peer(path, args.cores)
-    requests: list[Request] = [dict(np.load(file)) for file in sorted(folder.glob("request-*.npz"))]
+def check(name: str, path: Path, model: abreast.Model, peer: Any, args: argparse.Namespace) -> str:
+    """Gives the error, which is within the bound."""
+    requests = read_requests(path)
     if name in stages.CUTS:
         wanted, errors = expect_by_stages(name, path, requests, args)
     else:
@@ -119,28 +124,42 @@ def check(name: str, folder: Path, args: argparse.Namespace) -> list[object]:
         errors += pool.map(error_of, range(THREADS))
     if not np.max(errors) < BOUNDS["float16" if name.endswith("float16") else "float32"]:
         raise exports.Failure(f"the outputs differ by {np.max(errors):.1e}")
-    error, timed = f"{max(errors):.1e}", requests[1]
     if name in stages.CUTS:
-        error += f" by stages ({describe_whole(path, peer, requests, wanted, args.cores)})"
+        return f"{max(errors):.1e} by stages ({describe_whole(path, peer, requests, wanted, args.cores)})"
+    return f"{max(errors):.1e}"
+
+
+def measure(name: str, args: argparse.Namespace) -> list[object]:
+    path = prepare(args.models, name, "published" if name in PUBLISHED else args.exporter)
+    model, peer = abreast.load(path, args.device, threads=args.cores), open_peer(path, args.cores)
+    error = "not checked" if args.speed_only else check(name, path, model, peer, args)
+    timed = read_requests(path)[1]
     own, theirs = median_times([lambda: model.run(timed), lambda: peer.run(None, timed)], args.seconds)
     return [error, "yes" if model.batchable else "no", f"{own * 1e3:.1f}", f"{theirs / own:.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES, metavar="MODEL", help=", ".join(NAMES))
+    known = (*NAMES, SPEECH)
+    parser.add_argument("names", nargs="*", default=known, metavar="MODEL", help=", ".join(known))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where exports are kept")
     parser.add_argument("--exporter", choices=exports.EXPORTERS, default="dynamo")
     parser.add_argument("--seconds", type=float, default=3, help="of timing, for each model")
     parser.add_argument("--cores", type=int, default=exports.CORES, help="for each side")
+    parser.add_argument("--speed-only", action="store_true", help="leave out the checks")
     args = parser.parse_intermixed_args()
+    if unknown := set(args.names) - set(known):
+        parser.error(f"there is no model {min(unknown)!r}")
     exports.print_header("model", "error", "merged", "ms", "speed")
     faults = []
-    for name in args.names:
+    for name in sorted(args.names, key=known.index):
         try:
-            folder = prepare(args.models, name, "published" if name in PUBLISHED else args.exporter)
-            exports.print_row(name, *check(name, folder, args))
+            if name != SPEECH:
+                exports.print_row(name, *measure(name, args))
+            elif not args.speed_only:
+                listener = open_peer(prepare(args.models, "wav2vec2", args.exporter), args.cores)
+                print(f"\n{transcription.check_speech(listener, args.device)}")
         except (abreast.Error, exports.Failure) as error:
             faults.append(f"FAILED: {name}: {error}")
     if faults:

@@ -37,7 +37,9 @@ BY_TOKEN: Axes = {0: "batch", 1: "sequence"}
 
 @dataclass
 class Subject:
-    source: str | bytes | Callable[..., Any]  # a file, its contents, or a function of tensors that is to be exported
+    source: (
+        str | bytes | Callable[..., Any]
+    )  # a file, its contents, or a function of tensors that is to be exported
     requests: list[Request]
     axes: list[Axes] = field(default_factory=list)  # the dynamic ones, of each input
     module: torch.nn.Module | None = None  # what holds the function's weights

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
 #
-#     scripts/setup.sh build|c-tests|arm|verify|demo|serving|test|fuzz|lint|workloads|packages
+#     scripts/setup.sh build|c-tests|arm|verify|demo|speech|serving|test|fuzz|lint|workloads|models|packages
 #
 # With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
 # with no network gets as far as the tools that it has.
@@ -13,10 +13,10 @@ hub="huggingface_hub tokenizers==0.*" # version 1 has another API
 tests="numpy onnx onnxruntime ml_dtypes pycparser pytest tritonclient[http] prometheus_client $hub"
 case "$1" in
 build | c-tests | arm | verify) wanted="" ;;
-demo | serving) wanted="numpy onnx $hub" ;;
+demo | speech | serving) wanted="numpy onnx $hub" ;;
 test | packages | fuzz) wanted="$tests" ;;
 lint) wanted="numpy ruff==0.17.8 mypy==2.5.0" ;;
-workloads) wanted="$tests onnxscript torch torchvision transformers timm matplotlib" ;;
+workloads | models) wanted="$tests onnxscript torch torchvision transformers timm matplotlib" ;;
 *) echo "setup: there is no target '$1'" && exit 2 ;;
 esac
 base=${PYTHON:-python3}
@@ -86,6 +86,7 @@ case "$1" in build | test | packages | fuzz | lint | serving)
 esac
 [ "$1" != test ] || need pkg-config has_program pkg-config
 [ "$1" != packages ] || need git has_program git
+case "$1" in speech | models) need espeak-ng has_program espeak-ng ;; esac
 if [ "$1" = arm ]; then
     need "gcc-aarch64-linux-gnu g++-aarch64-linux-gnu" has_program aarch64-linux-gnu-g++
     need qemu-user has_program qemu-aarch64
