@@ -30,8 +30,8 @@ ab_rectangle ab_cursor_take(ab_cursor *cursor, int64_t most) {
     const ab_layout *layout = cursor->layout;
     ab_rectangle taken = {
         cursor->offset, 1, ab_min(ab_cursor_run(cursor), most), {0, ab_last_stride(layout)}};
-    int down = layout->rank - 2;
-    if (down >= 0 && cursor->position[down + 1] == 0 && most >= 2 * taken.columns) {
+    int across = layout->rank - 1, down = across - 1;
+    if (across > 0 && cursor->position[across] == 0 && most >= 2 * taken.columns) {
         taken.rows = ab_min(most / taken.columns, layout->dims[down] - cursor->position[down]);
         taken.strides.row = layout->strides[down];
         cursor->position[down] += taken.rows - 1;
