@@ -32,3 +32,10 @@ void ab_serve_refund(serve_account *account, size_t bytes) {
     account->held -= bytes;
     atomic_fetch_sub_explicit(&account->budget->held, bytes, memory_order_relaxed);
 }
+
+bool ab_serve_settle(serve_account *account, size_t bytes, serve_problem *problem) {
+    if (bytes > account->held)
+        return ab_serve_charge(account, bytes - account->held, problem);
+    ab_serve_refund(account, account->held - bytes);
+    return true;
+}

@@ -24,4 +24,7 @@ bool ab_serve_can_afford(const serve_account *account, size_t bytes, serve_probl
 bool ab_serve_charge(serve_account *account, size_t bytes, serve_problem *problem);
 void ab_serve_refund(serve_account *account, size_t bytes);
 
+// Charges or refunds the difference, so that the account holds `bytes`.
+bool ab_serve_settle(serve_account *account, size_t bytes, serve_problem *problem);
+
 #endif

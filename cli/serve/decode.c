@@ -145,10 +145,8 @@ static bool read_input(request_decoder *decoder, const json_t *input) {
     if (!find_port(decoder, input, "input", &model->inputs, &index))
         return false;
     const ab_port *port = ab_model_input(model->model, index);
-    for (size_t i = 0; i < decoder->request->input_count; i++) {
-        if (decoder->request->inputs[i].name == port->name)
-            return AB_SERVE_REFUSE(decoder->problem, "input '%s' is given twice", port->name);
-    }
+    if (ab_serve_given_input(decoder->request, port))
+        return AB_SERVE_REFUSE(decoder->problem, "input '%s' is given twice", port->name);
     if (read_tensor(decoder, input, *port))
         return true;
     ab_serve_locate(decoder->problem, "input", port->name);
@@ -173,11 +171,9 @@ static bool read_output(const request_decoder *decoder, const json_t *object, bo
     if (!find_port(decoder, object, "output", &decoder->model->outputs, &output.index) ||
         !check_parameters(decoder, object) || !read_switch(decoder, object, "binary_data", &output.is_binary))
         return false;
-    for (size_t i = 0; i < request->output_count; i++) {
-        if (request->outputs[i].index == output.index)
-            return AB_SERVE_REFUSE(decoder->problem, "output '%s' is asked for twice",
-                                   decoder->model->outputs.names[output.index].text);
-    }
+    if (ab_serve_wanted_output(request, output.index))
+        return AB_SERVE_REFUSE(decoder->problem, "output '%s' is asked for twice",
+                               decoder->model->outputs.names[output.index].text);
     request->outputs[request->output_count++] = output;
     return true;
 }
@@ -266,6 +262,22 @@ bool ab_serve_decode(const serve_model *model, serve_span body, const char *json
     serve_span json = {body.bytes, (size_t)size}, binary = {body.bytes + size, body.size - json.size};
     request_decoder decoder = {model, json, binary, account, request, problem};
     return json_size && size == 0 ? read_raw(&decoder) : read_json(&decoder);
+}
+
+const ab_tensor *ab_serve_given_input(const serve_request *request, const ab_port *port) {
+    for (size_t i = 0; i < request->input_count; i++) {
+        if (request->inputs[i].name == port->name)
+            return request->inputs[i].tensor;
+    }
+    return NULL;
+}
+
+const serve_output *ab_serve_wanted_output(const serve_request *request, size_t index) {
+    for (size_t i = 0; i < request->output_count; i++) {
+        if (request->outputs[i].index == index)
+            return &request->outputs[i];
+    }
+    return NULL;
 }
 
 void ab_serve_request_deinit(serve_request *request) {

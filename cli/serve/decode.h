@@ -27,6 +27,10 @@ typedef struct serve_request {
 bool ab_serve_decode(const serve_model *model, serve_span body, const char *json_size, serve_account *account,
                      serve_request *request, serve_problem *problem);
 
+// What the request has for one of its model's inputs, or for the output of that index; or NULL.
+const ab_tensor *ab_serve_given_input(const serve_request *request, const ab_port *port);
+const serve_output *ab_serve_wanted_output(const serve_request *request, size_t index);
+
 // Leaves it zeroed.
 void ab_serve_request_deinit(serve_request *request);
 

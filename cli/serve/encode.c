@@ -11,9 +11,55 @@
 
 enum { FRAME_BOUND = 128 }; // for the keys and short values of the reply, or of one output
 
-static size_t output_bound(const serve_name *name, const ab_tensor *tensor, bool is_binary) {
-    return FRAME_BOUND + strlen(name->quoted) + ab_serve_array_bound(AB_INT64, ab_tensor_rank(tensor)) +
-           (is_binary ? 0 : ab_serve_array_bound(ab_tensor_dtype(tensor), ab_cli_element_count(tensor)));
+// For all of the JSON but the outputs' data.
+static size_t frame_bound(const serve_model *model, const serve_request *request) {
+    size_t bound = FRAME_BOUND + strlen(model->name.quoted);
+    bound += request->quoted_id ? strlen(request->quoted_id) : 0;
+    for (size_t i = 0; i < request->output_count; i++) {
+        size_t index = request->outputs[i].index;
+        bound += FRAME_BOUND + strlen(model->outputs.names[index].quoted) +
+                 ab_serve_array_bound(AB_INT64, ab_model_output(model->model, index)->rank);
+    }
+    return bound;
+}
+
+// The library has yet to check the inputs' ranks.
+static int64_t size_named(const serve_model *model, const serve_request *request, const char *name) {
+    for (size_t i = 0; i < model->inputs.count; i++) {
+        const ab_port *port = ab_model_input(model->model, i);
+        const ab_tensor *tensor = ab_serve_given_input(request, port);
+        for (int axis = 0; tensor && ab_tensor_rank(tensor) == port->rank && axis < port->rank; axis++) {
+            if (port->shape[axis] < 0 && strcmp(port->axis_names[axis], name) == 0)
+                return ab_tensor_shape(tensor)[axis];
+        }
+    }
+    return 1;
+}
+
+static size_t foresee_count(const serve_model *model, const serve_request *request, const ab_port *output) {
+    const size_t too_many = SIZE_MAX / 64; // and yet their text's size does not overflow
+    size_t count = 1;
+    for (int axis = 0; axis < output->rank; axis++) {
+        int64_t size = output->shape[axis];
+        size = size < 0 ? size_named(model, request, output->axis_names[axis]) : size;
+        if (__builtin_mul_overflow(count, size, &count) || count > too_many)
+            count = too_many;
+    }
+    return count;
+}
+
+// The library makes every output, whether or not it is wanted.
+bool ab_serve_reserve_reply(const serve_model *model, const serve_request *request, serve_account *account,
+                            serve_problem *problem) {
+    for (size_t i = 0; i < model->outputs.count; i++) {
+        const ab_port *port = ab_model_output(model->model, i);
+        const serve_output *wanted = ab_serve_wanted_output(request, i);
+        size_t count = foresee_count(model, request, port);
+        size_t text = wanted && !wanted->is_binary ? ab_serve_array_bound(port->dtype, count) : 0;
+        if (!ab_serve_charge(account, count * ab_dtype_size(port->dtype) + text, problem))
+            return false;
+    }
+    return ab_serve_charge(account, frame_bound(model, request), problem);
 }
 
 static char *print_member(char *at, const char *key, const char *value) {
@@ -52,18 +98,18 @@ bool ab_serve_encode(const serve_model *model, const serve_request *request, con
     result->tensors = calloc(request->output_count + 1, sizeof(ab_tensor *));
     if (!result->tensors)
         return AB_SERVE_NO_MEMORY(problem);
-    size_t bound = FRAME_BOUND + strlen(model->name.quoted), binary_size = 0;
-    bound += request->quoted_id ? strlen(request->quoted_id) : 0;
+    size_t bound = frame_bound(model, request), binary_size = 0;
     for (size_t i = 0; i < request->output_count; i++) {
         serve_output output = request->outputs[i];
         ab_tensor *tensor = ab_future_output(future, output.index);
-        bound += output_bound(&model->outputs.names[output.index], tensor, output.is_binary);
         if (output.is_binary) {
             binary_size += ab_tensor_bytes(tensor);
             ab_tensor_retain(result->tensors[result->tensor_count++] = tensor);
+        } else {
+            bound += ab_serve_array_bound(ab_tensor_dtype(tensor), ab_cli_element_count(tensor));
         }
     }
-    if (!ab_serve_charge(account, bound + binary_size, problem))
+    if (!ab_serve_settle(account, bound + binary_size, problem))
         return false;
     result->json = malloc(bound);
     if (!result->json)

@@ -12,7 +12,13 @@ typedef struct serve_result {
     size_t tensor_count;
 } serve_result;
 
-// Fills in a zeroed result, which needs `deinit` even after a failure. `future` has succeeded.
+// Charges for the outputs and the reply beforehand, so that a small request cannot have large ones made, and
+// the model does not work for a reply that has no room. A size that is not one of the inputs' counts as 1.
+bool ab_serve_reserve_reply(const serve_model *model, const serve_request *request, serve_account *account,
+                            serve_problem *problem);
+
+// Fills in a zeroed result, which needs `deinit` even after a failure. `future` has succeeded. The account is
+// left holding the result alone.
 bool ab_serve_encode(const serve_model *model, const serve_request *request, const ab_future *future,
                      serve_account *account, serve_result *result, serve_problem *problem);
 

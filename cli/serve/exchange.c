@@ -81,6 +81,8 @@ static bool submit(serve_connection *connection) {
                          request, &exchange->problem))
         return false;
     drop_body(exchange);
+    if (!ab_serve_reserve_reply(model, request, &exchange->account, &exchange->problem))
+        return false;
     ab_submit_options options = AB_SUBMIT_OPTIONS_INIT;
     options.start_within = request->start_within;
     options.priority = request->priority;
@@ -128,7 +130,6 @@ bool ab_serve_on_body(serve_connection *connection) {
 void ab_serve_on_completion(serve_connection *connection) {
     serve_exchange *exchange = &connection->exchange;
     ab_serve_leave_place(connection);
-    ab_serve_refund(&exchange->account, exchange->account.held); // the inputs are about to go
     bool succeeded = is_still_wanted(connection) &&
                      ab_serve_check(&exchange->problem, ab_future_status(exchange->future)) &&
                      ab_serve_encode(exchange->route.model, &exchange->request, exchange->future,

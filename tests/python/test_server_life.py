@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import resource
@@ -15,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from onnx_models import doubler, embedding, normal
+from onnx_models import doubler, embedding, make_model, node, normal
 from served import Server, eventually, head, is_closed, post, receive, row, server_beside
 
 INFER = "/v2/models/double/infer"
@@ -120,12 +121,46 @@ def test_large_bodies_are_refused(serve):
         assert server.infer("double", row(1)).data() == [2] * 4
 
 
-def test_memory_is_bounded_over_all_connections(serve, saved):
-    with serve(saved(embedding(width=4096), "wide.onnx"), "--max-held", "1M") as server:
-        receive(server.send(raw(2 << 20))).assert_error(413, "--max-held")
-        ids = b'{"inputs":[{"name":"ids","datatype":"INT64","shape":[1,64],"data":[0%s]}]}' % (b",0" * 63)
-        server.infer("wide", ids).assert_error(413, "its reply needs more than")
+def zeros(name, datatype, shape, **more):
+    tensor = {"name": name, "datatype": datatype, "shape": shape, "data": [0] * math.prod(shape)}
+    return json.dumps({"inputs": [tensor], **more}).encode()
 
+
+def test_a_reply_that_could_never_fit_is_not_computed(serve, saved):
+    ports = {"x": (np.float32, ["count"])}, {"y": (np.float32, ["more"])}
+    tiling = make_model([node("Tile", "x times", "y")], *ports, {"times": np.array([1000])})
+    models = saved(embedding(width=4096), "wide.onnx"), saved(tiling, "tiling.onnx")
+    with serve(*models, "--max-held", "1M") as server:
+        for form, most in [({}, 12), ({"binary_data_output": True}, 63)]:
+            assert server.infer("wide", zeros("ids", "INT64", [1, most], parameters=form)).status == 200
+            server.await_metric("http_held_bytes", 0)
+            reply = server.infer("wide", zeros("ids", "INT64", [1, most + 1], parameters=form))
+            reply.assert_error(413, "its reply needs more than")
+        server.infer("wide", zeros("ids", "INT64", [100])).assert_error(400, "wrong rank")
+        assert server.metric("requests_total", model="wide") == 2
+
+        # A size that is a formula is known only afterwards.
+        assert server.infer("tiling", zeros("x", "FP32", [2])).data() == [0] * 2000
+        server.infer("tiling", zeros("x", "FP32", [100])).assert_error(413, "its reply needs more than")
+        server.await_metric("http_held_bytes", 0)
+
+
+def test_an_accepted_request_keeps_room_for_its_reply(command):
+    request = post("gated", zeros("x", "FP32", [5000, 4]))  # 24 bytes for each element: x, y and y's text
+    with Server(command, "--max-held", "1M", rigged=True) as server:
+        server.hold()
+        accepted = []
+        for count in (1, 2):
+            accepted.append(server.send(request))
+            server.await_metric("queued_requests", count)
+        receive(server.send(request)).assert_error(503, "--max-held")
+        server.gate.close()
+        assert [receive(connection).data() for connection in accepted] == [[0] * 20_000] * 2
+
+
+def test_memory_is_bounded_over_all_connections(serve):
+    with serve("--max-held", "1M") as server:
+        receive(server.send(raw(2 << 20))).assert_error(413, "--max-held")
         early = server.send(raw(400_000))  # is admitted, since a promise holds nothing
         hoarder = server.send(raw(800_000) + bytes(799_999))
         server.await_metric("http_held_bytes", 800_000)
