@@ -4,7 +4,6 @@
 
 #include "datatype.h"
 #include "options.h"
-#include "outline.h"
 #include "parse.h"
 
 typedef struct request_decoder {
@@ -30,12 +29,14 @@ static serve_span span_of(const json_t *string) {
 }
 
 // Unknown parameters are ignored, but for those that ask for another answer than the one that they would get.
+// To Triton, 0 asks for none, and clients that write every field send it.
 static bool check_parameters(const request_decoder *decoder, const json_t *object) {
     static const char *const unsupported[] = {"classification", "sequence_id", "shared_memory_region"};
     if (member(object, "parameters") && !json_is_object(member(object, "parameters")))
         return AB_SERVE_REFUSE(decoder->problem, "'parameters' must be an object");
     for (size_t i = 0; i < sizeof unsupported / sizeof *unsupported; i++) {
-        if (parameter(object, unsupported[i]))
+        const json_t *value = parameter(object, unsupported[i]);
+        if (value && !(json_is_integer(value) && json_integer_value(value) == 0))
             return AB_SERVE_REFUSE(decoder->problem, "the parameter '%s' is not supported", unsupported[i]);
     }
     return true;

@@ -4,8 +4,7 @@
 
 #include "budget.h"
 #include "model.h"
-
-#define SERVE_JSON_SIZE_HEADER "Inference-Header-Content-Length"
+#include "outline.h"
 
 typedef struct serve_output {
     size_t index; // among the model's

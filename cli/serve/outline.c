@@ -72,19 +72,31 @@ static bool is_within_limits(const json_scan *scan, serve_problem *problem) {
                          "the JSON has more than %d bytes outside its tensors' data", SERVE_MAX_OUTLINE);
 }
 
+// What follows is most often binary data whose header was forgotten, so it is not judged as JSON.
+static bool ends_at(serve_span json, size_t end, serve_problem *problem) {
+    size_t at = end;
+    while (at < json.size && ab_serve_is_space(json.bytes[at]))
+        at++;
+    return at == json.size ||
+           AB_SERVE_REFUSE(problem,
+                           "more follows the JSON's %zu bytes; if it is binary data, send that length as "
+                           "the header " SERVE_JSON_SIZE_HEADER,
+                           end);
+}
+
 json_t *ab_serve_outline(serve_span json, serve_problem *problem) {
     bool has_byte_order_mark = json.size >= 3 && memcmp(json.bytes, "\xEF\xBB\xBF", 3) == 0;
     json_scan scan = {.json = json, .at = has_byte_order_mark ? 3 : 0};
     json_error_t error;
-    json_t *root = json_load_callback(next_piece, &scan, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
-    if (!is_within_limits(&scan, problem)) {
-        json_decref(root);
-        return NULL;
-    }
-    if (!root)
-        ab_serve_report(problem, SERVE_BAD_REQUEST, "invalid JSON at byte %zu: %s",
-                        (size_t)error.position + scan.shift, error.text);
-    return root;
+    json_t *root = json_load_callback(
+        next_piece, &scan, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DISABLE_EOF_CHECK, &error);
+    size_t end = (size_t)error.position + scan.shift; // which Jansson also sets when it succeeds
+    if (root && ends_at(json, end, problem))
+        return root;
+    if (!root && is_within_limits(&scan, problem))
+        ab_serve_report(problem, SERVE_BAD_REQUEST, "invalid JSON at byte %zu: %s", end, error.text);
+    json_decref(root);
+    return NULL;
 }
 
 bool ab_serve_lifted(serve_span json, const json_t *member, serve_span *array) {

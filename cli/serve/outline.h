@@ -9,6 +9,8 @@
 #include "problem.h"
 #include "text.h"
 
+#define SERVE_JSON_SIZE_HEADER "Inference-Header-Content-Length"
+
 enum { SERVE_MAX_DEPTH = 32, SERVE_MAX_OUTLINE = 256 << 10 };
 
 // The caller owns the result.

@@ -16,13 +16,9 @@ typedef struct array_reader {
     serve_problem *problem;
 } array_reader;
 
-static bool is_space(char byte) {
-    return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
-}
-
 // The next byte that is not white space; 0 at the end.
 static char peek(array_reader *reader) {
-    while (reader->at < reader->end && is_space(*reader->at))
+    while (reader->at < reader->end && ab_serve_is_space(*reader->at))
         reader->at++;
     return reader->at < reader->end ? *reader->at : '\0';
 }
@@ -37,7 +33,7 @@ static bool take(array_reader *reader, char byte) {
 static serve_span take_token(array_reader *reader) {
     peek(reader);
     const char *start = reader->at, *at = start;
-    while (at + 1 < reader->end && *at != ',' && *at != ']' && !is_space(*at))
+    while (at + 1 < reader->end && *at != ',' && *at != ']' && !ab_serve_is_space(*at))
         at++;
     reader->at = at;
     return (serve_span){start, (size_t)(at - start)};

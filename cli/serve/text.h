@@ -16,6 +16,10 @@ static inline bool ab_serve_span_is(serve_span span, const char *text) {
     return span.size == strlen(text) && memcmp(span.bytes, text, span.size) == 0;
 }
 
+static inline bool ab_serve_is_space(char byte) {
+    return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
+}
+
 // How much of a client's text a message quotes, for "%.*s".
 static inline int ab_serve_quoted_size(serve_span span) {
     return span.size < 100 ? (int)span.size : 100;

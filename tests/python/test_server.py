@@ -279,6 +279,9 @@ def test_what_other_clients_add_is_ignored(server):
     assert server.infer("FP32", b"\xef\xbb\xbf" + tensor("[1]", [1], more=extra)).data() == [1]
     reply = server.infer("double", row(1, id=None, outputs=None, parameters=None))
     assert reply.data() == [2] * 4 and "id" not in reply.json()
+    outputs = [{"name": "y", "parameters": {"classification": 0}}]
+    body = row(1, outputs=outputs, parameters={"sequence_id": 0, "sequence_start": False})
+    assert server.infer("double", body + b" \r\n").data() == [2] * 4
 
 
 @both_forms
@@ -318,7 +321,8 @@ X = json.loads(row(1))["inputs"][0]
 BAD_REQUESTS = {
     "invalid JSON at byte 0": b"",
     "invalid JSON at byte 71": tensor("[1,2,3,4]", [1, 4])[:71],
-    f"invalid JSON at byte {len(row(1.25)) + 1}": row(1.25) + b"x",
+    f"invalid JSON at byte {len(row(1.25))}": row(1.25)[:-1] + b"x",
+    f"more follows the JSON's {len(row(1.25))} bytes": row(1.25) + b" x",
     "unable to decode byte 0xff": b'{"id":"\xff"}',
     "duplicate object key": tensor("[1,2,3,4]", [1, 4], more=',"data":[]'),
     "nested more than 32 deep": b"[" * 100_000,
@@ -352,6 +356,7 @@ BAD_REQUESTS = {
     "unknown output 'z'": row(1, outputs=[{"name": "z"}]),
     "output 'y' is asked for twice": row(1, outputs=[{"name": "y"}] * 3),
     "'classification' is not supported": row(1, outputs=[{"name": "y", "parameters": {"classification": 3}}]),
+    "'sequence_id' is not supported": row(1, parameters={"sequence_id": "0"}),
     "'parameters' must be an object": row(1, parameters=[]),
     "'binary_data_output' must be true or false": row(1, parameters={"binary_data_output": 1}),
     "'timeout' must be an integer": row(1, parameters={"timeout": -1}),
@@ -376,6 +381,13 @@ def test_a_bad_request_is_told_its_cause(server, cause):
 def test_binary_sizes_are_checked(server, stated, sent, json_size, cause):
     text = row(1, inputs=[X | {"data": None, "parameters": {"binary_data_size": stated}}])
     server.infer("double", text + bytes(sent), {JSON_SIZE: json_size or len(text)}).assert_error(400, cause)
+
+
+@pytest.mark.parametrize("byte", [b"\0", b"\xff", b"[", b'"'])
+def test_binary_data_without_its_header_is_told_of_it(server, byte):
+    text = row(1, inputs=[X | {"shape": [4, 4], "data": None, "parameters": {"binary_data_size": 64}}])
+    reply = server.infer("double", text + byte * 64)
+    reply.assert_error(400, f"{len(text)} bytes; if it is binary data, send that length as the header {JSON_SIZE}")
 
 
 @both_forms
