@@ -5,6 +5,8 @@
 #include "console.h"
 #include "datatype.h"
 
+#define PLATFORM "onnx_onnxv1"
+
 typedef const ab_port *port_getter(const ab_model *model, size_t index);
 
 static bool name_init(serve_name *name, const char *bytes) {
@@ -54,18 +56,43 @@ static json_t *append(json_t *array, json_t *item) {
     return NULL;
 }
 
-static json_t *describe_port(const char *name, const ab_port *port) {
+// The protocol's metadata and Triton's configuration say the same in different words.
+typedef struct port_wording {
+    const char *type_key, *type_prefix, *shape_key;
+} port_wording;
+
+static json_t *describe_port(const char *name, const ab_port *port, port_wording words) {
     json_t *shape = json_array();
     for (int axis = 0; axis < port->rank; axis++)
         shape = append(shape, json_integer(port->shape[axis]));
-    return json_pack("{ss,ss,so}", "name", name, "datatype", ab_serve_datatype(port->dtype), "shape", shape);
+    return json_pack("{ss,ss+,so}", "name", name, words.type_key, words.type_prefix,
+                     ab_serve_datatype(port->dtype), words.shape_key, shape);
 }
 
-static json_t *describe_ports(const serve_ports *ports, const ab_model *model, port_getter *port) {
+static json_t *describe_ports(const serve_ports *ports, const ab_model *model, port_getter *port,
+                              port_wording words) {
     json_t *list = json_array();
     for (size_t i = 0; i < ports->count; i++)
-        list = append(list, describe_port(ports->names[i].text, port(model, i)));
+        list = append(list, describe_port(ports->names[i].text, port(model, i), words));
     return list;
+}
+
+static char *write_metadata(const serve_model *model) {
+    port_wording words = {"datatype", "", "shape"};
+    json_t *inputs = describe_ports(&model->inputs, model->model, ab_model_input, words);
+    json_t *outputs = describe_ports(&model->outputs, model->model, ab_model_output, words);
+    return ab_serve_dump(json_pack("{ss,s[s],ss,so,so}", "name", model->name.text, "versions",
+                                   SERVE_MODEL_VERSION, "platform", PLATFORM, "inputs", inputs, "outputs",
+                                   outputs));
+}
+
+// A `max_batch_size` of 0 tells clients that `dims` is the whole shape, with no axis to put before it.
+static char *write_config(const serve_model *model) {
+    port_wording words = {"data_type", "TYPE_", "dims"};
+    json_t *inputs = describe_ports(&model->inputs, model->model, ab_model_input, words);
+    json_t *outputs = describe_ports(&model->outputs, model->model, ab_model_output, words);
+    return ab_serve_dump(json_pack("{ss,ss,si,so,so}", "name", model->name.text, "platform", PLATFORM,
+                                   "max_batch_size", 0, "input", inputs, "output", outputs));
 }
 
 bool ab_serve_model_init(serve_model *model, const char *name, ab_model *loaded) {
@@ -74,15 +101,13 @@ bool ab_serve_model_init(serve_model *model, const char *name, ab_model *loaded)
         !ports_init(&model->inputs, loaded, ab_model_input, ab_model_input_count(loaded)) ||
         !ports_init(&model->outputs, loaded, ab_model_output, ab_model_output_count(loaded)))
         return false;
-    json_t *inputs = describe_ports(&model->inputs, loaded, ab_model_input);
-    json_t *outputs = describe_ports(&model->outputs, loaded, ab_model_output);
-    model->metadata = ab_serve_dump(json_pack("{ss,s[s],ss,so,so}", "name", model->name.text, "versions",
-                                              SERVE_MODEL_VERSION, "platform", "onnx_onnxv1", "inputs",
-                                              inputs, "outputs", outputs));
-    return model->metadata || AB_CLI_FAIL("out of memory");
+    model->metadata = write_metadata(model);
+    model->config = write_config(model);
+    return (model->metadata && model->config) || AB_CLI_FAIL("out of memory");
 }
 
 void ab_serve_model_deinit(serve_model *model) {
+    free(model->config);
     free(model->metadata);
     ports_deinit(&model->outputs);
     ports_deinit(&model->inputs);

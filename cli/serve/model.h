@@ -24,8 +24,8 @@ typedef struct serve_model {
     ab_model *model;
     serve_name name;
     serve_ports inputs, outputs;
-    char *metadata;        // JSON
-    atomic_int unfinished; // requests that are queued or running; relaxed: a count that guards no data
+    char *metadata, *config; // JSON
+    atomic_int unfinished;   // requests that are queued or running; relaxed: a count that guards no data
 } serve_model;
 
 // Takes over `loaded`. It says why it failed, and `deinit` is needed even then. Main thread only.

@@ -17,10 +17,8 @@ static const path_entry server_paths[] = {
 
 // After /v2/models/NAME, and perhaps /versions/N.
 static const path_entry model_paths[] = {
-    {"/infer", SERVE_INFER},
-    {"/ready", SERVE_MODEL_READY},
-    {"", SERVE_DESCRIBE_MODEL},
-    {NULL, SERVE_NOTHING},
+    {"/infer", SERVE_INFER},    {"/ready", SERVE_MODEL_READY}, {"/config", SERVE_MODEL_CONFIG},
+    {"", SERVE_DESCRIBE_MODEL}, {NULL, SERVE_NOTHING},
 };
 
 static serve_action look_up(const path_entry *entry, const char *path) {
@@ -87,9 +85,10 @@ char *ab_serve_answer(const serve_server *server, serve_route route, serve_statu
     *status = SERVE_OK;
     switch (route.action) {
     case SERVE_DESCRIBE_SERVER:
-        return ab_serve_dump(json_pack("{ss,ss,s[s]}", "name", "abreast", "version", ab_version(),
-                                       "extensions", "binary_tensor_data"));
+        return ab_serve_dump(json_pack("{ss,ss,s[ss]}", "name", "abreast", "version", ab_version(),
+                                       "extensions", "binary_tensor_data", "model_configuration"));
     case SERVE_DESCRIBE_MODEL: return strdup(route.model->metadata);
+    case SERVE_MODEL_CONFIG: return strdup(route.model->config);
     case SERVE_METRICS: return ab_serve_metrics(server);
     default: return describe_health(server, route, status);
     }

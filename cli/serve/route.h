@@ -11,6 +11,7 @@ typedef enum serve_action {
     SERVE_DESCRIBE_SERVER,
     SERVE_METRICS,
     SERVE_DESCRIBE_MODEL,
+    SERVE_MODEL_CONFIG,
     SERVE_MODEL_READY,
     SERVE_INFER,
 } serve_action;

@@ -97,7 +97,8 @@ def test_health_and_metadata(client, server):
     assert client.is_server_live() and client.is_server_ready()
     assert client.is_model_ready("double") and client.is_model_ready("double", "1")
     assert not client.is_model_ready("double", "2") and not client.is_model_ready("other")
-    described = {"name": "abreast", "version": abreast.__version__, "extensions": ["binary_tensor_data"]}
+    extensions = ["binary_tensor_data", "model_configuration"]
+    described = {"name": "abreast", "version": abreast.__version__, "extensions": extensions}
     assert client.get_server_metadata() == server.get("/v2/").json() == described
     assert client.get_model_metadata("embedding") == {
         "name": "embedding",
@@ -105,6 +106,13 @@ def test_health_and_metadata(client, server):
         "platform": "onnx_onnxv1",
         "inputs": [{"name": "ids", "datatype": "INT64", "shape": [-1, -1]}],
         "outputs": [{"name": "y", "datatype": "FP32", "shape": [-1, -1, 4]}],
+    }
+    assert client.get_model_config("embedding", "1") == {
+        "name": "embedding",
+        "platform": "onnx_onnxv1",
+        "max_batch_size": 0,
+        "input": [{"name": "ids", "data_type": "TYPE_INT64", "dims": [-1, -1]}],
+        "output": [{"name": "y", "data_type": "TYPE_FP32", "dims": [-1, -1, 4]}],
     }
     assert server.get("/v2/health/live?query=ignored").json() == {"live": True}
     assert server.get("/v2/health/ready").json() == {"ready": True}
@@ -387,7 +395,9 @@ def test_binary_sizes_are_checked(server, stated, sent, json_size, cause):
 def test_binary_data_without_its_header_is_told_of_it(server, byte):
     text = row(1, inputs=[X | {"shape": [4, 4], "data": None, "parameters": {"binary_data_size": 64}}])
     reply = server.infer("double", text + byte * 64)
-    reply.assert_error(400, f"{len(text)} bytes; if it is binary data, send that length as the header {JSON_SIZE}")
+    reply.assert_error(
+        400, f"{len(text)} bytes; if it is binary data, send that length as the header {JSON_SIZE}"
+    )
 
 
 @both_forms
@@ -402,7 +412,7 @@ def test_the_client_shows_an_error_and_goes_on(client, binary):
 
 def test_wrong_routes_and_methods(server):
     server.get("/").assert_error(404, "there is no route /")
-    server.get("/v2/models/double/config").assert_error(404, "there is no route")
+    server.get("/v2/models/double/stats").assert_error(404, "there is no route")
     server.get("/v2/models/double/versions/2").assert_error(404, "only version is 1")
     for name in ("other", "double%00", "double%2Fready", "x" * 9000):
         server.get(f"/v2/models/{name}").assert_error(404, f"there is no model '{name[:100]}'")
