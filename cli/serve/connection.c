@@ -1,5 +1,7 @@
 #include "connection.h"
 
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,13 +14,22 @@ static int64_t idle_deadline(const serve_connection *connection) {
     return ab_cli_now() + (connection->is_surplus ? SURPLUS_PATIENCE : patience);
 }
 
-void ab_serve_allow_time(serve_connection *connection, size_t bytes) {
-    connection->deadline = idle_deadline(connection) + (int64_t)bytes * TIME_FOR_A_BYTE;
+void ab_serve_allow_time(serve_connection *connection) {
+    connection->deadline = idle_deadline(connection);
 }
 
 void ab_serve_earn_time(serve_connection *connection, size_t bytes) {
     int64_t latest = idle_deadline(connection), earned = (int64_t)bytes * TIME_FOR_A_BYTE;
     connection->deadline = connection->deadline < latest - earned ? connection->deadline + earned : latest;
+}
+
+// Writing shows no such progress: a full socket takes nothing more until a megabyte or so has gone.
+void ab_serve_credit_delivery(serve_connection *connection) {
+    struct tcp_info tcp = {0};
+    if (getsockopt(connection->socket, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) != 0)
+        return;
+    ab_serve_earn_time(connection, tcp.tcpi_bytes_acked - connection->delivered);
+    connection->delivered = tcp.tcpi_bytes_acked;
 }
 
 void ab_serve_hurry(serve_connection *connection, int64_t span) {

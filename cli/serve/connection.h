@@ -42,17 +42,22 @@ typedef struct serve_connection {
     int socket;
     struct MHD_Connection *http;
     serve_phase phase;
-    int64_t deadline; // when it is cut off
-    bool is_surplus;  // past --max-connections: it has one request, which only a probe gets through
-    bool has_left;    // the client has closed its side
+    int64_t deadline;   // when it is cut off
+    uint64_t delivered; // bytes of replies that have earned their time
+    bool is_surplus;    // past --max-connections: it has one request, which only a probe gets through
+    bool has_left;      // the client has closed its side
     serve_exchange exchange;
 } serve_connection;
 
-// Gives it --idle-timeout from now, plus the time that `bytes` take at the slowest rate that is tolerated.
-void ab_serve_allow_time(serve_connection *connection, size_t bytes);
+// Gives it --idle-timeout from now.
+void ab_serve_allow_time(serve_connection *connection);
 
-// Puts the deadline off by the time that `bytes` earn, but not past --idle-timeout from now.
+// Puts the deadline off by the time that `bytes` take at the slowest rate that is tolerated, but not past
+// --idle-timeout from now.
 void ab_serve_earn_time(serve_connection *connection, size_t bytes);
+
+// The same for the bytes that have reached the client since the last call.
+void ab_serve_credit_delivery(serve_connection *connection);
 
 // Leaves it at most `span` nanoseconds.
 void ab_serve_hurry(serve_connection *connection, int64_t span);

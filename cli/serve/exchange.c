@@ -8,7 +8,7 @@
 // A reply that comes before the body makes libmicrohttpd close the connection.
 bool ab_serve_on_headers(serve_connection *connection, const char *method, const char *path) {
     connection->phase = SERVE_RECEIVING;
-    ab_serve_allow_time(connection, 0);
+    ab_serve_allow_time(connection);
     bool can_go_on;
     return ab_serve_admit(connection, method, path, &can_go_on) || can_go_on ||
            ab_serve_reply_problem(connection);
@@ -148,5 +148,5 @@ void ab_serve_on_end(serve_connection *connection) {
     release_memory(&connection->exchange);
     connection->exchange.problem.status = 0;
     connection->phase = SERVE_WAITING;
-    ab_serve_allow_time(connection, 0);
+    ab_serve_allow_time(connection);
 }

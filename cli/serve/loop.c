@@ -15,8 +15,8 @@
 enum { MAX_EVENTS = 128, SWEEP_MILLISECONDS = 100 };
 
 #define LINGER_TIME (5 * AB_CLI_SECOND)
-#define LAST_CHANCE                                                                                          \
-    (AB_CLI_SECOND / 2) // for bytes that are on their way, from a client that left or in a drain
+// For bytes that are on their way, from a client that left or in a drain.
+#define LAST_CHANCE (AB_CLI_SECOND / 2)
 
 // All but `mailbox` is the thread's own, while it runs.
 struct serve_loop {
@@ -53,7 +53,7 @@ static void on_open(serve_loop *loop, serve_connection *connection, struct MHD_C
     enlist(loop, connection);
     connection->http = http;
     connection->phase = SERVE_WAITING;
-    ab_serve_allow_time(connection, 0);
+    ab_serve_allow_time(connection);
     if (!watch(loop, connection->socket, EPOLLRDHUP | EPOLLONESHOT, connection))
         shutdown(connection->socket, SHUT_RDWR);
 }
@@ -177,6 +177,8 @@ static void sweep(serve_loop *loop) {
     loop->next_sweep = now + AB_MILLISECONDS(SWEEP_MILLISECONDS);
     for (serve_connection *connection = loop->connections, *next; connection; connection = next) {
         next = connection->next;
+        if (connection->phase == SERVE_REPLYING)
+            ab_serve_credit_delivery(connection);
         if (is_expendable(connection))
             ab_serve_hurry(connection, LAST_CHANCE);
         if (now >= connection->deadline && connection->phase == SERVE_LINGERING)
@@ -222,7 +224,6 @@ static bool start_daemon(serve_loop *loop) {
                                     MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
                                     MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT_MAX, // the listener has its own
                                     MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)32 << 10,
-                                    MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)loop->server->options.idle_seconds,
                                     MHD_OPTION_END);
     // clang-format on
     return loop->daemon && watch(loop, MHD_get_daemon_info(loop->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,

@@ -12,7 +12,7 @@ typedef enum serve_status {
     SERVE_WRONG_METHOD = 405,
     SERVE_TOO_LARGE = 413,
     SERVE_WRONG_ENCODING = 415,
-    SERVE_CLIENT_LEFT = 499, // nginx's code; only the metrics see it
+    SERVE_CLIENT_LEFT = 499, // nginx's code
     SERVE_INTERNAL_ERROR = 500,
     SERVE_NOT_IMPLEMENTED = 501,
     SERVE_UNAVAILABLE = 503,

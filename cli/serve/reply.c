@@ -24,9 +24,9 @@ static bool add_status_headers(struct MHD_Response *response, serve_status statu
 
 // Takes over `response`, which is NULL if it could not be made.
 static bool send_reply(serve_connection *connection, serve_status status, const char *type,
-                       struct MHD_Response *response, size_t size) {
+                       struct MHD_Response *response) {
     connection->phase = SERVE_REPLYING;
-    ab_serve_allow_time(connection, size);
+    ab_serve_allow_time(connection);
     if (!response)
         return false;
     atomic_fetch_add_explicit(&connection->server->replies[status], 1, memory_order_relaxed);
@@ -41,11 +41,10 @@ static bool send_reply(serve_connection *connection, serve_status status, const 
 
 // Takes over `text`, which is NULL if it could not be made.
 static bool send_text(serve_connection *connection, serve_status status, const char *type, char *text) {
-    size_t size = text ? strlen(text) : 0;
     struct MHD_Response *response =
-        text ? MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_COPY) : NULL;
+        text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY) : NULL;
     free(text);
-    return send_reply(connection, status, type, response, size);
+    return send_reply(connection, status, type, response);
 }
 
 bool ab_serve_reply_problem(serve_connection *connection) {
@@ -62,7 +61,7 @@ bool ab_serve_reply_answer(serve_connection *connection) {
 }
 
 // The response only points into the result, which lives until the exchange ends.
-static struct MHD_Response *refer_to(const serve_result *result, size_t *size) {
+static struct MHD_Response *refer_to(const serve_result *result) {
     struct MHD_IoVec *pieces = calloc(result->tensor_count + 1, sizeof *pieces);
     if (!pieces)
         return NULL;
@@ -70,8 +69,6 @@ static struct MHD_Response *refer_to(const serve_result *result, size_t *size) {
     for (size_t i = 0; i < result->tensor_count; i++)
         pieces[i + 1] =
             (struct MHD_IoVec){ab_tensor_data(result->tensors[i]), ab_tensor_bytes(result->tensors[i])};
-    for (size_t i = 0; i <= result->tensor_count; i++)
-        *size += pieces[i].iov_len;
     struct MHD_Response *response =
         MHD_create_response_from_iovec(pieces, result->tensor_count + 1, NULL, NULL);
     free(pieces);
@@ -81,14 +78,12 @@ static struct MHD_Response *refer_to(const serve_result *result, size_t *size) {
 bool ab_serve_reply_result(serve_connection *connection) {
     const serve_result *result = &connection->exchange.result;
     bool is_binary = result->tensor_count > 0;
-    size_t size = 0;
-    struct MHD_Response *response = refer_to(result, &size);
+    struct MHD_Response *response = refer_to(result);
     char json_size[24];
     snprintf(json_size, sizeof json_size, "%zu", result->json_size);
     if (response && is_binary && !add_header(response, SERVE_JSON_SIZE_HEADER, json_size)) {
         MHD_destroy_response(response);
         response = NULL;
     }
-    return send_reply(connection, SERVE_OK, is_binary ? "application/octet-stream" : JSON_TYPE, response,
-                      size);
+    return send_reply(connection, SERVE_OK, is_binary ? "application/octet-stream" : JSON_TYPE, response);
 }

@@ -1,6 +1,7 @@
 """The server from start to finish: limits, overload, clients that leave, a lost device and the drain."""
 
 import contextlib
+import http.client
 import json
 import math
 import os
@@ -11,13 +12,14 @@ import shutil
 import signal
 import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from onnx_models import doubler, embedding, make_model, node, normal
-from served import Server, eventually, head, is_closed, post, receive, row, server_beside
+from served import PATIENCE, Server, eventually, head, is_closed, post, receive, row, server_beside
 
 INFER = "/v2/models/double/infer"
 RAW = "Inference-Header-Content-Length: 0"
@@ -213,6 +215,20 @@ def test_silent_and_trickling_clients_are_cut_off(command, path):
         deaf.close()
 
 
+def test_a_slow_and_steady_reader_gets_its_whole_reply(serve):
+    with serve("--idle-timeout", 2) as server, socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 << 10)  # so that each read is felt
+        connection.settimeout(PATIENCE)
+        connection.connect(server.address)
+        connection.sendall(raw(8 << 20) + bytes(8 << 20))
+        reply = http.client.HTTPResponse(connection)
+        reply.begin()
+        for _ in range(30):
+            reply.read(16 << 10)
+            time.sleep(0.1)
+        assert reply.read().endswith(bytes(7 << 20))
+
+
 def test_256_waiting_requests_are_merged_and_need_no_threads(command):
     with Server(command, "--max-requests", 257, rigged=True) as server:
         server.hold()
@@ -319,7 +335,7 @@ def test_completions_departures_and_the_drain_all_at_once(serve):
             while True:
                 value = chance.randrange(10**6)
                 request = post("double", row(value, parameters={"timeout": chance.choice([0, 0, 50])}))
-                with socket.create_connection(server.address, 120) as connection:
+                with socket.create_connection(server.address, PATIENCE) as connection:
                     fate = chance.choice(["stay", "stay", "close", "reset", "cut"])
                     connection.sendall(
                         request[: chance.randrange(len(request))] if fate == "cut" else request
