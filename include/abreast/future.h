@@ -46,7 +46,8 @@ AB_API ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t
 // and the request retains them. Of `options` only the callback and `output_memory` apply; outputs that the
 // library makes are made on the stream. The future tells how it went: later work runs even after an index out
 // of range. It completes in turn with the stream's callbacks, so one of those must not wait for it. Any
-// thread; the caller owns `*future`, and may release it at once.
+// thread; the caller owns `*future`, and may release it at once. A model that runs in segments, as its report
+// tells, is AB_UNSUPPORTED.
 AB_API ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *inputs,
                                   size_t input_count, ab_tensor *const *outputs, size_t output_count,
                                   const ab_submit_options *options, ab_future **future);

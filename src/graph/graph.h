@@ -83,7 +83,10 @@ struct ab_node {
     };
 };
 
-enum { AB_MAX_REPEATS = 1 << 20 }; // trips in one request, of all its loops, beside the first of each
+// Trips in one request, of all its loops, beside the first of each. The fuzzers' build sets fewer.
+#ifndef AB_MAX_REPEATS
+#define AB_MAX_REPEATS (1 << 20)
+#endif
 
 // A loop whose trips the host takes one by one. The body's results are the next states, and then an entry for
 // each list. A state's variable holds what a trip starts from, and after the loop what the last one left. A

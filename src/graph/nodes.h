@@ -35,6 +35,32 @@ static inline ab_node *ab_viewed_by(const ab_value *value) {
     return value->producer && ab_node_is_view(value->producer) ? value->producer : NULL;
 }
 
+// The sizes that binding needs for a node itself, beside those of its inputs and regions.
+typedef struct ab_node_sizes {
+    int count;
+    ab_sym items[2 * AB_MAX_RANK + AB_MAX_INSTRUCTIONS];
+} ab_node_sizes;
+
+static inline ab_node_sizes ab_sizes_of_node(const ab_node *node) {
+    ab_node_sizes sizes = {0};
+    for (int axis = 0; axis < node->output->shape.rank; axis++) {
+        sizes.items[sizes.count++] = node->output->shape.dims[axis];
+        if (node->kind == AB_NODE_SLICE)
+            sizes.items[sizes.count++] = node->slice.starts[axis];
+    }
+    const ab_expression *program = &node->primitive.expression;
+    for (int i = 0; ab_node_computes(node, AB_ELEMENTWISE) && i < program->count; i++)
+        if (program->instructions[i].opcode == AB_OP_SIZE)
+            sizes.items[sizes.count++] = (ab_sym)program->instructions[i].immediate.integer;
+    if (node->kind == AB_NODE_IF)
+        sizes.items[sizes.count++] = node->condition;
+    if (node->kind == AB_NODE_LOOP) {
+        sizes.items[sizes.count++] = node->loop->most;
+        sizes.items[sizes.count++] = node->loop->goes_on;
+    }
+    return sizes;
+}
+
 // In a graph that is cut: whether the value is there for any segment, without being handed over.
 static inline bool ab_is_weight(const ab_value *value) {
     return value->data || (value->producer && value->producer->of_weights);

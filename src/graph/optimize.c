@@ -51,6 +51,7 @@ static const struct {
     PASS(simplify_views),
     PASS(fuse_elementwise),
     PASS(share_subexpressions),
+    PASS(drop_measurements),
     PASS(check_support),
 };
 

@@ -28,15 +28,9 @@ static void learn(const cutter *self, size_t first_symbol, size_t end_symbol) {
 }
 
 static bool knows_sizes(const cutter *self, const ab_node *node) {
-    const ab_shape *shape = &node->output->shape;
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (!is_known(self, shape->dims[axis]) ||
-            (node->kind == AB_NODE_SLICE && !is_known(self, node->slice.starts[axis])))
-            return false;
-    const ab_expression *program = &node->primitive.expression;
-    for (int i = 0; ab_node_computes(node, AB_ELEMENTWISE) && i < program->count; i++)
-        if (program->instructions[i].opcode == AB_OP_SIZE &&
-            !is_known(self, (ab_sym)program->instructions[i].immediate.integer))
+    ab_node_sizes sizes = ab_sizes_of_node(node);
+    for (int i = 0; i < sizes.count; i++)
+        if (!is_known(self, sizes.items[i]))
             return false;
     return true;
 }
@@ -72,15 +66,22 @@ static bool is_made_here(const cutter *self, const ab_value *value) {
     return value && !ab_is_weight(value) && self->makers[value->id] == self->segment;
 }
 
-// The host keeps what lies between two things that it must do anyway, rather than hand it over and back.
+static bool is_on_host(const cutter *self, const ab_value *value) {
+    return !ab_is_weight(value) && ab_graph_segment(self->graph, self->makers[value->id])->on_host;
+}
+
+// The host keeps what lies between two things that it must do anyway, rather than hand it over and back. But
+// a gather goes where its data is, which may be far larger than what it takes.
 static bool belongs_here(const cutter *self, const ab_node *node) {
     if (!ab_graph_segment(self->graph, self->segment)->on_host)
         return node->side != AB_HOST_ONLY;
+    if (node->side != AB_EITHER_SIDE)
+        return node->side == AB_HOST_ONLY;
     bool follows = false;
     for (size_t i = 0; i < node->input_count; i++)
         follows |= is_made_here(self, node->inputs[i]);
-    return node->side == AB_HOST_ONLY ||
-           (node->side == AB_EITHER_SIDE && follows && self->leads_to_host[node->output->id]);
+    return follows && self->leads_to_host[node->output->id] &&
+           (!ab_node_computes(node, AB_GATHER) || is_on_host(self, node->inputs[AB_GATHER_DATA]));
 }
 
 static bool place_ready(cutter *self, ab_list *first, const ab_list *end);
@@ -93,8 +94,10 @@ static bool place_node(cutter *self, ab_node *node) {
     if (node->kind == AB_NODE_IF && !is_known(self, node->condition))
         return false;
     bool ready = true;
-    for (ab_region *branch = node->regions; node->region_count && branch < node->regions + 2; branch++)
+    for (size_t i = 0; i < node->region_count; i++) {
+        const ab_region *branch = &node->regions[i];
         ready &= place_ready(self, branch->nodes.next, &branch->nodes) && exists(self, branch->results[0]);
+    }
     if (!ready || !(node->of_weights || belongs_here(self, node)) || !knows_sizes(self, node))
         return false;
     node->segment = self->makers[node->output->id] = self->segment;

@@ -43,6 +43,8 @@ ab_sym ab_sym_select(ab_syms *syms, ab_sym condition, ab_sym a, ab_sym b);
 bool ab_sym_as_constant(const ab_syms *syms, ab_sym sym, int64_t *value);
 bool ab_sym_as_symbol(const ab_syms *syms, ab_sym sym, size_t *symbol);
 bool ab_sym_mentions(const ab_syms *syms, ab_sym sym, size_t symbol);
+// Sets the flag of each symbol that it mentions.
+void ab_sym_mark_symbols(const ab_syms *syms, ab_sym sym, bool *flags);
 // True only if a <= b is proven for all values of the symbols.
 bool ab_sym_proves_at_most(ab_syms *syms, ab_sym a, ab_sym b);
 

@@ -43,6 +43,22 @@ bool ab_sym_mentions(const ab_syms *syms, ab_sym sym, size_t symbol) {
     return false;
 }
 
+static void mark_atom(const ab_syms *syms, const ab_atom *atom, bool *flags) {
+    if (atom->kind == AB_ATOM_SYMBOL) {
+        flags[atom->a] = true;
+        return;
+    }
+    ab_sym_mark_symbols(syms, atom->a, flags);
+    ab_sym_mark_symbols(syms, atom->b, flags);
+}
+
+void ab_sym_mark_symbols(const ab_syms *syms, ab_sym sym, bool *flags) {
+    ab_terms terms = ab_sym_terms(syms, sym);
+    for (int i = 0; i < terms.count; i++)
+        for (int j = 0; j < AB_MAX_DEGREE && terms.items[i].atoms[j]; j++)
+            mark_atom(syms, ab_syms_atom(syms, terms.items[i].atoms[j]), flags);
+}
+
 static bool atom_is_known(const ab_syms *syms, const ab_atom *atom, const int64_t *symbols) {
     if (atom->kind == AB_ATOM_SYMBOL)
         return symbols[atom->a] != AB_UNKNOWN_SIZE;

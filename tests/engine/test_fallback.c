@@ -13,15 +13,14 @@
 #include "engine/models.h"
 #include "engine/scheduler.h"
 
-enum { LENGTH = 4, FEATURES = 64 };
+enum { LENGTH = 4, SCORES = 32 };
 
 static bool is_mock(void) {
     return strcmp(backend_name, "cpu") == 0;
 }
 
-// For each row of ids: a product of their embeddings; a scatter of the ids' own embeddings into that, at the
-// ids, which must therefore be below FEATURES / 2; the greatest of that; and a last product. So the device
-// checks the ids against VOCABULARY, and then the host does against less.
+// Two products, with a scatter at the ids and a sort between them. So the device checks the ids against
+// VOCABULARY, and then the host does against SCORES.
 static onnx_message ranker(void) {
     onnx_writer writer = {0};
     onnx_input(&writer, "x", AB_INT64, "batch,4");
@@ -107,13 +106,13 @@ static void release_pair(pair both) {
     ab_model_release(both.reference);
 }
 
-// Each row counts down from its own number, which for the first is `first`.
+// All but the first are valid.
 static ab_tensor *ids(int64_t rows, int64_t first) {
     ab_tensor *x;
     assert_ok(ab_tensor_create(AB_INT64, 2, (int64_t[]){rows, LENGTH}, &x));
     int64_t *elements = ab_tensor_data(x);
     for (int64_t i = 0; i < rows * LENGTH; i++)
-        elements[i] = i == 0 ? first : (first + 29 * i) % (FEATURES / 2);
+        elements[i] = i == 0 ? first : (first + 29 * i) % SCORES;
     return x;
 }
 
@@ -194,7 +193,7 @@ static void only_what_the_host_made_is_uploaded_after_the_inputs(void **state) {
     run_and_check(both, 8, 0);
     mock_gpu_counts after = mock_gpu_count();
     assert_int_equal(after.launches - before.launches, 2);
-    const size_t row_bytes = sizeof(int64_t[LENGTH]) + sizeof(float[FEATURES / 2]) + sizeof(int64_t[3]);
+    const size_t row_bytes = sizeof(int64_t[LENGTH]) + sizeof(float[SCORES]) + sizeof(int64_t[3]);
     assert_int_equal(after.uploaded_bytes - before.uploaded_bytes, 8 * row_bytes);
     release_pair(both);
 }
@@ -216,11 +215,28 @@ static void tensors_may_lie_on_the_device(void **state) {
     release_pair(both);
 }
 
+static void a_profile_has_the_steps_of_both_sides(void **state) {
+    (void)state;
+    pair both = load_pair(ranker, 0);
+    ab_tensor *x = ids(2, 5);
+    ab_profile *profile;
+    assert_ok(ab_model_profile(both.model, &(ab_input){"x", x}, 1, 2, &profile));
+    int sorts = 0, products = 0;
+    for (size_t i = 0; ab_profile_step(profile, i); i++) {
+        sorts += strcmp(ab_profile_step(profile, i)->kind, "sort") == 0;
+        products += strcmp(ab_profile_step(profile, i)->kind, "matmul") == 0;
+    }
+    assert_int_equal(sorts, 1);
+    assert_int_equal(products, 2);
+    ab_profile_release(profile);
+    ab_tensor_release(x);
+    release_pair(both);
+}
+
 // With the lanes borrowed, all the requests gather in one batch.
 static void a_bad_index_on_either_side_fails_its_own_request(void **state) {
     (void)state;
-    static const int64_t firsts[] = {1, VOCABULARY, 2, FEATURES / 2, 3, 4,
-                                     5, 6,          7}; // a bucket has a spare row
+    static const int64_t firsts[] = {1, VOCABULARY, 2, SCORES, 3, 4, 5, 6, 7}; // a bucket has a spare row
     pair both = load_pair(ranker, 0);
     ab_scheduler *scheduler = both.model->scheduler;
     ab_lane *lanes[] = {ab_scheduler_borrow(scheduler, 0), ab_scheduler_borrow(scheduler, 1)};
@@ -232,7 +248,7 @@ static void a_bad_index_on_either_side_fails_its_own_request(void **state) {
     }
     ab_scheduler_give_back(scheduler, lanes[0]);
     for (size_t i = 0; i < AB_COUNT_OF(firsts); i++) {
-        if (firsts[i] < FEATURES / 2) {
+        if (firsts[i] < SCORES) {
             assert_ok(ab_future_status(futures[i]));
             assert_true(is_right(both, inputs[i], ab_future_output(futures[i], 0)));
         } else {
@@ -369,6 +385,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(sizes_come_and_go),
         cmocka_unit_test(only_what_the_host_made_is_uploaded_after_the_inputs),
         cmocka_unit_test(tensors_may_lie_on_the_device),
+        cmocka_unit_test(a_profile_has_the_steps_of_both_sides),
         cmocka_unit_test(a_bad_index_on_either_side_fails_its_own_request),
         cmocka_unit_test(threads_get_their_own_answers_while_plans_are_dropped),
         cmocka_unit_test(a_request_past_the_memory_limit_fails_alone),

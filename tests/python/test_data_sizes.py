@@ -92,6 +92,18 @@ def test_a_range_may_span_more_than_its_type_holds(device, given):
         assert loaded.run(inputs)["y"].tolist() == list(range(*triple))
 
 
+def test_a_target_that_was_measured_before_may_hold_a_zero_that_copies(device):
+    nodes = [node("ConstantOfShape", "sizes", "zeros"), node("Reshape", "x sizes", "y")]
+    model = build(nodes, {"x": (F, [2, 3, 4]), "sizes": (I, [2])}, {"zeros": F, "y": F})
+    check(model, [{"x": normal(2, 3, 4), "sizes": sizes} for sizes in ([0, 12], [8, 0], [6, 4])], device)
+
+
+def test_sizes_that_nothing_uses_let_requests_merge(device):
+    nodes = [node("NonZero", "x", "where"), node("NonZero", "where", "unused"), node("Exp", "x", "y")]
+    model = build(nodes, {"x": (F, ["batch", 3])}, {"y": F})
+    assert check(model, [{"x": normal(2, 3)}], device).batchable
+
+
 def stretcher():
     """Repeats each frame by a duration that is computed from it, as a speech synthesiser does."""
     nodes = [

@@ -83,9 +83,11 @@ static ab_value **make_arguments(const loop *self, ab_value *number, ab_value *c
     return ab_build_ok(op->builder) ? arguments : NULL;
 }
 
-// NULL on failure.
+// NULL on failure. However large the body's constants are, the budget lasts for a few trips.
 static trip *lower_trip(const loop *self, ab_value *number, ab_value *const *states) {
     ab_op *op = self->op;
+    op->importer->nodes_left -=
+        (size_t)ab_min((int64_t)overhead(self->body), (int64_t)op->importer->nodes_left / 4);
     ab_value **arguments = make_arguments(self, number, states);
     ab_value **outputs = arguments ? ab_import_body(op->importer, self->body, op->scope, arguments) : NULL;
     trip *taken = ab_import_alloc(op->importer, 1, sizeof *taken);
@@ -159,18 +161,17 @@ static size_t count_cuts(const ab_op *op) {
 // False if it turns out that the loop had better be rolled. A part of the budget is left for that.
 static bool unroll(const loop *self) {
     ab_op *op = self->op;
-    size_t *left = &op->importer->nodes_left, budget = *left, cuts = count_cuts(op), trips = 0;
+    size_t budget = op->importer->nodes_left, cuts = count_cuts(op), trips = 0;
     int64_t most;
     if (!ab_sym_as_constant(op->syms, self->most, &most) || (most == 0 && self->list_count > 0))
         return false;
     trip *latest = NULL;
     for (ab_sym goes_on = AB_SYM_ONE; goes_on != AB_SYM_ZERO && trips < (size_t)most; trips++) {
         size_t planned = latest && latest->keeps_condition ? (size_t)most : trips + 1;
-        size_t cost = latest ? (budget - *left) / trips : 0;
+        size_t cost = latest ? (budget - op->importer->nodes_left) / trips : 0;
         if (goes_on != AB_SYM_ONE || planned > MAX_UNROLLED_TRIPS || planned * cost > budget / 4 * 3 ||
             count_cuts(op) - cuts > MAX_UNROLLED_CUTS)
             return false;
-        *left -= (size_t)ab_min((int64_t)overhead(self->body), (int64_t)*left / 2);
         ab_value *number = ab_op_size_value(op, size_of_number(op, (int64_t)trips));
         trip *taken = lower_trip(self, number, latest ? latest->results : self->first_states);
         if (!taken)

@@ -57,6 +57,25 @@ static ab_value *resolved_target(ab_op *op, ab_value *target, int rank) {
     return either(op, open, over(op, elements, others), target);
 }
 
+static bool is_measured(const ab_graph *graph, ab_sym size) {
+    size_t symbol;
+    for (size_t i = 0; i < graph->measurements.count && ab_sym_as_symbol(graph->syms, size, &symbol); i++)
+        if (symbol - graph->measurements.items[i].first_symbol < graph->measurements.items[i].count)
+            return true;
+    return false;
+}
+
+// Whether an element of the target can only mean itself. One that another node had measured is not negative,
+// but may be a 0 that copies.
+static bool is_plain(ab_op *op, ab_sym size, int axis) {
+    const ab_shape *from = &op->inputs[0]->shape;
+    int64_t fixed;
+    bool may_copy = !ab_op_int(op, "allowzero", 0) && axis < from->rank && from->dims[axis] != size &&
+                    is_measured(op->builder->graph, size);
+    return ab_sym_as_constant(op->syms, size, &fixed) ||
+           (ab_sym_proves_at_most(op->syms, AB_SYM_ZERO, size) && !may_copy);
+}
+
 static ab_value *reshape(ab_op *op) {
     ab_builder *builder = op->builder;
     ab_value *target = op->inputs[1];
@@ -68,10 +87,8 @@ static ab_value *reshape(ab_op *op) {
                              ab_build_measure(builder, resolved_target(op, target, dims.count), false),
                              resolved.items, &resolved.count))
         return NULL;
-    int64_t fixed;
     for (int i = 0; i < dims.count; i++)
-        if (!ab_sym_as_constant(op->syms, dims.items[i], &fixed) &&
-            !ab_sym_proves_at_most(op->syms, AB_SYM_ZERO, dims.items[i]))
+        if (!is_plain(op, dims.items[i], i))
             dims.items[i] = resolved.items[i];
     op->inputs[1] = ab_build_sizes(builder, AB_INT64, &target->shape, dims.items);
     return lower_as_usual(op);
