@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import abreast
+import test_random_graphs as random_graphs
 from onnx_models import node, normal
 from test_data_sizes import F, I, build, check, choice, graph, looper
+from test_random_graphs import Tensor
 
 MOST_REPEATS = 2**20
 
@@ -390,3 +392,42 @@ def test_a_branch_may_hold_what_the_device_lacks(device):
     ]
     model = build(nodes, {"x": (F, ["batch", "n"])}, {"y": F}, {"two": [2], "w": normal(2, 3)})
     check_from_threads(model, [{"x": normal(3, n)} for n in (1, 5, 2, 3)], device)
+
+
+def in_float64(maker, x):
+    """A product that a GPU leaves to the CPU."""
+    if not x.rank or not x.shape[-1].fixed:
+        return None
+    weights = maker.op("Cast", maker.weight(x.shape[-1].factor, x.shape[-1].factor), to=11)
+    return Tensor(
+        maker.op("Cast", maker.op("MatMul", maker.op("Cast", x.name, to=11), weights), to=1), x.shape
+    )
+
+
+def in_a_loop(maker, x):
+    """A few moves, from a state that starts as x. The last trip's result counts."""
+    first, outer = len(maker.nodes), maker.tensors
+    made = state = Tensor(f"state{first}", x.shape)
+    results = {maker.op("Sin", state.name): F}
+    for _ in range(3):
+        maker.tensors = [*outer, made]
+        moved = maker.random.choice(random_graphs.MOVES)(maker, made)
+        made = moved if moved and random_graphs.is_manageable(moved) else made
+    maker.tensors = outer
+    results[maker.op("Neg", made.name)] = F
+    nodes = [*maker.nodes[first:], node("Identity", f"go{first}", f"on{first}")]
+    maker.nodes[first:] = [
+        node("Identity", "x", f"spent{first}_{i}") for i in range(len(nodes))
+    ]  # for unique names
+    trips = maker.op("Shape", "x", start=1, end=2)
+    loop = body(nodes, {state.name: F}, results, str(first))
+    maker.nodes.append(node("Loop", [trips, "", x.name], f"last{first} list{first}", body=loop))
+    return Tensor(maker.op("Gather", f"list{first}", maker.constant(-1, I)), made.shape)
+
+
+@pytest.mark.parametrize("seed", random_graphs.SEEDS[::8])
+def test_random_graphs_with_loops_and_parts_for_the_cpu(device, seed, monkeypatch):
+    monkeypatch.setattr(random_graphs, "MOVES", [*random_graphs.MOVES, *[in_float64] * 4, in_a_loop])
+    assert (
+        0 < sum(random_graphs.check_graph(graph, device) for graph in range(seed * 25, seed * 25 + 25)) < 25
+    )
