@@ -184,6 +184,18 @@ static void sizes_come_and_go(void **state) {
     release_pair(growing);
 }
 
+static void warming_up_plans_every_segment(void **state) {
+    (void)state;
+    pair both = load_pair(ranker, 0);
+    ab_tensor *x = ids(100, 0);
+    assert_ok(ab_model_warmup(both.model, &(ab_input){"x", x}, 1));
+    size_t plans = both.model->plans.count;
+    run_and_check(both, 100, 0);
+    assert_int_equal(both.model->plans.count, plans);
+    ab_tensor_release(x);
+    release_pair(both);
+}
+
 static void only_what_the_host_made_is_uploaded_after_the_inputs(void **state) {
     (void)state;
     if (!is_mock())
@@ -383,6 +395,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_report_shows_what_runs_where),
         cmocka_unit_test(each_weight_is_held_only_where_it_is_used),
         cmocka_unit_test(sizes_come_and_go),
+        cmocka_unit_test(warming_up_plans_every_segment),
         cmocka_unit_test(only_what_the_host_made_is_uploaded_after_the_inputs),
         cmocka_unit_test(tensors_may_lie_on_the_device),
         cmocka_unit_test(a_profile_has_the_steps_of_both_sides),

@@ -199,6 +199,8 @@ def test_scan_over_a_dynamic_axis(device, backwards):
         return {"first": normal(n, 4), "x": normal(n, time, 4), "gains": normal(time)}
 
     loaded = check_from_threads(model, [request(3, 5), request(1, 1), request(2, 1100)], device)
+    halved = abreast.load(model, device, dtype="float16").run(request(3, 5))["list"]
+    np.testing.assert_allclose(halved, loaded.run(request(3, 5))["list"], atol=1e-2)
     assert loaded.run(request(2, 0))["list"].shape == (2, 4, 0)
     with pytest.raises(abreast.Error, match="a size is 4"):
         loaded.run(request(2, 5) | {"gains": normal(4)})

@@ -216,7 +216,7 @@ static void build_body(void *context, ab_trip *rolled) {
     ab_value **states = ab_import_alloc(op->importer, self->state_count, sizeof(ab_value *));
     for (size_t i = 0, tensors = 0; states && i < self->state_count; i++)
         states[i] = is_sequence_state(self, i) ? ab_sequence_open(op) : rolled->states[tensors++];
-    const trip *taken = ab_build_ok(op->builder) ? lower_trip(self, rolled->number, states) : NULL;
+    const trip *taken = states && ab_build_ok(op->builder) ? lower_trip(self, rolled->number, states) : NULL;
     if (!taken)
         return;
     rolled->goes_on = goes_on_after(self, taken);
