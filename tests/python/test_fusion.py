@@ -106,6 +106,30 @@ def test_a_mask_indexed_by_ranges_is_read_in_place(lookup, launches, device):
     assert_agrees(model, {"mask": np.arange(15).reshape(3, 5)}, device)
 
 
+def test_a_mask_with_a_width_of_its_own_still_merges(device):
+    """As TorchScript exports a decoder's step: nothing says that the mask is as long as the keys."""
+    nodes = [
+        node("Shape", "keys", "shape"),
+        node("Shape", "mask", "mask_shape"),
+        node("Gather", "shape zero", "batch"),
+        node("Gather", "shape one", "count"),
+        node("Gather", "mask_shape one", "length"),
+        node("Range", "zero batch one", "row_numbers"),
+        node("Unsqueeze", "row_numbers last", "rows"),
+        node("Range", "zero count one", "columns"),
+        *BY_FLAT_INDEX,
+        node("Mul", "picked keys", "y"),
+    ]
+    port = (FLOATS, ["batch", "count"])
+    inputs = {"keys": port, "mask": (FLOATS, ["batch", "length"])}
+    model = make_model(nodes, inputs, {"y": port}, {"zero": 0, "one": 1, "last": [-1]})
+    assert abreast.load(model, device).batchable
+    for length in (5, 7):
+        assert_agrees(model, {"keys": normal(3, 5), "mask": normal(3, length, seed=1)}, device)
+    with pytest.raises(abreast.Error, match="index"):
+        abreast.load(model, device).run({"keys": normal(3, 5), "mask": normal(3, 4)})
+
+
 def residual_network():
     nodes, weights = [], {"head": normal(10, 16)}
     for i, (source, channels) in enumerate([("x", 3), ("stem", 16), ("inner", 16)]):

@@ -11,10 +11,12 @@ typedef struct gather {
     const ab_shape *shape; // of the output
     ab_value *data;
     ab_gather_params params;
+    ab_value *indices[AB_MAX_INPUTS]; // by the sources in `params`
 } gather;
 
-// Replaces an axis of the data by `count` axes, which follow these axes of the output.
-static void follow(gather *self, int axis, const int *sources, int count) {
+// Replaces an axis of the data by `count` axes, which follow these axes of the output and have their sizes in
+// `sizes`.
+static void follow(gather *self, int axis, const ab_shape *sizes, const int *sources, int count) {
     if (!self->data)
         return;
     ab_shape shape = self->data->shape;
@@ -23,7 +25,7 @@ static void follow(gather *self, int axis, const int *sources, int count) {
     memmove(&self->params.axes[axis + count], &self->params.axes[axis + 1],
             later * sizeof self->params.axes[0]);
     for (int i = 0; i < count; i++) {
-        shape.dims[axis + i] = self->shape->dims[sources[i]];
+        shape.dims[axis + i] = sizes->dims[sources[i]];
         self->params.axes[axis + i] = (struct ab_gather_axis){.source = (int8_t)sources[i]};
     }
     shape.rank += count - 1;
@@ -44,7 +46,7 @@ static bool slice_axis(gather *self, int axis, const ab_affine *index, const int
         !ab_sym_proves_at_most(syms, ab_sym_add(syms, last, AB_SYM_ONE), self->data->shape.dims[axis]))
         return false;
     self->data = ab_build_slice(self->rewriter->builder, self->data, axis, index->offset, length, step);
-    follow(self, axis, sources, count);
+    follow(self, axis, self->shape, sources, count);
     return true;
 }
 
@@ -59,7 +61,31 @@ static bool split_axis(gather *self, int axis, const ab_affine *index, const int
     if (index->offset != AB_SYM_ZERO || stride != self->data->shape.dims[axis] ||
         self->data->shape.rank + count - 1 > AB_MAX_RANK)
         return false;
-    follow(self, axis, sources, count);
+    follow(self, axis, self->shape, sources, count);
+    return true;
+}
+
+// For row * width + column, where the columns are not known to fill the width: a decoder's mask has a size
+// of its own. The column stays an index. If it outruns the width, so does the last row outrun the data, and
+// both forms fault.
+static bool split_off_rows(gather *self, int axis, const ab_affine *index, const int *sources) {
+    ab_builder *builder = self->rewriter->builder;
+    ab_sym width = index->slopes[sources[0]];
+    int spare = AB_GATHER_FIRST_INDEX;
+    while (spare < AB_MAX_INPUTS && self->indices[spare])
+        spare++;
+    if (index->offset != AB_SYM_ZERO || index->slopes[sources[1]] != AB_SYM_ONE ||
+        ab_sym_mul(self->rewriter->syms, width, self->shape->dims[sources[0]]) !=
+            self->data->shape.dims[axis] ||
+        self->data->shape.rank == AB_MAX_RANK || spare == AB_MAX_INPUTS)
+        return false;
+    ab_shape rows = *self->shape, columns = {self->shape->rank - sources[1], {rows.dims[sources[1]]}};
+    for (int i = 1; i < columns.rank; i++)
+        columns.dims[i] = AB_SYM_ONE;
+    rows.dims[sources[1]] = width;
+    follow(self, axis, &rows, sources, 2);
+    self->indices[spare] = ab_build_reshape(builder, ab_build_positions(builder, columns.dims[0]), &columns);
+    self->params.axes[axis + 1] = (struct ab_gather_axis){true, (int8_t)spare};
     return true;
 }
 
@@ -71,7 +97,8 @@ static bool resolve_axis(gather *self, int axis, const ab_value *indices) {
     for (int i = 0; i < self->shape->rank; i++)
         if (index.slopes[i] != AB_SYM_ZERO)
             sources[count++] = i;
-    return (count <= 1 ? slice_axis : split_axis)(self, axis, &index, sources, count);
+    return (count <= 1 ? slice_axis : split_axis)(self, axis, &index, sources, count) ||
+           (count == 2 && split_off_rows(self, axis, &index, sources));
 }
 
 // NULL if an axis is indexed, or two follow the same one.
@@ -97,7 +124,7 @@ static ab_value *build_view(const gather *self) {
     return ab_build_expand(builder, view, self->shape);
 }
 
-static ab_value *build_gather(const gather *self, const ab_node *original) {
+static ab_value *build_gather(const gather *self) {
     ab_sketch sketch = {.primitive = {.kind = AB_GATHER, .gather = self->params}, .inputs = {self->data}};
     int8_t moved_to[AB_MAX_INPUTS] = {0}, count = AB_GATHER_FIRST_INDEX;
     for (int axis = 0; axis < self->data->shape.rank; axis++) {
@@ -105,7 +132,7 @@ static ab_value *build_gather(const gather *self, const ab_node *original) {
         if (!from->indexed)
             continue;
         if (!moved_to[from->source]) {
-            sketch.inputs[count] = original->inputs[from->source];
+            sketch.inputs[count] = self->indices[from->source];
             moved_to[from->source] = count++;
         }
         from->source = moved_to[from->source];
@@ -116,7 +143,8 @@ static ab_value *build_gather(const gather *self, const ab_node *original) {
 static ab_value *simplify(ab_rewriter *rewriter, ab_node *node) {
     if (!ab_node_computes(node, AB_GATHER))
         return NULL;
-    gather self = {rewriter, &node->output->shape, node->inputs[AB_GATHER_DATA], node->primitive.gather};
+    gather self = {rewriter, &node->output->shape, node->inputs[AB_GATHER_DATA], node->primitive.gather, {0}};
+    memcpy(self.indices, node->inputs, node->input_count * sizeof(ab_value *));
     bool changed = false;
     for (int axis = self.data->shape.rank - 1; axis >= 0; axis--) // backwards, since later axes shift
         if (self.params.axes[axis].indexed)
@@ -124,7 +152,7 @@ static ab_value *simplify(ab_rewriter *rewriter, ab_node *node) {
     if (!changed || !self.data)
         return NULL;
     ab_value *view = build_view(&self);
-    return view ? view : build_gather(&self, node);
+    return view ? view : build_gather(&self);
 }
 
 ab_status ab_simplify_gathers(ab_graph *graph, const ab_target *target) {
