@@ -57,8 +57,9 @@ def measure_cpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Ce
         time.sleep(0.05)  # for the other side's workers to stop spinning
         return one_round([functools.partial(cycling_client, run, requests)] * clients, args.seconds)
 
+    sides: list[Runner] = [model.run, *peers]
     for clients in args.clients:
-        rounds = [[rate(run, clients) for run in (model.run, *peers)] for _ in range(args.rounds)]
+        rounds = [[rate(run, clients) for run in sides] for _ in range(args.rounds)]
         own, *theirs = map(statistics.median, zip(*rounds, strict=True))
         yield Cell(export, clients, *max(zip(theirs, modes, strict=True)), [own])
 
