@@ -84,9 +84,11 @@ soak:
 	$(call prepare,c-tests,-DABREAST_TESTS=ON)
 	$(BUILD)/tests/soak $(DEVICE) $(SOAK_SECONDS)
 
-fuzz:
+fuzz: fuzz_flags = -max_total_time=$(FUZZ_SECONDS)
+fuzz-quick: fuzz_flags = -runs=10000 -DCMAKE_BUILD_TYPE=None # optimising would take longer than the runs
+fuzz fuzz-quick:
 	@mkdir -p $(BUILD) && scripts/setup.sh fuzz > $(BUILD)/interpreter
-	scripts/fuzz.sh $(BUILD)/fuzz $(JOBS) $(interpreter) $(FUZZ_SECONDS) $(CMAKE_FLAGS)
+	scripts/fuzz.sh $(BUILD)/$@ $(JOBS) $(interpreter) $(fuzz_flags) $(CMAKE_FLAGS)
 
 verify verify-quick:
 	@scripts/setup.sh verify
