@@ -8,6 +8,7 @@ FUZZ_SECONDS ?= 1200
 ANALYZER_NODES ?= 225000
 MAKEFLAGS += --no-print-directory
 export PYTHON C_TESTS
+export ORT_DISABLE_TELEMETRY = 1
 
 # Unless C_TESTS says ON or OFF, the C tests are built wherever cmocka is to be had.
 c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev/null 2>&1 && echo ON || echo OFF))
@@ -93,6 +94,15 @@ fuzz fuzz-quick:
 verify verify-quick:
 	@scripts/setup.sh verify
 	$(MAKE) -C verify -j$(JOBS) BUILD=$(abspath $(BUILD))/verify $(if $(filter verify,$@),all,quick)
+
+.PHONY: test-torch test-ray
+test-torch:
+	$(call prepare,workloads,$(with_python))
+	$(python) -m pytest tests/python/pytorch $(PYTEST_FLAGS)
+
+test-ray:
+	$(call prepare,ray,$(with_python))
+	$(python) -m pytest tests/python/cluster $(PYTEST_FLAGS)
 
 test-workloads:
 	$(call prepare,workloads,$(with_python))

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
 #
-#     scripts/setup.sh build|c-tests|arm|verify|demo|speech|serving|test|fuzz|lint|workloads|models|packages
+#     scripts/setup.sh build|c-tests|arm|verify|demo|speech|serving|test|fuzz|lint|ray|workloads|models|packages
 #
 # With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
 # with no network gets as far as the tools that it has.
@@ -16,6 +16,7 @@ build | c-tests | arm | verify) wanted="" ;;
 demo | speech | serving) wanted="numpy onnx $hub" ;;
 test | packages | fuzz) wanted="$tests" ;;
 lint) wanted="numpy ruff==0.17.8 mypy==2.5.0" ;;
+ray) wanted="$tests ray[data]" ;;
 workloads | models) wanted="$tests onnxscript torch torchvision transformers timm matplotlib" ;;
 *) echo "setup: there is no target '$1'" && exit 2 ;;
 esac

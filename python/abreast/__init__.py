@@ -6,6 +6,7 @@ outputs = model.run({"x": array})  # from any thread, with no lock
 
 from . import _native
 from ._error import Error
+from ._from_torch import from_torch
 from ._function import from_function
 from ._future import Future
 from ._model import Model, load
@@ -23,6 +24,7 @@ __all__ = [
     "Stream",
     "Tensor",
     "from_function",
+    "from_torch",
     "load",
     "memory_stats",
     "trace",

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or importing ONNX Runtime reports to its makers
+
 import abreast
 import demo
 from onnx_models import doubler

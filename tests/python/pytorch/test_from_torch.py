@@ -1,0 +1,244 @@
+"""abreast.from_torch, against the modules themselves."""
+
+import collections
+import copy
+import dataclasses
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import transformers
+from torch import nn
+
+import abreast
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+@dataclasses.dataclass
+class Report:
+    total: torch.Tensor
+    label: str
+    missing: torch.Tensor | None = None
+
+
+class Function(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.forward = forward
+
+
+def assert_same(got, wanted):
+    """The same containers, of the same tensors."""
+    assert type(got) is type(wanted)
+    if isinstance(wanted, torch.Tensor):
+        torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
+    elif isinstance(wanted, dict):
+        assert list(got) == list(wanted)
+        assert_same(list(got.values()), list(wanted.values()))
+    elif isinstance(wanted, tuple | list):
+        for pair in zip(got, wanted, strict=True):
+            assert_same(*pair)
+    elif dataclasses.is_dataclass(wanted):
+        assert_same(vars(got), vars(wanted))
+    else:
+        assert got == wanted
+
+
+def assert_acts_like(fast, module, *args, **kwargs):
+    with torch.no_grad():
+        assert_same(fast(*args, **kwargs), module(*args, **kwargs))
+
+
+@pytest.fixture(scope="module")
+def network(device):
+    """A module in the middle of its training, what it was like before, and its conversion."""
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(), nn.ReLU(), nn.Flatten(), nn.Linear(288, 5)
+    module = nn.Sequential(*layers).to(device)
+    module(torch.randn(4, 3, 8, 8, device=device))
+    module[3].eval()
+    before = copy.deepcopy(module)
+    return module, before, abreast.from_torch(module, torch.randn(1, 3, 8, 8, device=device), max_batch=8)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def exact_float32():
+    torch.backends.cudnn.allow_tf32 = False
+
+
+@pytest.mark.parametrize("batch", [1, 2, 7, 0])
+def test_an_example_of_one_row_gives_any_batch(network, device, batch):
+    _, before, fast = network
+    assert_acts_like(fast, copy.deepcopy(before).eval(), torch.randn(batch, 3, 8, 8, device=device))
+    assert fast.model.batchable and fast.model.inputs == (
+        abreast.Port("input", "float32", ("batch", 3, 8, 8)),
+    )
+
+
+def test_the_module_is_left_as_it_was(network):
+    module, before, _ = network
+    assert [part.training for part in module.modules()] == [part.training for part in before.modules()]
+    torch.testing.assert_close(module.state_dict(), before.state_dict(), atol=0, rtol=0)
+    assert all(weight.requires_grad for weight in module.parameters())
+    assert torch.backends.mha.get_fastpath_enabled() and torch.is_grad_enabled()
+
+
+def test_threads_get_their_own_results(network, device):
+    _, before, fast = network
+    inputs = [torch.randn(1 + i % 3, 3, 8, 8, device=device) for i in range(200)]
+    with ThreadPoolExecutor(16) as pool, torch.no_grad():
+        assert_same(list(pool.map(fast, inputs)), list(map(copy.deepcopy(before).eval(), inputs)))
+
+
+def test_it_takes_a_modules_place(network, device):
+    _, before, fast = network
+    x = torch.randn(2, 8, 8, 3, device=device, requires_grad=True).permute(0, 3, 1, 2)
+    outer = copy.deepcopy(nn.Sequential(fast, nn.Softmax(1)).eval().to(device))
+    assert_acts_like(outer, nn.Sequential(copy.deepcopy(before), nn.Softmax(1)).eval(), x)
+    with pytest.raises(abreast.Error, match="call from_torch in each process"):
+        pickle.dumps(fast)
+
+
+def many_shapes(x, pair, scale, extra=None, *, negate=False, power=1):
+    y = (x * scale + pair[0] - pair[1]["bias"]) ** power
+    y = -y if negate else y
+    report = Report(y.sum(1), "sum")
+    return {"list": [y, (y, x)], "pair": Pair(y.amin(1), y > 0), "top": y.max(1), "report": report, "n": 3}
+
+
+@pytest.fixture(scope="module")
+def structured():
+    x, module = torch.randn(2, 4), Function(many_shapes)
+    example = {"x": x, "pair": (x, {"bias": torch.randn(4)}), "scale": torch.tensor(2.0), "negate": True}
+    return module, abreast.from_torch(module, example)
+
+
+def test_arguments_and_results_keep_their_structure(structured):
+    module, fast = structured
+    x, pair, scale = torch.randn(5, 4), (torch.randn(5, 4), {"bias": torch.randn(4)}), torch.tensor(3.0)
+    assert_acts_like(fast, module, x, pair, scale, negate=True)
+    assert_acts_like(fast, module, x, scale=scale, power=1, extra=None, negate=True, pair=pair)
+    assert [port.name for port in fast.model.inputs] == ["x", "pair.0", "pair.1.bias", "scale"]
+
+
+def test_a_call_unlike_the_example_is_refused(structured):
+    _, fast = structured
+    x, scale = torch.randn(2, 4), torch.tensor(3.0)
+    pair = (x, {"bias": x[0]})
+    for phrase, call in {
+        r"exported with \{'negate': True\}, but none": lambda: fast(x, pair, scale),
+        "'power': 2": lambda: fast(x, pair, scale, negate=True, power=2),
+        "missing input 'scale'": lambda: fast(x, pair, negate=True),
+        "unknown input 'extra'": lambda: fast(x, pair, scale, x, negate=True),
+        "'x' is given twice": lambda: fast(x, pair, scale, x=x, negate=True),
+        "'x' must be a tensor or a constant, but ndarray": lambda: fast(x.numpy(), pair, scale, negate=True),
+        "'x' has the wrong size": lambda: fast(x[:, :3], pair, scale, negate=True),
+        "'x' must be float32, but float16": lambda: fast(x.half(), pair, scale, negate=True),
+    }.items():
+        with pytest.raises(abreast.Error, match=phrase):
+            call()
+
+
+def test_a_transformers_model_with_a_dynamic_length(device):
+    def tokens(batch, length):
+        mask = torch.ones(batch, length, dtype=torch.int64, device=device)
+        mask[-1, length // 2 + 1 :] = 0
+        return transformers.BatchEncoding(
+            {"input_ids": mask * torch.randint_like(mask, 1, 50), "attention_mask": mask}
+        )
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    module = transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).eval().to(device)
+    fast = abreast.from_torch(module, tokens(1, 6), dynamic_axes={1: "sequence"})
+    assert fast.model.batchable
+    for shape in ((1, 1), (1, 6), (3, 17)):
+        assert_acts_like(fast, module, **tokens(*shape))
+    assert_acts_like(fast, module, *tokens(2, 5).values())
+
+
+def test_the_batch_may_be_another_axis_of_torchs_own_encoder():
+    module = nn.TransformerEncoderLayer(16, 2, 32).eval()
+    with torch.inference_mode():
+        fast = abreast.from_torch(
+            module, (torch.randn(5, 1, 16),), dynamic_axes={"src": {0: "time", 1: "batch"}}
+        )
+    assert_acts_like(fast, module, torch.randn(9, 3, 16))
+
+
+def test_a_recurrent_layer_and_its_state():
+    module = nn.LSTM(4, 8, batch_first=True).eval()
+    fast = abreast.from_torch(module, torch.randn(1, 5, 4), dynamic_axes={1: "time"})
+    assert_acts_like(fast, module, torch.randn(3, 7, 4))
+
+
+def test_bfloat16():
+    module = Function(lambda *rows: rows[0] + rows[1])
+    x, y = torch.randn(2, 3, 4).bfloat16()
+    assert_acts_like(abreast.from_torch(module, [x[:1], y[:1]]), module, x, y)
+
+
+def test_sizes_that_would_take_another_branch_are_refused():
+    module = Function(lambda x: x + 1 if 4 < x.shape[1] < 9 else x - 1)
+    fast = abreast.from_torch(module, torch.randn(1, 6), dynamic_axes={-1: "width"})
+    assert_acts_like(fast, module, torch.randn(3, 8))
+    for width in (4, 9):
+        with pytest.raises(abreast.Error, match=f"from 5 to 8 on axis 1 of 'x', but {width}"):
+            fast(torch.randn(1, width))
+
+
+def test_an_axis_can_be_fixed():
+    module, x = Function(lambda x: x.view(3, 2, 2)), torch.randn(3, 4)
+    with pytest.raises(abreast.Error, match="only with batch = 3 on axis 0 of 'x'"):
+        abreast.from_torch(module, x)
+    assert_acts_like(abreast.from_torch(module, x, dynamic_axes={0: None}), module, x)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        return x + self.calls.add_(1)
+
+
+X = torch.ones(2, 4)
+REFUSALS = {
+    "must be a torch.nn.Module": (torch.relu, X, {}),
+    "has no tensor": (nn.ReLU(), (), {}),
+    "'input' must be a tensor or a constant, but ndarray": (nn.ReLU(), X.numpy(), {}),
+    "'thread' is not an option": (nn.ReLU(), X, {"thread": 1}),
+    "dynamic_axes must be a dict": (nn.ReLU(), X, {"dynamic_axes": [1]}),
+    r"names 'x', but the module's inputs are \['input'\]": (nn.ReLU(), X, {"dynamic_axes": {"x": {}}}),
+    "axis 2, which no input has": (nn.ReLU(), X, {"dynamic_axes": {2: "a"}}),
+    "some of the 2 axes of 'input'": (nn.ReLU(), X, {"dynamic_axes": {"input": {2: "a"}}}),
+    "an axis needs a name": (nn.ReLU(), X, {"dynamic_axes": {1: 4}}),
+    "'a' is 4 long": (nn.ReLU(), X, {"dynamic_axes": {0: "a", 1: "a"}}),
+    "cannot export.*data-dependent": (Function(lambda x: x if x.sum() > 0 else -x), X, {}),
+    "'result.1' must be a tensor or a constant, but set": (Function(lambda x: (x + 1, set())), X, {}),
+    "changes its buffer 'calls'": (Counter(), X, {}),
+}
+
+
+@pytest.mark.parametrize("phrase", REFUSALS)
+def test_what_cannot_be_converted_is_named(phrase):
+    module, example, options = REFUSALS[phrase]
+    with pytest.raises(abreast.Error, match=phrase):
+        abreast.from_torch(module, example, **options)
+    assert getattr(module, "training", True) and not getattr(module, "calls", 0)
+
+
+def test_a_module_over_2_gb():
+    module = nn.Embedding.from_pretrained(torch.zeros(550_000, 1024))
+    module.weight[-1] = torch.arange(1024)
+    assert module.weight.nbytes > 2**31
+    assert_acts_like(abreast.from_torch(module, torch.tensor([0])), module, torch.tensor([549_999, 3]))
+
+
+def test_torch_is_imported_only_when_needed():
+    code = "import sys, abreast; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
