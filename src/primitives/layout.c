@@ -35,6 +35,15 @@ int64_t ab_layout_elements(const ab_layout *layout) {
     return elements;
 }
 
+ab_layout ab_layout_some_axes(const ab_layout *layout, int first, int count) {
+    ab_layout part = {.dtype = layout->dtype, .rank = count ? count : 1, .dims = {1}};
+    for (int axis = 0; axis < count; axis++) {
+        part.dims[axis] = layout->dims[first + axis];
+        part.strides[axis] = layout->strides[first + axis];
+    }
+    return part;
+}
+
 // Once `from` is coalesced, each of its axes is a run that cannot be joined to the next. So the new axes must
 // divide those runs, and never straddle two.
 bool ab_layout_reshape(const ab_layout *from, int rank, const int64_t *dims, ab_layout *to) {

@@ -20,6 +20,13 @@ bool ab_layout_is_dense(const ab_layout *layout);
 bool ab_layout_has_dense_rows(const ab_layout *layout);
 int64_t ab_layout_elements(const ab_layout *layout);
 
+static inline int64_t ab_layout_last_dim(const ab_layout *layout) {
+    return layout->dims[layout->rank - 1];
+}
+
+// `count` axes from `first` on, as a layout of their own; one of size 1 if there are none.
+ab_layout ab_layout_some_axes(const ab_layout *layout, int first, int count);
+
 // The same elements in the same order under other dims, if strides alone can say that; false if it takes a
 // copy.
 bool ab_layout_reshape(const ab_layout *from, int rank, const int64_t *dims, ab_layout *to);

@@ -1,5 +1,4 @@
 // The choices that the CUDA back end makes before any kernel runs.
-#include "backends/cuda/pack.h"
 #include "backends/cuda/plan.h"
 #include "backends/cuda/tiling.h"
 #include "base/alloc.h"

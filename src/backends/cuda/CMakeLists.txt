@@ -40,7 +40,9 @@ if(NOT nvcc)
 endif()
 
 file(GLOB kernel_headers kernels/*.h kernels/*.cuh)
-list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/primitives/primitive.h ${PROJECT_SOURCE_DIR}/src/primitives/expression.h)
+foreach(header chunks expression primitive)
+  list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/primitives/${header}.h)
+endforeach()
 
 # An image holds machine code for sm_80 and sm_90 (with that chip's own instructions), and PTX that the driver
 # compiles for later chips.
@@ -69,7 +71,7 @@ set_source_files_properties(catalog.c PROPERTIES OBJECT_DEPENDS "${images}"
                             COMPILE_DEFINITIONS AB_IMAGE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 
 abreast_layer(cuda USES primitives SOURCES
-  api.c backend.c catalog.c chain.c driver.c launch.c pack.c plan.c plan_attention.c plan_elementwise.c plan_folds.c
+  api.c backend.c catalog.c chain.c driver.c launch.c plan.c plan_attention.c plan_elementwise.c plan_folds.c
   plan_movement.c plan_product.c program.c queue.c tiling.c)
 target_include_directories(ab_cuda_objects SYSTEM PRIVATE ${cuda_headers})
 # Only this layer's own tests need the toolkit's headers.

@@ -1,6 +1,5 @@
 // The CUDA back end: the driver API, and the kernels of kernels/.
 #include "backends/cuda/launch.h"
-#include "backends/cuda/pack.h"
 #include "backends/cuda/program.h"
 #include "backends/cuda/queue.h"
 

@@ -42,15 +42,6 @@ ab_strides ab_cuda_strides(const ab_layout *layout) {
     return strides;
 }
 
-ab_layout ab_cuda_some_axes(const ab_layout *layout, int first, int count) {
-    ab_layout part = {.dtype = layout->dtype, .rank = count ? count : 1, .dims = {1}};
-    for (int axis = 0; axis < count; axis++) {
-        part.dims[axis] = layout->dims[first + axis];
-        part.strides[axis] = layout->strides[first + axis];
-    }
-    return part;
-}
-
 ab_divisor ab_cuda_divisor(int64_t value) {
     uint64_t divisor = (uint64_t)ab_max(value, 1);
     uint32_t shift = 0;
@@ -60,54 +51,18 @@ ab_divisor ab_cuda_divisor(int64_t value) {
     return (ab_divisor){(uint32_t)divisor, (uint32_t)((excess << 32) / divisor + 1), shift};
 }
 
-static bool is_chunked(const ab_operand *operand) {
-    const ab_layout *layout = &operand->layout;
-    int64_t chunk = ab_cuda_chunk_width(layout->dtype);
-    bool chunked = operand->offset % AB_CHUNK == 0 && ab_layout_has_dense_rows(layout) &&
-                   ab_cuda_last_dim(layout) % chunk == 0;
-    for (int axis = 0; axis < layout->rank - 1; axis++)
-        chunked = chunked && layout->strides[axis] >= 0 && layout->strides[axis] % chunk == 0;
-    return chunked;
-}
-
-// The rows of `source`, each once however often a stride of 0 repeats it.
-static ab_layout distinct_rows(const ab_layout *source) {
-    ab_layout rows = ab_cuda_some_axes(source, 0, source->rank - 1);
-    for (int axis = 0; axis < rows.rank; axis++)
-        if (rows.strides[axis] == 0)
-            rows.dims[axis] = ab_min(rows.dims[axis], 1);
-    return rows;
-}
-
 ab_status ab_cuda_make_chunked(ab_cuda_planner *planner, ab_operand *operand) {
-    ab_layout *layout = &operand->layout;
-    int last = layout->rank - 1;
-    for (int axis = 0; axis < last; axis++)
-        if (layout->dims[axis] == 1)
-            layout->strides[axis] = 0;
-    if (is_chunked(operand))
+    ab_row_copy copy;
+    if (!ab_move_into_chunks(operand, &planner->scratch_used, &copy))
         return AB_OK;
-
-    ab_layout rows = distinct_rows(layout);
-    int64_t chunk = ab_cuda_chunk_width(layout->dtype);
-    ab_pad_args args = {.rows = ab_layout_elements(&rows),
-                        .chunks = ab_ceil_div(layout->dims[last], chunk),
-                        .width = layout->dims[last],
-                        .step = layout->strides[last],
-                        .element_bytes = (int32_t)(AB_CHUNK / chunk)};
-    ab_step step = {.inputs = {*operand}};
-    operand->slot = AB_SLOT_SCRATCH;
-    operand->offset = planner->scratch_used;
-    planner->scratch_used += ab_align((size_t)(args.rows * args.chunks) * AB_CHUNK, AB_SLOT_ALIGNMENT);
-    layout->strides[last] = 1;
-    int64_t stride = args.chunks * chunk;
-    for (int axis = last - 1; axis >= 0; stride *= rows.dims[axis--])
-        layout->strides[axis] = rows.dims[axis] == 1 ? 0 : stride;
-    step.output = *operand;
-
-    ab_layouts_coalesce(&rows, 1);
-    args.axes = ab_cuda_axes(&rows, rows.rank);
-    args.strides = ab_cuda_strides(&rows);
+    ab_pad_args args = {.rows = ab_layout_elements(&copy.rows),
+                        .chunks = copy.chunks,
+                        .width = copy.width,
+                        .step = copy.step,
+                        .element_bytes = (int32_t)ab_dtype_size(operand->layout.dtype),
+                        .axes = ab_cuda_axes(&copy.rows, copy.rows.rank),
+                        .strides = ab_cuda_strides(&copy.rows)};
+    ab_step step = {.inputs = {copy.source}, .output = *operand};
     ab_cuda_call call = ab_cuda_call_of(&step, AB_KERNEL_pad_rows, args.rows * args.chunks, AB_CUDA_BLOCK);
     call.args.pad = args;
     return ab_cuda_add_call(planner, &call);

@@ -22,29 +22,16 @@ ab_cuda_plan ab_cuda_plan_copy, ab_cuda_plan_gather, ab_cuda_plan_elementwise, a
 ab_cuda_call ab_cuda_call_of(const ab_step *step, ab_cuda_kernel kernel, int64_t threads, int block);
 ab_status ab_cuda_add_call(ab_cuda_planner *planner, const ab_cuda_call *call);
 
-// Tensor cores read rows of whole, aligned chunks. If a float operand's last axis is not like that, this adds
-// a call that copies it into scratch memory, padded with zeros, and makes `*operand` name the copy. Either
-// way the strides of axes of size 1 become 0, and none is negative.
+// `ab_move_into_chunks`, with a call that makes the copy.
 ab_status ab_cuda_make_chunked(ab_cuda_planner *planner, ab_operand *operand);
 
 // The first `rank` axes of a layout, and their strides.
 ab_axes ab_cuda_axes(const ab_layout *layout, int rank);
 ab_strides ab_cuda_strides(const ab_layout *layout);
-// `count` axes from `first` on, as a layout of their own; one of size 1 if there are none.
-ab_layout ab_cuda_some_axes(const ab_layout *layout, int first, int count);
 
 ab_divisor ab_cuda_divisor(int64_t value);
 
 // Kernels count some things in 32 bits, with room to round up to a tile.
 ab_status ab_cuda_check_count(int64_t count, const char *what);
-
-static inline int64_t ab_cuda_last_dim(const ab_layout *layout) {
-    return layout->dims[layout->rank - 1];
-}
-
-// Elements in a chunk.
-static inline int64_t ab_cuda_chunk_width(ab_dtype dtype) {
-    return AB_CHUNK / (int64_t)ab_dtype_size(dtype);
-}
 
 #endif

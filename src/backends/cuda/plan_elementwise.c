@@ -1,5 +1,6 @@
 // Elementwise programs.
 #include "backends/cuda/plan.h"
+#include "primitives/moves.h"
 
 static bool fits_float32(const ab_expression *expression) {
     for (int i = 0; i < expression->count; i++) {
@@ -8,13 +9,6 @@ static bool fits_float32(const ab_expression *expression) {
             return false;
     }
     return true;
-}
-
-static bool reads_positions(const ab_expression *expression) {
-    for (int i = 0; i < expression->count; i++)
-        if (expression->instructions[i].opcode == AB_OP_INDEX)
-            return true;
-    return false;
 }
 
 // The interpreters read all three arguments of every instruction, so the unused ones must name a value too.
@@ -31,10 +25,7 @@ static ab_expression with_harmless_arguments(ab_expression expression) {
 ab_status ab_cuda_plan_elementwise(ab_cuda_planner *planner, const ab_step *step) {
     const ab_expression *expression = &step->primitive.expression;
     ab_layout layouts[AB_MAX_INPUTS];
-    for (int i = 0; i < AB_MAX_INPUTS; i++)
-        layouts[i] = ab_operand_present(&step->inputs[i]) ? step->inputs[i].layout : step->output.layout;
-    if (!reads_positions(expression))
-        ab_layouts_coalesce(layouts, AB_MAX_INPUTS);
+    ab_walk_of_elementwise(step, layouts);
 
     ab_elementwise_args args = {.count = ab_layout_elements(layouts),
                                 .axes = ab_cuda_axes(layouts, layouts->rank),

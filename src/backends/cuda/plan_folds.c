@@ -10,11 +10,11 @@ ab_status ab_cuda_plan_rows(ab_cuda_planner *planner, const ab_step *step) {
     const ab_operand *x = &step->inputs[AB_NORM_X], *residual = &step->inputs[AB_NORM_RESIDUAL];
     int leading = x->layout.rank - 1;
     ab_layout rows[2] = {
-        ab_cuda_some_axes(&x->layout, 0, leading),
-        ab_cuda_some_axes(&(ab_operand_present(residual) ? residual : x)->layout, 0, leading)};
+        ab_layout_some_axes(&x->layout, 0, leading),
+        ab_layout_some_axes(&(ab_operand_present(residual) ? residual : x)->layout, 0, leading)};
     ab_layouts_coalesce(rows, 2);
     ab_rows_args args = {.rows = ab_layout_elements(rows),
-                         .width = ab_cuda_last_dim(&x->layout),
+                         .width = ab_layout_last_dim(&x->layout),
                          .axes = ab_cuda_axes(rows, rows->rank),
                          .x = ab_cuda_strides(&rows[0]),
                          .residual = ab_cuda_strides(&rows[1])};
@@ -51,8 +51,8 @@ static int count_parts(int64_t terms, int most) {
 ab_status ab_cuda_plan_reduce(ab_cuda_planner *planner, const ab_step *step) {
     const ab_layout *x = &step->inputs[0].layout;
     int count = step->primitive.reduce.axis_count;
-    ab_layout kept = ab_cuda_some_axes(x, 0, x->rank - count),
-              folded = ab_cuda_some_axes(x, x->rank - count, count);
+    ab_layout kept = ab_layout_some_axes(x, 0, x->rank - count),
+              folded = ab_layout_some_axes(x, x->rank - count, count);
     ab_layouts_coalesce(&kept, 1);
     ab_layouts_coalesce(&folded, 1);
     ab_reduce_args args = {.outputs = ab_layout_elements(&kept),

@@ -1,5 +1,4 @@
 // Matrix products, and convolutions as products.
-#include "backends/cuda/pack.h"
 #include "backends/cuda/plan.h"
 #include "backends/cuda/tiling.h"
 
@@ -16,7 +15,7 @@ typedef struct product {
 } product;
 
 static int64_t stride_in_chunks(const ab_layout *layout, int axis) {
-    return layout->strides[axis] / ab_cuda_chunk_width(layout->dtype);
+    return layout->strides[axis] / ab_chunk_width(layout->dtype);
 }
 
 // A kernel reaches into a matrix, or into all of a convolution's images, by 32-bit counts of chunks.
@@ -24,16 +23,16 @@ static ab_status check_reach(const ab_layout *layout, int axes) {
     int64_t reach = 0;
     for (int axis = layout->rank - axes; axis < layout->rank; axis++)
         reach += layout->dims[axis] * layout->strides[axis];
-    return ab_cuda_check_count(reach / ab_cuda_chunk_width(layout->dtype), "16-byte units in an operand");
+    return ab_cuda_check_count(reach / ab_chunk_width(layout->dtype), "16-byte units in an operand");
 }
 
 static ab_status prepare(ab_cuda_planner *planner, const ab_step *step, product *made) {
-    *made = (product){.step = *step, .batch = 1, .columns = ab_cuda_last_dim(&step->output.layout)};
+    *made = (product){.step = *step, .batch = 1, .columns = ab_layout_last_dim(&step->output.layout)};
     ab_operand *a = &made->step.inputs[AB_MATMUL_A], *b = &made->step.inputs[AB_MATMUL_B];
-    *b = ab_cuda_weight_rows(step->primitive.kind, b);
+    *b = ab_weight_rows(step->primitive.kind, b);
     AB_TRY(ab_cuda_make_chunked(planner, a));
     AB_TRY(ab_cuda_make_chunked(planner, b));
-    made->chunks = ab_ceil_div(ab_cuda_last_dim(&a->layout), ab_cuda_chunk_width(a->layout.dtype));
+    made->chunks = ab_ceil_div(ab_layout_last_dim(&a->layout), ab_chunk_width(a->layout.dtype));
     made->args.constant_b = b->slot == AB_SLOT_WEIGHTS;
     int axes = step->primitive.kind == AB_CONV ? 4 : 2;
     AB_TRY(check_reach(&a->layout, axes));
@@ -123,7 +122,7 @@ static bool is_pointwise(const ab_window *window, const ab_layout *x, const ab_l
         if (window->size[axis] != 1 || window->stride[axis] != 1 || window->pad_before[axis] != 0 ||
             output->dims[1 + axis] != x->dims[1 + axis])
             return false;
-    *pixels = ab_cuda_some_axes(x, 0, 3);
+    *pixels = ab_layout_some_axes(x, 0, 3);
     ab_layouts_coalesce(pixels, 1);
     return pixels->rank == 1;
 }

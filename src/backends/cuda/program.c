@@ -30,6 +30,19 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
     }
 }
 
+size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
+                           const ab_layout *layout) {
+    (void)driver;
+    return ab_cuda_supports(primitive, layout->dtype, NULL) ? ab_weight_rows_size(primitive, input, layout)
+                                                            : 0;
+}
+
+void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
+                  const void *data, void *packed) {
+    (void)driver, (void)input;
+    ab_weight_rows_write(primitive->kind, layout, data, packed);
+}
+
 static ab_status plan_step(ab_cuda_planner *planner, const ab_step *step) {
     static ab_cuda_plan *const plans[AB_PRIMITIVE_KIND_COUNT] = {
         [AB_COPY] = ab_cuda_plan_copy,     [AB_ELEMENTWISE] = ab_cuda_plan_elementwise,

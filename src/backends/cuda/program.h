@@ -27,6 +27,10 @@ typedef struct ab_cuda_program {
 } ab_cuda_program;
 
 bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths);
+size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
+                           const ab_layout *layout);
+void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
+                  const void *data, void *packed);
 ab_status ab_cuda_program_create(ab_driver *driver, const ab_step *steps, size_t step_count,
                                  const ab_program_options *options, size_t *scratch_bytes,
                                  ab_program **program);

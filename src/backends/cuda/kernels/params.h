@@ -5,12 +5,11 @@
 #ifndef AB_CUDA_KERNELS_PARAMS_H
 #define AB_CUDA_KERNELS_PARAMS_H
 
-#include "primitives/primitive.h"
+#include "primitives/chunks.h"
 
 enum {
     AB_WARP = 32,
-    AB_CHUNK = 16, // bytes in the widest load; tensor cores are fed rows of whole, aligned chunks
-    AB_OCTET = 8,  // neighbouring elements that one thread takes in the kernels that work along rows
+    AB_OCTET = 8, // neighbouring elements that one thread takes in the kernels that work along rows
     AB_MAX_SHARED_BYTES = 96 * 1024, // every chip from sm_80 on grants a block this much
 };
 
