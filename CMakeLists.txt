@@ -7,6 +7,7 @@ project(abreast VERSION ${version} LANGUAGES C
 string(COMPARE EQUAL ${CMAKE_SOURCE_DIR} ${PROJECT_SOURCE_DIR} top_level)
 
 option(ABREAST_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(ABREAST_VULKAN "Build the Vulkan back end if glslang and Vulkan's headers are found" ON)
 option(ABREAST_PYTHON "Build the Python package, in <build>/python" OFF)
 option(ABREAST_TESTS "Build the tests, which need cmocka" OFF)
 option(ABREAST_INSTALL "Install the libraries, their headers and the command" ${top_level})
@@ -56,7 +57,7 @@ function(abreast_layer name)
   set_property(GLOBAL APPEND PROPERTY abreast_objects $<TARGET_OBJECTS:ab_${name}_objects>)
 endfunction()
 
-foreach(layer os base primitives graph onnx device backends/cpu backends/cuda engine)
+foreach(layer os base primitives graph onnx device backends/cpu backends/cuda backends/vulkan engine)
   add_subdirectory(src/${layer})
 endforeach()
 

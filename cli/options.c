@@ -65,7 +65,7 @@ static const struct flag {
     [MAX_CONNECTIONS] = {"--max-connections", "N", CLI_SERVE, "open connections (default 4096)"},
     [MAX_REQUESTS] = {"--max-requests", "N", CLI_SERVE, "unfinished requests for each model (default 1024)"},
     [IDLE_TIMEOUT] = {"--idle-timeout", "S", CLI_SERVE, "seconds to wait for a silent client (default 75)"},
-    [DEVICE] = {"--device", "NAME", CLI_LOADING_COMMANDS, "auto (default), cpu, cuda or cuda:N"},
+    [DEVICE] = {"--device", "NAME", CLI_LOADING_COMMANDS, "auto (default), cpu, cuda[:N] or vulkan[:N]"},
     [DTYPE] = {"--dtype", "TYPE", CLI_LOADING_COMMANDS, "compute in float32, float16 or bfloat16"},
     [NO_BATCHING] = {"--no-batching", NULL, CLI_LOADING_COMMANDS, "never merge requests"},
     [MAX_BATCH] = {"--max-batch", "N", CLI_LOADING_COMMANDS, "most rows in a merged batch"},

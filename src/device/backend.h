@@ -144,7 +144,7 @@ typedef struct ab_backend {
 } ab_backend;
 
 extern const ab_backend ab_cpu_backend;
-extern const ab_backend ab_cuda_backend; // in a build without nvcc, its `open` says so
+extern const ab_backend ab_cuda_backend, ab_vulkan_backend; // in a build without one, its `open` says so
 ab_evaluator ab_cpu_evaluate;
 
 #endif

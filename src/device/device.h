@@ -78,7 +78,7 @@ static inline bool ab_device_inherited(const ab_device *device) {
 #define AB_FAIL_INHERITED()                                                                                  \
     AB_FAIL(AB_UNAVAILABLE,                                                                                  \
             "the device was opened before this process was forked. Open it after the fork; for a GPU, fork " \
-            "before any use of CUDA, or start the process with exec (\"spawn\" in Python)")
+            "before any use of a GPU, or start the process with exec (\"spawn\" in Python)")
 
 // Refuses NULL, and an inherited device.
 static inline ab_status ab_device_check(const ab_device *device) {

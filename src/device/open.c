@@ -5,8 +5,8 @@
 
 enum { MAX_ORDINAL = 9999, AUTO_ORDINALS = 8 };
 
-// In the order that "auto" tries them.
-static const ab_backend *const backends[] = {&ab_cuda_backend, &ab_cpu_backend};
+// "auto" tries them in order, and ends at the CPU.
+static const ab_backend *const backends[] = {&ab_cuda_backend, &ab_cpu_backend, &ab_vulkan_backend};
 
 // Held while a back end's shared device is opened, so that a crowd of first callers opens it once.
 static ab_turn opening[AB_COUNT_OF(backends)];
@@ -96,12 +96,12 @@ static ab_status open_on(size_t backend, int ordinal, const request *wanted, ab_
 }
 
 static ab_status open_any(const request *wanted, ab_device **device) {
-    const size_t cpu = AB_COUNT_OF(backends) - 1;
-    for (size_t backend = 0; backend < cpu; backend++)
+    size_t backend = 0;
+    for (; backends[backend] != &ab_cpu_backend; backend++)
         for (int ordinal = 0; ordinal < AUTO_ORDINALS; ordinal++)
             if (open_on(backend, ordinal, wanted, device) == AB_OK)
                 return AB_OK;
-    return open_on(cpu, 0, wanted, device);
+    return open_on(backend, 0, wanted, device);
 }
 
 // Reads what follows a back end's name: nothing, or a colon and a number.
@@ -129,8 +129,10 @@ static ab_status open_named(const char *name, const request *wanted, ab_device *
         ab_status status = open_on(backend, ordinal, wanted, device);
         return status == AB_OK ? AB_OK : AB_FAIL_WITHIN(status, "cannot open device \"%s\"", name);
     }
-    return AB_FAIL(AB_INVALID_ARGUMENT,
-                   "unknown device \"%.64s\": use \"auto\", \"cpu\", \"cuda\" or \"cuda:N\"", name);
+    return AB_FAIL(
+        AB_INVALID_ARGUMENT,
+        "unknown device \"%.64s\": use \"auto\", \"cpu\", \"cuda\", \"cuda:N\", \"vulkan\" or \"vulkan:N\"",
+        name);
 }
 
 ab_status ab_device_open(const char *name, const ab_device_options *options, ab_device **device) {

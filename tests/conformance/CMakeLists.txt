@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-abreast_test(conformance SOURCES ${sources} USES cpu cuda BACKENDS cpu cuda)
+abreast_test(conformance SOURCES ${sources} USES cpu cuda vulkan BACKENDS cpu cuda vulkan)
 
 function(conformance_on_cpu name)
   add_test(NAME conformance.cpu.${name} COMMAND test_conformance cpu ${ARGN})

@@ -162,7 +162,7 @@ static void choose_tests(char **filters, int filter_count) {
 }
 
 static const ab_backend *find_backend(const char *name) {
-    const ab_backend *const backends[] = {&ab_cpu_backend, &ab_cuda_backend};
+    const ab_backend *const backends[] = {&ab_cpu_backend, &ab_cuda_backend, &ab_vulkan_backend};
     for (size_t i = 0; i < AB_COUNT_OF(backends); i++)
         if (strcmp(backends[i]->name, name) == 0)
             return backends[i];
@@ -175,7 +175,7 @@ int main(int argc, char **argv) {
     if (tested)
         choose_tests(argv + 2, argc - 2);
     if (!tested || chosen_count == 0) {
-        fputs("usage: [ABREAST_SEED=N] test_conformance cpu|cuda [PART_OF_A_TEST_NAME ...]\n", stderr);
+        fputs("usage: [ABREAST_SEED=N] test_conformance cpu|cuda|vulkan [PART_OF_A_TEST_NAME ...]\n", stderr);
         return EXIT_USAGE;
     }
     const char *given_seed = ab_environment("ABREAST_SEED");

@@ -28,14 +28,22 @@ static bool is_required(ab_primitive_kind kind, ab_dtype dtype) {
     return ab_dtype_is_half(dtype) && backend != &ab_cpu_backend;
 }
 
-// Attention that is not fused still runs, as two products and a softmax. So only the usual heads are
-// required.
+static bool computes_in_float64(const ab_primitive *primitive) {
+    for (int i = 0; primitive->kind == AB_ELEMENTWISE && i < primitive->expression.count; i++)
+        if (primitive->expression.instructions[i].dtype == AB_FLOAT64)
+            return true;
+    return false;
+}
+
 static bool is_optional_form(const ab_primitive *primitive) {
     return (primitive->kind == AB_MATMUL && primitive->matmul.activation == AB_ACTIVATION_RELU6) ||
            (primitive->kind == AB_CONV && primitive->conv.activation == AB_ACTIVATION_RELU6) ||
-           (primitive->kind == AB_SOFTMAX && primitive->softmax.exact_near_one);
+           (primitive->kind == AB_SOFTMAX && primitive->softmax.exact_near_one) ||
+           (backend == &ab_vulkan_backend && computes_in_float64(primitive)); // Metal has none
 }
 
+// Attention that is not fused still runs, as two products and a softmax. So only the usual heads are
+// required.
 static bool may_be_declined(const ab_step *step) {
     if (!is_required(step->primitive.kind, step->output.layout.dtype) || is_optional_form(&step->primitive))
         return true;

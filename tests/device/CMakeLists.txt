@@ -10,7 +10,7 @@ foreach(name open scopes)
   abreast_test(${name} SOURCES test_${name}.c USES device_support)
 endforeach()
 foreach(name tensors streams events allocator device_faults device_fork)
-  abreast_test(${name} SOURCES test_${name}.c USES device_support BACKENDS cpu cuda)
+  abreast_test(${name} SOURCES test_${name}.c USES device_support BACKENDS cpu cuda vulkan)
 endforeach()
 
 abreast_test(neighbour SOURCES test_neighbour.c USES engine_testing device_support BACKENDS cuda)

@@ -394,12 +394,15 @@ static ab_backend wrap(const ab_backend *real) {
 // Controls.
 
 ab_status faulty_open(const char *name, const ab_device_options *options, ab_device **device) {
-    static ab_backend wrapped[2];
-    bool cuda = strcmp(name, "cuda") == 0;
-    being_opened = cuda ? &ab_cuda_backend : &ab_cpu_backend;
-    if (!wrapped[cuda].name)
-        wrapped[cuda] = wrap(being_opened);
-    return ab_device_create(&wrapped[cuda], 0, options, device);
+    const ab_backend *const backends[] = {&ab_cpu_backend, &ab_cuda_backend, &ab_vulkan_backend};
+    static ab_backend wrapped[AB_COUNT_OF(backends)];
+    size_t chosen = AB_COUNT_OF(backends) - 1;
+    while (chosen > 0 && strcmp(backends[chosen]->name, name) != 0)
+        chosen--;
+    being_opened = backends[chosen];
+    if (!wrapped[chosen].name)
+        wrapped[chosen] = wrap(being_opened);
+    return ab_device_create(&wrapped[chosen], 0, options, device);
 }
 
 void faulty_hide_device_memory(ab_device *device) {

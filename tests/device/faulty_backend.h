@@ -7,7 +7,8 @@
 
 #include "device/device.h"
 
-// Opens a private device on the wrapped "cpu" or "cuda". One thread at a time; the rest is for any thread.
+// Opens a private device on the wrapped back end of that name. One thread at a time; the rest is for any
+// thread.
 ab_status faulty_open(const char *name, const ab_device_options *options, ab_device **device);
 
 // Hides the host's view of device memory, as a GPU does, in buffers made from now on. For copies only.

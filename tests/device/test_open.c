@@ -32,7 +32,8 @@ static void the_cpu_never_starts_cuda(void **state) {
     opens_as("cpu", "cpu");
     assert_string_equal(ab_backend_name(0), "cuda");
     assert_string_equal(ab_backend_name(1), "cpu");
-    assert_null(ab_backend_name(2));
+    assert_string_equal(ab_backend_name(2), "vulkan");
+    assert_null(ab_backend_name(3));
     assert_int_equal(gpu_attempts, 0);
 }
 

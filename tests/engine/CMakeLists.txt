@@ -3,7 +3,7 @@ target_include_directories(ab_engine_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(ab_engine_testing PUBLIC ab_engine ab_faulty_backend)
 
 foreach(suite run segments fallback queue failures threads processes trace)
-  abreast_test(engine_${suite} SOURCES test_${suite}.c USES engine_testing BACKENDS cpu cuda)
+  abreast_test(engine_${suite} SOURCES test_${suite}.c USES engine_testing BACKENDS cpu cuda vulkan)
 endforeach()
 abreast_test(engine_function SOURCES test_function.c USES engine_testing)
 target_compile_definitions(test_engine_processes PRIVATE LIBRARY_PATH="$<TARGET_FILE:abreast>")

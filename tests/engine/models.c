@@ -194,7 +194,7 @@ void release_each(ab_tensor *const *tensors, size_t count) {
 
 int choose_backend(int argc, char **argv) {
     if (argc < 2) {
-        fprintf(stderr, "usage: %s cpu|cuda [TEST_PATTERN]\n", argv[0]);
+        fprintf(stderr, "usage: %s cpu|cuda|vulkan [TEST_PATTERN]\n", argv[0]);
         return 2;
     }
     backend_name = argv[1];

@@ -1,4 +1,4 @@
-// soak cpu|cuda [SECONDS]
+// soak cpu|cuda|vulkan [SECONDS]
 //
 // Runs two models from a changing number of threads, over more shapes than the plan cache holds. After a
 // warm-up, memory must stay level; then, idle, the process must use no processor time; at the end nothing may

@@ -164,7 +164,7 @@ static ab_status marker_wait(ab_driver *driver, ab_marker *marker, ab_time deadl
 }
 
 // It stands in for both real ones.
-const ab_backend ab_cuda_backend = {.name = "cuda"};
+const ab_backend ab_cuda_backend = {.name = "cuda"}, ab_vulkan_backend = {.name = "vulkan"};
 const ab_backend ab_cpu_backend = {
     .name = "cpu",
     .open = driver_open,

@@ -1,0 +1,112 @@
+// The Vulkan back end. Each call that can fail is made during a visit, on a device that has not been lost.
+#include "backends/vulkan/launch.h"
+#include "backends/vulkan/marker.h"
+
+#define RETURN_VISIT(call)                                                                                   \
+    do {                                                                                                     \
+        ab_vulkan_visit visit_;                                                                              \
+        if (!ab_vulkan_arrive(&visit_))                                                                      \
+            return AB_FAIL(AB_DEVICE_ERROR, "the process is exiting, and Vulkan has been shut down");        \
+        ab_status status_ = (call);                                                                          \
+        ab_vulkan_depart(&visit_);                                                                           \
+        return status_;                                                                                      \
+    } while (0)
+
+#define RETURN_CALL(function, driver, ...)                                                                   \
+    do {                                                                                                     \
+        AB_TRY(ab_vulkan_health(driver));                                                                    \
+        RETURN_VISIT(ab_vulkan_##function((ab_vulkan *)(driver), __VA_ARGS__));                              \
+    } while (0)
+
+static ab_status open_device(int ordinal, int threads, ab_driver_info *info, ab_driver **driver) {
+    (void)threads;
+    RETURN_VISIT(ab_vulkan_open(ordinal, info, driver));
+}
+
+// Once the process is exiting, a device is as good as lost, and its waiters must give up.
+static ab_status health(ab_driver *driver) {
+    RETURN_VISIT(ab_vulkan_health(driver));
+}
+
+static ab_status buffer_create(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer) {
+    RETURN_CALL(buffer_create, driver, memory, size, buffer);
+}
+
+// Vulkan fixes its queues' priorities when the device is made, and most drivers ignore them.
+static ab_status queue_create(ab_driver *driver, int priority, ab_queue **queue) {
+    (void)priority;
+    RETURN_CALL(queue_create, driver, queue);
+}
+
+// A VkQueue is shared, under a lock that other code could not take.
+static void *queue_native(ab_queue *queue) {
+    (void)queue;
+    return NULL;
+}
+
+static ab_status queue_copy(ab_driver *driver, ab_queue *queue, const ab_transfer *transfer) {
+    RETURN_CALL(queue_copy, driver, (ab_vulkan_queue *)queue, transfer);
+}
+
+static ab_status queue_wait(ab_driver *driver, ab_queue *queue, ab_marker *marker) {
+    RETURN_CALL(queue_wait, driver, (ab_vulkan_queue *)queue, (ab_vulkan_marker *)marker);
+}
+
+static ab_status marker_create(ab_driver *driver, bool timed, ab_marker **marker) {
+    RETURN_CALL(marker_create, driver, timed, marker);
+}
+
+static ab_status marker_record(ab_driver *driver, ab_marker *marker, ab_queue *queue) {
+    RETURN_CALL(marker_record, driver, (ab_vulkan_marker *)marker, (ab_vulkan_queue *)queue);
+}
+
+static ab_status marker_wait(ab_driver *driver, ab_marker *marker, ab_time deadline) {
+    RETURN_CALL(marker_wait, driver, (ab_vulkan_marker *)marker, deadline);
+}
+
+static ab_status marker_elapsed(ab_driver *driver, ab_marker *from, ab_marker *to, int64_t *nanoseconds) {
+    RETURN_CALL(marker_elapsed, driver, (ab_vulkan_marker *)from, (ab_vulkan_marker *)to, nanoseconds);
+}
+
+static ab_status program_create(ab_driver *driver, const ab_step *steps, size_t step_count,
+                                const ab_program_options *options, size_t *scratch_bytes,
+                                ab_program **program) {
+    RETURN_CALL(program_create, driver, steps, step_count, options, scratch_bytes, program);
+}
+
+static ab_status replay_create(ab_driver *driver, ab_queue *queue, const ab_program *program,
+                               const ab_place *slots, size_t slot_count, ab_replay **replay) {
+    (void)queue, (void)slot_count;
+    RETURN_CALL(replay_create, driver, program, slots, replay);
+}
+
+static ab_status launch(ab_driver *driver, ab_queue *queue, const ab_launch *work) {
+    RETURN_CALL(launch, driver, (ab_vulkan_queue *)queue, work);
+}
+
+const ab_backend ab_vulkan_backend = {
+    .name = "vulkan",
+    .open = open_device,
+    .close = ab_vulkan_close,
+    .health = health,
+    .buffer_create = buffer_create,
+    .buffer_destroy = ab_vulkan_buffer_destroy,
+    .queue_create = queue_create,
+    .queue_destroy = ab_vulkan_queue_destroy,
+    .queue_native = queue_native,
+    .queue_copy = queue_copy,
+    .queue_wait = queue_wait,
+    .marker_create = marker_create,
+    .marker_destroy = ab_vulkan_marker_destroy,
+    .marker_record = marker_record,
+    .marker_wait = marker_wait,
+    .marker_elapsed = marker_elapsed,
+    .supports = ab_vulkan_supports,
+    .packed_size = ab_vulkan_packed_size,
+    .pack = ab_vulkan_pack,
+    .program_create = program_create,
+    .program_destroy = ab_vulkan_program_destroy,
+    .replay_create = replay_create,
+    .replay_destroy = ab_vulkan_replay_destroy,
+    .launch = launch,
+};

@@ -1,0 +1,80 @@
+#include "backends/vulkan/driver.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { GPU_LANES = 4, PROCESSOR_LANES = 2 };
+
+ab_status ab_vulkan_health(ab_driver *driver) {
+    if (atomic_load_explicit(&((ab_vulkan *)driver)->lost, memory_order_relaxed))
+        return AB_FAIL(AB_DEVICE_ERROR, "the Vulkan device has been lost. Restart the process.");
+    return AB_OK;
+}
+
+ab_status ab_vulkan_check(ab_vulkan *vk, const char *function, VkResult result) {
+    if (result != VK_ERROR_DEVICE_LOST)
+        return ab_vulkan_status(function, result);
+    atomic_store_explicit(&vk->lost, true, memory_order_relaxed);
+    return ab_vulkan_health((ab_driver *)vk);
+}
+
+// Vulkan leaves the results of a failed call undefined.
+ab_status ab_vulkan_forget_unless(ab_status status, void *handle) {
+    if (status != AB_OK)
+        memset(handle, 0, sizeof(uint64_t));
+    return status;
+}
+
+static ab_status start(ab_vulkan *vk, int ordinal) {
+    AB_TRY(ab_vulkan_start(&vk->api));
+    AB_TRY(ab_vulkan_find_chip(&vk->api, ordinal, &vk->chip));
+    AB_TRY(ab_vulkan_create_device(&vk->api, &vk->chip, &vk->device));
+    AB_TRY(ab_vulkan_find_device_functions(&vk->api, vk->device));
+    vk->resident = (ab_vulkan_resident){.api = &vk->api, .device = vk->device};
+    ab_vulkan_enlist(&vk->resident);
+    ab_vulkan_timelines_init(vk);
+    return ab_vulkan_pipelines_init(vk);
+}
+
+// During a visit.
+static void stop(ab_vulkan *vk) {
+    if (vk->resident.device) {
+        ab_vulkan_pipelines_deinit(vk);
+        ab_vulkan_timelines_deinit(vk);
+        ab_vulkan_delist(&vk->resident);
+    }
+    if (vk->device)
+        vk->api.DestroyDevice(vk->device, NULL);
+    if (vk->api.DestroyInstance)
+        vk->api.DestroyInstance(vk->api.instance, NULL);
+    ab_vulkan_buffers_deinit(&vk->buffers);
+    ab_free(vk);
+}
+
+ab_status ab_vulkan_open(int ordinal, ab_driver_info *info, ab_driver **driver) {
+    ab_vulkan *made = AB_NEW(ab_vulkan);
+    if (!made)
+        return AB_FAIL_NO_MEMORY();
+    atomic_init(&made->lost, false);
+    ab_vulkan_buffers_init(&made->buffers);
+    ab_status status = start(made, ordinal);
+    if (status != AB_OK) {
+        stop(made);
+        return status;
+    }
+    ab_vulkan_watch_exit();
+    *info = (ab_driver_info){.lanes = made->chip.is_processor ? PROCESSOR_LANES : GPU_LANES,
+                             .prefers_buckets = true};
+    snprintf(info->description, sizeof info->description, "%.96s%s", made->chip.name,
+             made->chip.matrices.m ? ", cooperative matrices" : "");
+    *driver = (ab_driver *)made;
+    return AB_OK;
+}
+
+void ab_vulkan_close(ab_driver *driver) {
+    ab_vulkan_visit visit;
+    if (!ab_vulkan_arrive(&visit))
+        return;
+    stop((ab_vulkan *)driver);
+    ab_vulkan_depart(&visit);
+}

@@ -1,0 +1,95 @@
+// Attention in one pass over the keys. A thread has one query and its running sums, and a workgroup shares a block of
+// one head's keys and values at a time.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#define PARAMS ab_vulkan_attention
+#include "prelude.glsl"
+
+#include "chunks.glsl"
+#include "functions.glsl"
+
+const int QUADS = (AB_NARROWEST_HEAD << FORM) / 4, CHUNKS_IN_HEAD = QUADS / CHUNK_QUADS, BLOCK = 16;
+
+shared vec4 keys[BLOCK * QUADS], values[BLOCK * QUADS];
+
+vec4 query[QUADS], sums[QUADS];
+float top = -GREATEST, total = 0; // the greatest score so far, and the weights' sum; the sums are relative to it too
+
+void fetch_query(int offset) {
+    [[unroll]] for (int chunk = 0; chunk < CHUNKS_IN_HEAD; chunk++) {
+        uvec4 bits = chunk < params.key_chunks ? load_chunk(AB_ATTENTION_Q, offset, chunk) : uvec4(0);
+        [[unroll]] for (int quad = 0; quad < CHUNK_QUADS; quad++) {
+            query[chunk * CHUNK_QUADS + quad] = quad_of(bits, quad);
+            sums[chunk * CHUNK_QUADS + quad] = vec4(0);
+        }
+    }
+}
+
+void share_block(int key_offset, int value_offset, int count) {
+    for (int i = thread_in_group(); i < count * CHUNKS_IN_HEAD; i += AB_GROUP) {
+        int key = i / CHUNKS_IN_HEAD, chunk = i % CHUNKS_IN_HEAD;
+        uvec4 k = uvec4(0), v = uvec4(0);
+        if (chunk < params.key_chunks)
+            k = load_chunk(AB_ATTENTION_K, key_offset + key * params.key_pitch, chunk);
+        if (chunk < params.value_chunks)
+            v = load_chunk(AB_ATTENTION_V, value_offset + key * params.value_pitch, chunk);
+        [[unroll]] for (int quad = 0; quad < CHUNK_QUADS; quad++) {
+            keys[i * CHUNK_QUADS + quad] = quad_of(k, quad);
+            values[i * CHUNK_QUADS + quad] = quad_of(v, quad);
+        }
+    }
+}
+
+// A mask's -infinity is told by its bits, and never enters the arithmetic.
+void attend(int key, float mask) {
+    vec4 products = vec4(0);
+    [[unroll]] for (int i = 0; i < QUADS; i++)
+        products = fma(query[i], keys[key * QUADS + i], products);
+    float score = (products.x + products.y + (products.z + products.w)) * params.scale;
+    if (is_infinite(mask) && has_sign(mask) && !is_nan(score))
+        return;
+    score += mask;
+    float weight = exponential(-abs(score - top));
+    if (score > top) {
+        [[unroll]] for (int i = 0; i < QUADS; i++)
+            sums[i] *= weight;
+        total *= weight;
+        top = score;
+        weight = 1;
+    }
+    total += weight;
+    [[unroll]] for (int i = 0; i < QUADS; i++)
+        sums[i] = fma(vec4(weight), values[key * QUADS + i], sums[i]);
+}
+
+void store_results(int offset) {
+    float factor = total != 0 ? 1 / total : params.zero_masked_rows != 0 ? 0 : not_a_number();
+    for (int i = 0; i < params.value_width; i++) {
+        vec4 quad = sums[0]; // chosen without an index, which would take the sums out of their registers
+        [[unroll]] for (int j = 1; j < QUADS; j++)
+            quad = j == i / 4 ? sums[j] : quad;
+        store_real(DTYPE, offset + i, quad[i % 4] * factor);
+    }
+}
+
+void main() {
+    int queries = frame.dims[2], bands = ceil_div(queries, AB_GROUP), head = group_number() / bands;
+    if (head >= frame.count / queries)
+        return;
+    int own = group_number() % bands * AB_GROUP + thread_in_group(), index = head * queries + min(own, queries - 1);
+    int key_offset = offset_of(AB_ATTENTION_K, index), value_offset = offset_of(AB_ATTENTION_V, index);
+    int mask_offset = offset_of(AB_ATTENTION_MASK, index), mask_type = frame.operands[AB_ATTENTION_MASK].dtype;
+    fetch_query(offset_of(AB_ATTENTION_Q, index));
+    for (int first = 0; first < params.keys; first += BLOCK) {
+        int count = min(params.keys - first, BLOCK);
+        share_block(key_offset + first * params.key_pitch, value_offset + first * params.value_pitch, count);
+        barrier();
+        for (int key = 0; key < count && own < queries; key++) {
+            int at = mask_offset + (first + key) * params.mask_pitch;
+            attend(key, is_present(AB_ATTENTION_MASK) ? load_real(AB_ATTENTION_MASK, mask_type, at) : 0);
+        }
+        barrier();
+    }
+    if (own < queries)
+        store_results(offset_of(AB_BINDING_OUTPUT, index));
+}

@@ -1,0 +1,29 @@
+// Operands of type DTYPE that lie in chunks (primitives/chunks.h).
+
+const int CHUNK_QUADS = DTYPE == AB_FLOAT32 ? 1 : 2; // a quad is four elements
+
+#define CHUNKS(number) layout(binding = number) readonly buffer Chunks##number { uvec4 chunks[]; } chunked##number
+CHUNKS(0);
+CHUNKS(1);
+CHUNKS(2);
+
+// Chunk number `chunk` of the row at `offset`.
+uvec4 load_chunk(int binding, int offset, int chunk) {
+    int at = (address_of(binding, offset, size_of(DTYPE)) >> 4) + chunk;
+    return binding == 0 ? chunked0.chunks[at] : binding == 1 ? chunked1.chunks[at] : chunked2.chunks[at];
+}
+
+vec4 quad_of(uvec4 chunk, int quad) {
+    if (DTYPE == AB_FLOAT32)
+        return uintBitsToFloat(chunk);
+    uvec2 pairs = quad == 0 ? chunk.xy : chunk.zw;
+    if (DTYPE == AB_FLOAT16)
+        return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+    return uintBitsToFloat(uvec4(pairs << 16, pairs & 0xffff0000u).xzyw);
+}
+
+// One chain of multiply-adds, which no compiler may reorder: so every kernel that uses this gives the same bits.
+float add_products(float sum, vec4 a, vec4 b) {
+    precise float result = fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+    return result;
+}

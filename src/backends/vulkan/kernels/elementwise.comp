@@ -1,0 +1,105 @@
+// An interpreter of elementwise programs, with a thread for each element. All threads take the same way through it.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#define PARAMS ab_vulkan_elementwise
+#include "prelude.glsl"
+
+#include "functions.glsl"
+
+#include "exact.glsl"
+#include "integers.glsl"
+
+float remainder_of(int opcode, float a, float b) {
+    float rest = truncated_remainder(a, b);
+    return opcode == AB_OP_MOD && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+float compute(int opcode, float a, float b) {
+    switch (opcode) {
+    case AB_OP_NEG: return -a;
+    case AB_OP_ABS: return abs(a);
+    case AB_OP_SIGN: return float(a > 0) - float(a < 0);
+    case AB_OP_RELU: return relu(a);
+    case AB_OP_SQRT: return square_root(a);
+    case AB_OP_EXP: return exponential(a);
+    case AB_OP_LOG: return logarithm(a);
+    case AB_OP_SIN:
+    case AB_OP_COS: return sine(a, opcode == AB_OP_COS);
+    case AB_OP_TANH: return hyperbolic_tangent(a);
+    case AB_OP_ERF: return error_function(a);
+    case AB_OP_SIGMOID: return sigmoid(a);
+    case AB_OP_GELU: return gelu(a);
+    case AB_OP_GELU_TANH: return gelu_tanh(a);
+    case AB_OP_FLOOR: return floor(a);
+    case AB_OP_CEIL: return ceil(a);
+    case AB_OP_ROUND: return roundEven(a);
+    case AB_OP_ADD: return a + b;
+    case AB_OP_SUB: return a - b;
+    case AB_OP_MUL: return a * b;
+    case AB_OP_MIN: return least(a, b);
+    case AB_OP_MAX: return greatest(a, b);
+    case AB_OP_DIV: return quotient(a, b);
+    case AB_OP_POW: return power(a, b);
+    default: return remainder_of(opcode, a, b);
+    }
+}
+
+uint64_t operate_on_reals(int opcode, float a, float b) {
+    switch (opcode) {
+    case AB_OP_IS_NAN: return uint64_t(is_nan(a));
+    case AB_OP_IS_INF: return uint64_t(is_infinite(a));
+    case AB_OP_EQUAL: return uint64_t(a == b);
+    case AB_OP_LESS: return uint64_t(a < b);
+    case AB_OP_LESS_EQUAL: return uint64_t(a <= b);
+    default: return carried(compute(opcode, a, b));
+    }
+}
+
+uint64_t saturated(int dtype, float x) {
+    int bits = 8 * size_of(dtype) - int(is_signed(dtype));
+    uint64_t most = -1ul >> 64 - bits;
+    if (is_nan(x) || (x < 0 && !is_signed(dtype)))
+        return 0;
+    if (abs(x) >= scaled(1, bits))
+        return x < 0 ? ~most : most;
+    return x < 0 ? -uint64_t(-x) : uint64_t(x);
+}
+
+uint64_t converted(int from, int to, uint64_t value) {
+    if (to == AB_BOOL)
+        return uint64_t(is_float(from) ? (uint(value) & ~SIGN_BIT) != 0 : value != 0);
+    if (!is_float(to))
+        return is_float(from) ? saturated(to, real_in(value)) : wrapped(to, value);
+    float x = is_float(from) ? real_in(value) : from == AB_UINT64 ? float(value) : float(int64_t(value));
+    return carried(real_of_bits(to, bits_of_real(to, x)));
+}
+
+uint64_t values[AB_MAX_INSTRUCTIONS];
+
+uint64_t evaluate(int number, int index) {
+#define INSTRUCTION params.instructions[number]
+    int opcode = INSTRUCTION.opcode, dtype = INSTRUCTION.dtype;
+    switch (opcode) {
+    case AB_OP_INPUT: return load_value(INSTRUCTION.low, offset_of(INSTRUCTION.low, index));
+    case AB_OP_CONSTANT: return joined(INSTRUCTION.low, INSTRUCTION.high);
+    case AB_OP_INDEX: return uint64_t(coordinate(index, INSTRUCTION.low));
+    }
+    int from = params.instructions[INSTRUCTION.arguments[0]].dtype;
+    uint64_t a = values[INSTRUCTION.arguments[0]], b = values[INSTRUCTION.arguments[1]];
+    if (opcode == AB_OP_CAST)
+        return converted(from, dtype, a);
+    if (opcode == AB_OP_SELECT)
+        return a != 0 ? b : values[INSTRUCTION.arguments[2]];
+    if (is_float(from))
+        return operate_on_reals(opcode, real_in(a), real_in(b));
+    return wrapped(dtype, operate_on_integers(opcode, from, a, b));
+}
+
+void main() {
+    int index = thread_number();
+    if (index >= frame.count)
+        return;
+    for (int number = 0; number < params.count; number++)
+        values[number] = evaluate(number, index);
+    store_value(index, values[params.count - 1]);
+}

@@ -1,0 +1,13 @@
+// Launches, and replays: a program's dispatches in a command buffer that is recorded once.
+#ifndef AB_VULKAN_LAUNCH_H
+#define AB_VULKAN_LAUNCH_H
+
+#include "backends/vulkan/program.h"
+#include "backends/vulkan/queue.h"
+
+ab_status ab_vulkan_replay_create(ab_vulkan *vk, const ab_program *program, const ab_place *slots,
+                                  ab_replay **replay);
+void ab_vulkan_replay_destroy(ab_driver *driver, ab_replay *replay);
+ab_status ab_vulkan_launch(ab_vulkan *vk, ab_vulkan_queue *queue, const ab_launch *launch);
+
+#endif

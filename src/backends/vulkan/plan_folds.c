@@ -1,0 +1,127 @@
+// Norm, softmax, reduce and windows. How a fold is shared among threads depends on its length alone, so a
+// row's bits do not depend on the batch.
+#include <math.h>
+
+#include "backends/vulkan/plan.h"
+
+enum { TERMS_PER_PART = 8, SLICE_TERMS = 16384 };
+
+static int count_parts(int64_t terms) {
+    int parts = 1;
+    while (parts < AB_GROUP && (int64_t)parts * TERMS_PER_PART < terms)
+        parts *= 2;
+    return parts;
+}
+
+ab_status ab_vulkan_plan_rows(ab_vulkan_planner *planner, const ab_step *step) {
+    const ab_layout *output = &step->output.layout;
+    bool is_norm = step->primitive.kind == AB_NORM;
+    int64_t width = ab_layout_last_dim(output);
+    ab_layout rows = ab_layout_some_axes(output, 0, output->rank - 1);
+    ab_vulkan_draft draft =
+        ab_vulkan_draft_of(step, (ab_vulkan_variant){AB_SHADER_ROWS, output->dtype, is_norm}, &rows);
+    ab_vulkan_follow(&draft, AB_NORM_X, step->inputs[AB_NORM_X].layout.strides);
+    ab_vulkan_follow(&draft, AB_NORM_RESIDUAL, step->inputs[AB_NORM_RESIDUAL].layout.strides);
+    ab_vulkan_rows params = {.width = (int)width, .parts = count_parts(width)};
+    if (is_norm) {
+        params.root_mean_square = step->primitive.norm.root_mean_square;
+        params.epsilon = step->primitive.norm.epsilon;
+    } else {
+        params.logarithm = step->primitive.softmax.logarithm;
+    }
+    draft.groups = ab_ceil_div(draft.count * params.parts, AB_GROUP);
+    draft.trips = 3 * ab_ceil_div(width, params.parts);
+    return AB_VULKAN_ADD(planner, &draft, &params);
+}
+
+static ab_vulkan_value identity_of(ab_reduction reduction, ab_dtype dtype) {
+    double identity = reduction == AB_MAX       ? -INFINITY
+                      : reduction == AB_MIN     ? INFINITY
+                      : reduction == AB_PRODUCT ? 1.0
+                                                : 0.0;
+    if (ab_dtype_is_float(dtype))
+        return ab_vulkan_real(identity);
+    char element[sizeof(int64_t)];
+    ab_element_store(dtype, dtype == AB_BOOL ? identity > 0 : identity, element);
+    return ab_vulkan_integer(dtype, ab_element_load_integer(dtype, element));
+}
+
+// Each result's terms are folded in `slices` parts, which lie side by side in the output.
+static ab_status add_reduction(ab_vulkan_planner *planner, const ab_step *step, int64_t slices,
+                               int64_t divisor) {
+    const ab_layout *x = &step->inputs[0].layout;
+    ab_reduce_params reduce = step->primitive.reduce;
+    ab_layout kept = ab_layout_some_axes(x, 0, x->rank - reduce.axis_count);
+    ab_layout folded = ab_layout_some_axes(x, x->rank - reduce.axis_count, reduce.axis_count);
+    ab_layouts_coalesce(&kept, 1);
+    ab_layouts_coalesce(&folded, 1);
+    int64_t terms = ab_layout_elements(&folded), slice_terms = ab_min(terms, SLICE_TERMS);
+
+    ab_vulkan_variant variant = {.kernel = AB_SHADER_REDUCE, .form = ab_dtype_is_float(x->dtype)};
+    ab_vulkan_draft draft = ab_vulkan_draft_of(step, variant, &kept);
+    ab_vulkan_follow(&draft, 0, kept.strides);
+    for (int axis = 0; axis < folded.rank; axis++, draft.frame.rank++) {
+        draft.frame.dims[draft.frame.rank] = (int)folded.dims[axis];
+        draft.frame.operands[0].strides[draft.frame.rank] = (int)folded.strides[axis];
+    }
+    ab_vulkan_value identity = identity_of(reduce.reduction, x->dtype);
+    ab_vulkan_reduce params = {kept.rank,
+                               (int)terms,
+                               (int)slices,
+                               (int)slice_terms,
+                               count_parts(slice_terms),
+                               (int)reduce.reduction,
+                               (int)divisor,
+                               identity.low,
+                               identity.high};
+    draft.count *= slices;
+    draft.groups = ab_ceil_div(draft.count * params.parts, AB_GROUP);
+    draft.trips = ab_ceil_div(slice_terms, params.parts) * (1 + folded.rank);
+    return AB_VULKAN_ADD(planner, &draft, &params);
+}
+
+static ab_dtype widest_alike(ab_dtype dtype) {
+    return ab_dtype_is_float(dtype) ? AB_FLOAT32 : ab_dtype_is_signed_integer(dtype) ? AB_INT64 : AB_UINT64;
+}
+
+// A long fold leaves its slices' results in scratch memory, and those are folded in turn.
+ab_status ab_vulkan_plan_reduce(ab_vulkan_planner *planner, const ab_step *step) {
+    int64_t results = ab_layout_elements(&step->output.layout);
+    int64_t all_terms = ab_layout_elements(&step->inputs[0].layout) / results;
+    if (all_terms > INT32_MAX)
+        return AB_FAIL(AB_UNSUPPORTED, "it has more than %d terms", INT32_MAX);
+    ab_step rest = *step;
+    for (int64_t slices = all_terms; (slices = ab_ceil_div(slices, SLICE_TERMS)) > 1;) {
+        ab_step first = rest;
+        ab_dtype dtype = widest_alike(step->output.layout.dtype);
+        first.output = (ab_operand){.layout = ab_layout_dense(dtype, 2, (int64_t[]){results, slices}),
+                                    .slot = AB_SLOT_SCRATCH,
+                                    .offset = planner->scratch_used};
+        planner->scratch_used +=
+            ab_align((size_t)(results * slices) * ab_dtype_size(dtype), AB_SLOT_ALIGNMENT);
+        AB_TRY(add_reduction(planner, &first, slices, 1));
+        rest.inputs[0] = first.output;
+        rest.primitive.reduce.axis_count = 1;
+    }
+    return add_reduction(planner, &rest, 1, all_terms);
+}
+
+// A pool, or a convolution in groups.
+ab_status ab_vulkan_plan_window(ab_vulkan_planner *planner, const ab_step *step) {
+    const ab_layout *x = &step->inputs[0].layout, *output = &step->output.layout;
+    bool is_pool = step->primitive.kind == AB_POOL;
+    const ab_window *window = is_pool ? &step->primitive.pool.window : &step->primitive.conv.window;
+    int64_t groups = is_pool ? x->dims[3] : step->primitive.conv.groups;
+    ab_vulkan_window params = {.pooling = is_pool ? (int)step->primitive.pool.pooling : 0,
+                               .activation = is_pool ? 0 : (int)step->primitive.conv.activation,
+                               .group_inputs = (int)(x->dims[3] / groups),
+                               .group_outputs = (int)(output->dims[3] / groups),
+                               .channel_pitch = (int)x->strides[3],
+                               .down = ab_vulkan_side_of(step, window, 0),
+                               .across = ab_vulkan_side_of(step, window, 1)};
+    ab_vulkan_draft draft =
+        ab_vulkan_draft_of(step, (ab_vulkan_variant){AB_SHADER_WINDOW, x->dtype, !is_pool}, output);
+    ab_vulkan_follow(&draft, 0, (int64_t[AB_MAX_RANK]){x->strides[0]});
+    draft.trips = (int64_t)window->size[0] * window->size[1] * (2 + params.group_inputs);
+    return AB_VULKAN_ADD(planner, &draft, &params);
+}

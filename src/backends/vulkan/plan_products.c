@@ -1,0 +1,144 @@
+// Matrix products, convolutions as products, and attention: the primitives that read rows of chunks.
+#include "backends/vulkan/plan.h"
+
+_Static_assert((int)AB_CONV_WEIGHTS == AB_MATMUL_B && (int)AB_CONV_BIAS == AB_MATMUL_BIAS &&
+                   (int)AB_CONV_ADDEND == AB_MATMUL_ADDEND,
+               "the same kernels serve both");
+
+enum { THIN = 8 }; // with no more rows or columns, a tile would be mostly empty
+
+static int chunks_in_row(const ab_layout *layout) {
+    return (int)ab_ceil_div(ab_layout_last_dim(layout), ab_chunk_width(layout->dtype));
+}
+
+// Gives the step with both operands as rows of chunks along the summed axis.
+static ab_status chunk_operands(ab_vulkan_planner *planner, const ab_step *step, ab_step *chunked) {
+    *chunked = *step;
+    chunked->inputs[AB_MATMUL_B] = ab_weight_rows(step->primitive.kind, &step->inputs[AB_MATMUL_B]);
+    AB_TRY(ab_vulkan_make_chunked(planner, &chunked->inputs[AB_MATMUL_A]));
+    return ab_vulkan_make_chunked(planner, &chunked->inputs[AB_MATMUL_B]);
+}
+
+static ab_vulkan_draft draft_over_rows(const ab_step *step, bool slides) {
+    const ab_layout *output = &step->output.layout;
+    ab_layout rows = ab_layout_some_axes(output, 0, output->rank - 1);
+    ab_vulkan_draft draft =
+        ab_vulkan_draft_of(step, (ab_vulkan_variant){.dtype = output->dtype, .form = slides}, &rows);
+    ab_vulkan_follow(&draft, AB_MATMUL_ADDEND, step->inputs[AB_MATMUL_ADDEND].layout.strides);
+    return draft;
+}
+
+// The other two kernels give the same bits, and the cooperative one its own.
+static ab_vulkan_kernel choose_kernel(const ab_vulkan_planner *planner, ab_dtype dtype,
+                                      const ab_vulkan_product *params) {
+    bool cooperative = dtype == AB_FLOAT16 && planner->vk->chip.matrices.m > 0;
+    if (params->columns <= THIN || (params->rows <= THIN && !(cooperative && planner->options.reproducible)))
+        return AB_SHADER_DOTS;
+    return cooperative ? AB_SHADER_COOPERATIVE : AB_SHADER_TILED;
+}
+
+static ab_status add_product(ab_vulkan_planner *planner, ab_vulkan_draft *draft,
+                             const ab_vulkan_product *params) {
+    int64_t tiles = ab_ceil_div(params->rows, AB_TILE) * ab_ceil_div(params->columns, AB_TILE);
+    draft->variant.kernel = choose_kernel(planner, draft->variant.dtype, params);
+    if (draft->variant.kernel == AB_SHADER_DOTS) {
+        draft->groups = ab_ceil_div(draft->count * params->columns, AB_GROUP);
+        draft->trips = params->chunks;
+    } else {
+        draft->groups = draft->count / params->rows * tiles;
+        draft->trips = 3 * (int64_t)params->chunks + (int64_t)AB_TILE * 2 * (1 + AB_MAX_RANK);
+    }
+    return AB_VULKAN_ADD(planner, draft, params);
+}
+
+ab_status ab_vulkan_plan_matmul(ab_vulkan_planner *planner, const ab_step *step) {
+    ab_step chunked;
+    AB_TRY(chunk_operands(planner, step, &chunked));
+    const ab_layout *a = &chunked.inputs[AB_MATMUL_A].layout;
+    ab_layout b = chunked.inputs[AB_MATMUL_B].layout;
+    int row_axis = a->rank - 2;
+    ab_vulkan_product params = {.rows = (int)a->dims[row_axis],
+                                .columns = (int)b.dims[row_axis],
+                                .chunks = chunks_in_row(a),
+                                .b_pitch = (int)b.strides[row_axis],
+                                .activation = (int)step->primitive.matmul.activation,
+                                .scale = step->primitive.matmul.scale};
+    b.strides[row_axis] = 0;
+    ab_vulkan_draft draft = draft_over_rows(&chunked, false);
+    ab_vulkan_follow(&draft, AB_MATMUL_A, a->strides);
+    ab_vulkan_follow(&draft, AB_MATMUL_B, b.strides);
+    return add_product(planner, &draft, &params);
+}
+
+// Whether every window is one pixel of the image: then it is a row of a matrix.
+static bool is_pointwise(const ab_window *window) {
+    for (int axis = 0; axis < 2; axis++)
+        if (window->size[axis] != 1 || window->pad_before[axis] != 0 || window->pad_after[axis] != 0)
+            return false;
+    return true;
+}
+
+ab_status ab_vulkan_plan_conv(ab_vulkan_planner *planner, const ab_step *step) {
+    const ab_conv_params *conv = &step->primitive.conv;
+    if (conv->groups != 1)
+        return ab_vulkan_plan_window(planner, step);
+    ab_step chunked;
+    AB_TRY(chunk_operands(planner, step, &chunked));
+    const ab_layout *x = &chunked.inputs[AB_CONV_X].layout;
+    bool slides = !is_pointwise(&conv->window);
+    ab_vulkan_draft draft = draft_over_rows(&chunked, slides);
+    int64_t strides[AB_MAX_RANK] = {x->strides[0]};
+    for (int axis = 1; !slides && axis <= 2; axis++)
+        strides[axis] = x->strides[axis] * conv->window.stride[axis - 1];
+    ab_vulkan_follow(&draft, AB_CONV_X, strides);
+    ab_vulkan_product params = {
+        .rows = (int)draft.count,
+        .columns = (int)step->output.layout.dims[3],
+        .chunks = (int)((int64_t)chunks_in_row(x) * conv->window.size[0] * conv->window.size[1]),
+        .b_pitch = (int)chunked.inputs[AB_CONV_WEIGHTS].layout.strides[0],
+        .activation = (int)conv->activation,
+        .scale = 1,
+        .pixel_chunks = chunks_in_row(x),
+        .down = ab_vulkan_side_of(&chunked, &conv->window, 0),
+        .across = ab_vulkan_side_of(&chunked, &conv->window, 1)};
+    return add_product(planner, &draft, &params);
+}
+
+// The operands' axes are batch, position and head, and the frame's batch, head and query.
+static void follow_heads(ab_vulkan_draft *draft, int binding, const ab_layout *layout, bool by_query) {
+    ab_vulkan_follow(
+        draft, binding,
+        (int64_t[AB_MAX_RANK]){layout->strides[0], layout->strides[2], by_query ? layout->strides[1] : 0});
+}
+
+ab_status ab_vulkan_plan_attention(ab_vulkan_planner *planner, const ab_step *step) {
+    ab_step chunked = *step;
+    for (int input = AB_ATTENTION_Q; input <= AB_ATTENTION_V; input++)
+        AB_TRY(ab_vulkan_make_chunked(planner, &chunked.inputs[input]));
+    const ab_layout *q = &chunked.inputs[AB_ATTENTION_Q].layout, *k = &chunked.inputs[AB_ATTENTION_K].layout;
+    const ab_layout *v = &chunked.inputs[AB_ATTENTION_V].layout,
+                    *mask = &step->inputs[AB_ATTENTION_MASK].layout;
+    ab_vulkan_variant variant = {AB_SHADER_ATTENTION, q->dtype, 0};
+    while (AB_NARROWEST_HEAD << variant.form < ab_max(k->dims[3], v->dims[3]))
+        variant.form++;
+    ab_layout queries = ab_layout_dense(q->dtype, 3, (int64_t[]){q->dims[0], q->dims[2], q->dims[1]});
+    ab_vulkan_draft draft = ab_vulkan_draft_of(&chunked, variant, &queries);
+    follow_heads(&draft, AB_ATTENTION_Q, q, true);
+    follow_heads(&draft, AB_ATTENTION_K, k, false);
+    follow_heads(&draft, AB_ATTENTION_V, v, false);
+    follow_heads(&draft, AB_BINDING_OUTPUT, &step->output.layout, true);
+    ab_vulkan_follow(&draft, AB_ATTENTION_MASK, mask->strides);
+    draft.groups = q->dims[0] * q->dims[2] * ab_ceil_div(q->dims[1], AB_GROUP);
+    draft.trips = 2 * k->dims[1];
+    ab_vulkan_attention params = {.keys = (int)k->dims[1],
+                                  .key_chunks = chunks_in_row(k),
+                                  .value_width = (int)v->dims[3],
+                                  .value_chunks = chunks_in_row(v),
+                                  .key_pitch = (int)k->strides[1],
+                                  .value_pitch = (int)v->strides[1],
+                                  .mask_pitch = (int)mask->strides[3],
+                                  .zero_masked_rows =
+                                      step->primitive.attention.zero_masked_rows || k->dims[1] == 0,
+                                  .scale = step->primitive.attention.scale};
+    return AB_VULKAN_ADD(planner, &draft, &params);
+}
