@@ -3,7 +3,9 @@ if(ABREAST_SANITIZE)
   add_compile_definitions(AB_SANITIZED=1)
 endif()
 
-# abreast_test(NAME SOURCES ... USES layer ... [BACKENDS cpu cuda])
+set(vulkan_complaint "Validation (Error|Warning)") # from Khronos's layer, where the environment turns it on
+
+# abreast_test(NAME SOURCES ... USES layer ... [BACKENDS cpu cuda vulkan])
 # With BACKENDS the program runs once for each, with the name as its argument, and exits with 77 if that device is
 # missing, which CTest reports as skipped. The label is the back end's name.
 function(abreast_test name)
@@ -19,11 +21,12 @@ function(abreast_test name)
   endif()
   foreach(backend ${test_BACKENDS})
     add_test(NAME ${name}.${backend} COMMAND test_${name} ${backend})
-    set_tests_properties(${name}.${backend} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 LABELS ${backend})
+    set_tests_properties(${name}.${backend} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS ${backend}
+                         FAIL_REGULAR_EXPRESSION ${vulkan_complaint})
   endforeach()
 endfunction()
 
-set(suites base conformance cpu cuda device engine fuzz)
+set(suites base conformance cpu cuda device engine fuzz vulkan)
 if(NOT ABREAST_SANITIZE MATCHES thread) # these start no threads
   list(APPEND suites graph onnx)
 endif()

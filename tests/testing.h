@@ -15,10 +15,14 @@
 
 enum { EXIT_SKIPPED = 77 };
 
-// 1 in a build with a sanitizer, in which tests that are about sheer numbers make fewer runs.
 #ifndef AB_SANITIZED
 #define AB_SANITIZED 0
 #endif
+
+// Under a sanitizer or Vulkan's validation layer, tests that are about sheer numbers make fewer runs.
+static inline bool runs_are_watched(void) {
+    return AB_SANITIZED || getenv("VK_INSTANCE_LAYERS"); // NOLINT(concurrency-mt-unsafe): no test sets it
+}
 
 // cmocka's failures do not return, but do not say so; the abort tells the compiler and the analyser.
 #define require(condition, ...)                                                                              \

@@ -53,15 +53,15 @@ static void streams_are_made_when_first_needed(void **state) {
     ab_device_release(device);
 }
 
-static void native_handles_differ_on_a_gpu(void **state) {
+static void native_handles_differ_on_cuda(void **state) {
     (void)state;
     ab_device *device = open_real(DEFAULTS);
     ab_stream streams[] = {acquire(device), acquire(device)};
     void *first, *second;
     assert_ok(ab_stream_native(streams[0], &first));
     assert_ok(ab_stream_native(streams[1], &second));
-    assert_true(strcmp(tested_backend(), "cpu") == 0 ? !first && !second
-                                                     : first && second && first != second);
+    assert_true(strcmp(tested_backend(), "cuda") == 0 ? first && second && first != second
+                                                      : !first && !second);
     release_all(streams, 2);
     ab_device_release(device);
 }
@@ -316,7 +316,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         LEAKLESS_TEST(the_pool_has_the_size_asked_for),
         LEAKLESS_TEST(streams_are_made_when_first_needed),
-        LEAKLESS_TEST(native_handles_differ_on_a_gpu),
+        LEAKLESS_TEST(native_handles_differ_on_cuda),
         LEAKLESS_TEST(exactly_31_of_31_32_and_33_get_one),
         LEAKLESS_TEST(a_timed_wait_ends_empty_handed),
         UNTRACKED_TEST(threads_256_at_once_are_all_served),

@@ -371,9 +371,8 @@ static void any_allocation_may_fail(void **state) {
 // The child has an heir of the model that is on the CPU, and can only let go of the one on the GPU.
 static void a_forked_child_runs_only_what_is_wholly_on_the_cpu(void **state) {
     (void)state;
-#ifdef AB_SANITIZED
-    skip(); // their runtimes do not survive a fork while other threads are inside them
-#endif
+    if (AB_SANITIZED)
+        skip(); // their runtimes do not survive a fork while other threads are inside them
     pair both = load_pair(grower, 0);
     ab_tensor *x = ids(1, 3), *y = NULL, *none = NULL;
     assert_ok(run_x(both.model, x, &y));

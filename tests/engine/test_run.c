@@ -167,7 +167,8 @@ static void run_random_shapes(ab_model *model, int count, uint64_t *random) {
 
 static void random_shapes_through_a_small_plan_cache_leave_memory_level(void **state) {
     (void)state;
-    enum { CAPACITY = 4, SHAPES = AB_SANITIZED ? 5000 : 100000, SLACK_BYTES = 100000 };
+    enum { CAPACITY = 4, SLACK_BYTES = 100000 };
+    const int shapes = runs_are_watched() ? 5000 : 100000;
     ab_device *counted;
     uint64_t random = 1;
     ab_memory_stats before = AB_MEMORY_STATS_INIT, after = AB_MEMORY_STATS_INIT;
@@ -178,10 +179,10 @@ static void random_shapes_through_a_small_plan_cache_leave_memory_level(void **s
     long objects = faulty_live_objects();
     size_t heap = mallinfo2().uordblks; // 0 under a sanitizer, which has its own check for leaks
     ab_device_memory_stats(counted, AB_MEMORY_DEVICE, &before);
-    run_random_shapes(model, SHAPES, &random);
+    run_random_shapes(model, shapes, &random);
     ab_device_memory_stats(counted, AB_MEMORY_DEVICE, &after);
     long growth = (long)(mallinfo2().uordblks - heap);
-    print_message("%d shapes: the heap grew by %ld bytes\n", SHAPES, growth);
+    print_message("%d shapes: the heap grew by %ld bytes\n", shapes, growth);
     assert_true(growth < SLACK_BYTES && after.reserved == before.reserved);
     assert_true(faulty_live_objects() <= objects + CAPACITY); // each plan may have a replay
     ab_model_release(model);

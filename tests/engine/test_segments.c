@@ -218,5 +218,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(any_allocation_of_a_run_may_fail),
     };
     int refusal = choose_backend(argc, argv);
-    return refusal ? refusal : cmocka_run_group_tests(tests, NULL, NULL);
+    return refusal ? refusal : run_with_device_open(tests, AB_COUNT_OF(tests));
 }

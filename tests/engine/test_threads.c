@@ -94,7 +94,7 @@ static void the_block_is_right_under_load(void **state) {
 
 static void eight_models_are_right_in_100000_runs_from_cold_starts(void **state) {
     (void)state;
-    const int threads[] = {1, 2, 4, 8, 31}, runs = AB_SANITIZED ? 125 : 1250;
+    const int threads[] = {1, 2, 4, 8, 31}, runs = runs_are_watched() ? 125 : 1250;
     for (model_kind kind = LINEAR; kind <= BLOCK; kind++)
         for (size_t i = 0; i < AB_COUNT_OF(threads); i++)
             for (mode how = UNMERGED; how <= MERGED; how++)

@@ -7,7 +7,8 @@ enum { GPU_LANES = 4, PROCESSOR_LANES = 2 };
 
 ab_status ab_vulkan_health(ab_driver *driver) {
     if (atomic_load_explicit(&((ab_vulkan *)driver)->lost, memory_order_relaxed))
-        return AB_FAIL(AB_DEVICE_ERROR, "the Vulkan device has been lost. Restart the process.");
+        return AB_FAIL(AB_DEVICE_ERROR,
+                       "the Vulkan device has been lost. Release all that uses it, and open it again.");
     return AB_OK;
 }
 
@@ -30,18 +31,15 @@ static ab_status start(ab_vulkan *vk, int ordinal) {
     AB_TRY(ab_vulkan_find_chip(&vk->api, ordinal, &vk->chip));
     AB_TRY(ab_vulkan_create_device(&vk->api, &vk->chip, &vk->device));
     AB_TRY(ab_vulkan_find_device_functions(&vk->api, vk->device));
-    vk->resident = (ab_vulkan_resident){.api = &vk->api, .device = vk->device};
-    ab_vulkan_enlist(&vk->resident);
     ab_vulkan_timelines_init(vk);
     return ab_vulkan_pipelines_init(vk);
 }
 
 // During a visit.
 static void stop(ab_vulkan *vk) {
-    if (vk->resident.device) {
+    if (vk->timelines.outlets[0].queue) {
         ab_vulkan_pipelines_deinit(vk);
         ab_vulkan_timelines_deinit(vk);
-        ab_vulkan_delist(&vk->resident);
     }
     if (vk->device)
         vk->api.DestroyDevice(vk->device, NULL);
@@ -51,7 +49,7 @@ static void stop(ab_vulkan *vk) {
     ab_free(vk);
 }
 
-ab_status ab_vulkan_open(int ordinal, ab_driver_info *info, ab_driver **driver) {
+static ab_status create(int ordinal, ab_vulkan **vk) {
     ab_vulkan *made = AB_NEW(ab_vulkan);
     if (!made)
         return AB_FAIL_NO_MEMORY();
@@ -62,12 +60,20 @@ ab_status ab_vulkan_open(int ordinal, ab_driver_info *info, ab_driver **driver) 
         stop(made);
         return status;
     }
-    ab_vulkan_watch_exit();
-    *info = (ab_driver_info){.lanes = made->chip.is_processor ? PROCESSOR_LANES : GPU_LANES,
+    ab_vulkan_register(made, ordinal);
+    *vk = made;
+    return AB_OK;
+}
+
+ab_status ab_vulkan_open(int ordinal, ab_driver_info *info, ab_driver **driver) {
+    ab_vulkan *vk = ab_vulkan_join(ordinal);
+    if (!vk)
+        AB_TRY(create(ordinal, &vk));
+    *info = (ab_driver_info){.lanes = vk->chip.is_processor ? PROCESSOR_LANES : GPU_LANES,
                              .prefers_buckets = true};
-    snprintf(info->description, sizeof info->description, "%.96s%s", made->chip.name,
-             made->chip.matrices.m ? ", cooperative matrices" : "");
-    *driver = (ab_driver *)made;
+    snprintf(info->description, sizeof info->description, "%.96s%s", vk->chip.name,
+             vk->chip.matrices.m ? ", cooperative matrices" : "");
+    *driver = (ab_driver *)vk;
     return AB_OK;
 }
 
@@ -75,6 +81,7 @@ void ab_vulkan_close(ab_driver *driver) {
     ab_vulkan_visit visit;
     if (!ab_vulkan_arrive(&visit))
         return;
-    stop((ab_vulkan *)driver);
+    if (ab_vulkan_leave((ab_vulkan *)driver))
+        stop((ab_vulkan *)driver);
     ab_vulkan_depart(&visit);
 }

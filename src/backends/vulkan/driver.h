@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/pipelines.h"
+#include "backends/vulkan/registry.h"
 #include "backends/vulkan/timeline.h"
 #include "backends/vulkan/visit.h"
 #include "base/alloc.h"
@@ -13,7 +14,7 @@ struct ab_vulkan {
     ab_vulkan_api api;
     ab_vulkan_chip chip;
     VkDevice device;
-    ab_vulkan_resident resident;
+    ab_vulkan_entry entry;
     ab_vulkan_buffers buffers;
     ab_vulkan_pipelines pipelines;
     ab_vulkan_timelines timelines;

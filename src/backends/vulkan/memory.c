@@ -84,9 +84,7 @@ static entry take_out(ab_vulkan_buffers *buffers, uint64_t handle) {
     return taken;
 }
 
-// The first of the allowed types with the most to be said for it. Device memory comes from the largest local
-// heap, and so never from a window of 256 MB that the host can see. Vulkan promises a type of each kind.
-static uint32_t choose_type(const ab_vulkan_chip *chip, ab_memory memory, uint32_t allowed) {
+uint32_t ab_vulkan_memory_type(const ab_vulkan_chip *chip, ab_memory memory, uint32_t allowed) {
     uint32_t chosen = 0;
     uint64_t best = 0;
     for (uint32_t i = 0; i < chip->memory.memoryTypeCount; i++) {
@@ -117,7 +115,8 @@ static ab_status back_with_memory(ab_vulkan *vk, ab_memory memory, entry *made) 
     bool pinned = memory == AB_MEMORY_PINNED;
     VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
                                  .allocationSize = needs.size + (pinned ? AB_SLOT_ALIGNMENT : 0),
-                                 .memoryTypeIndex = choose_type(&vk->chip, memory, needs.memoryTypeBits)};
+                                 .memoryTypeIndex =
+                                     ab_vulkan_memory_type(&vk->chip, memory, needs.memoryTypeBits)};
     AB_TRY(ab_vulkan_forget_unless(AB_VULKAN_CALL(vk, AllocateMemory, vk->device, &info, NULL, &made->memory),
                                    &made->memory));
     VkMemoryPropertyFlags flags = vk->chip.memory.memoryTypes[info.memoryTypeIndex].propertyFlags;

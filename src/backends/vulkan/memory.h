@@ -26,6 +26,10 @@ typedef struct ab_vulkan_spot {
 void ab_vulkan_buffers_init(ab_vulkan_buffers *buffers);
 void ab_vulkan_buffers_deinit(ab_vulkan_buffers *buffers);
 
+// The first of the allowed types with the most to be said for it. Device memory comes from the largest local
+// heap, and so never from a window of 256 MB that the host can see. Vulkan promises a type of each kind.
+uint32_t ab_vulkan_memory_type(const ab_vulkan_chip *chip, ab_memory memory, uint32_t allowed);
+
 // Fails unless `bytes` from `place` on lie in one buffer.
 ab_status ab_vulkan_locate(ab_vulkan *vk, ab_place place, size_t bytes, ab_vulkan_spot *spot);
 

@@ -1,0 +1,213 @@
+// What a software driver does not show by itself: other devices' memory and extensions, and a lost device.
+// The tests put functions of their own in the back end's table.
+#include "testing.h"
+
+#include <stdio.h>
+
+#include "backends/vulkan/driver.h"
+#include "device/device.h"
+#include "engine/models.h"
+#include "os/system.h"
+
+#define MEGABYTES(count) ((uint64_t)(count) << 20)
+
+enum {
+    LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+    MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+    CACHED = MAPPABLE | VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
+};
+
+static ab_device *open_private(void) {
+    ab_device *device;
+    assert_ok(ab_device_open(backend_name,
+                             &(ab_device_options){.size = sizeof(ab_device_options), .lanes = 2}, &device));
+    return device;
+}
+
+static ab_vulkan *vulkan_of(const ab_device *device) {
+    return (ab_vulkan *)device->driver;
+}
+
+static void assert_types(ab_vulkan_chip chip, uint32_t pinned, uint32_t device) {
+    assert_int_equal(ab_vulkan_memory_type(&chip, AB_MEMORY_PINNED, ~0U), pinned);
+    assert_int_equal(ab_vulkan_memory_type(&chip, AB_MEMORY_DEVICE, ~0U), device);
+}
+
+static void memory_is_chosen_to_suit_the_device(void **state) {
+    (void)state;
+    ab_vulkan_chip chip = {
+        .maps_device_memory = true,
+        .memory = {.memoryTypeCount = 5,
+                   .memoryTypes = {{0, 1}, {LOCAL, 0}, {MAPPABLE, 1}, {CACHED, 1}, {LOCAL | MAPPABLE, 2}},
+                   .memoryHeaps = {{MEGABYTES(8192), 1}, {MEGABYTES(65536), 0}, {MEGABYTES(256), 1}}}};
+    assert_types(chip, 3, 1); // a separate GPU, with a small window
+    chip.memory.memoryTypes[4].heapIndex = 0;
+    assert_types(chip, 3, 4); // the window is all of its memory
+    assert_int_equal(ab_vulkan_memory_type(&chip, AB_MEMORY_DEVICE, ~(1U << 4)), 1);
+    chip.memory.memoryTypes[2] = (VkMemoryType){LOCAL | CACHED, 0};
+    chip.memory.memoryTypeCount = 3;
+    assert_types(chip, 2, 2); // one memory for both
+    chip.maps_device_memory = false;
+    assert_types(chip, 2, 1);
+}
+
+static struct {
+    PFN_vkEnumerateDeviceExtensionProperties list;
+    bool subset_enabled;
+} portable;
+
+static VkResult list_with_subset(VkPhysicalDevice device, const char *layer, uint32_t *count,
+                                 VkExtensionProperties *list) {
+    VkResult result = portable.list(device, layer, count, list);
+    list[(*count)++] = (VkExtensionProperties){"VK_KHR_portability_subset", 1};
+    return result;
+}
+
+static VkResult note_extensions(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
+                                const VkAllocationCallbacks *allocator, VkDevice *device) {
+    (void)physical, (void)allocator, (void)device;
+    for (uint32_t i = 0; i < info->enabledExtensionCount; i++)
+        portable.subset_enabled |= strcmp(info->ppEnabledExtensionNames[i], "VK_KHR_portability_subset") == 0;
+    return VK_ERROR_INITIALIZATION_FAILED;
+}
+
+static void the_portability_subset_is_enabled_where_it_is_listed(void **state) {
+    (void)state;
+    ab_device *device = open_private();
+    ab_vulkan_api api = vulkan_of(device)->api;
+    portable.list = api.EnumerateDeviceExtensionProperties;
+    api.EnumerateDeviceExtensionProperties = list_with_subset;
+    api.CreateDevice = note_extensions;
+    ab_vulkan_chip chip = {0};
+    VkDevice none = VK_NULL_HANDLE;
+    assert_ok(ab_vulkan_find_chip(&api, 0, &chip));
+    assert_fails(ab_vulkan_create_device(&api, &chip, &none), AB_UNAVAILABLE, "cannot be used");
+    assert_true(portable.subset_enabled);
+    ab_device_release(device);
+}
+
+static void report_no_features(VkPhysicalDevice device, VkPhysicalDeviceFeatures2 *features) {
+    (void)device;
+    features->features = (VkPhysicalDeviceFeatures){0};
+}
+
+static void a_missing_feature_is_named(void **state) {
+    (void)state;
+    ab_device *device = open_private();
+    ab_vulkan_api api = vulkan_of(device)->api;
+    api.GetPhysicalDeviceFeatures2 = report_no_features;
+    assert_fails(ab_vulkan_find_chip(&api, 0, &(ab_vulkan_chip){0}), AB_UNAVAILABLE,
+                 "lacks shaderInt64. Update");
+    ab_device_release(device);
+}
+
+static ab_tensor *bytes_in(ab_device *device, ab_memory memory, int64_t count) {
+    ab_tensor *tensor;
+    assert_ok(ab_tensor_create_on(device, memory, AB_UINT8, 1, &count, &tensor));
+    return tensor;
+}
+
+static void large_copies_pass_through_the_bounce_buffer(void **state) {
+    (void)state;
+    enum { BYTES = (5 << 20) + 3 };
+    ab_device *device = open_private();
+    ab_vulkan_chip *chip = &vulkan_of(device)->chip;
+    chip->maps_device_memory = false;
+    ab_tensor *sent = bytes_in(device, AB_MEMORY_HOST, BYTES),
+              *far = bytes_in(device, AB_MEMORY_DEVICE, BYTES);
+    ab_tensor *back = bytes_in(device, AB_MEMORY_HOST, BYTES);
+    for (int i = 0; i < BYTES; i++)
+        ((uint8_t *)ab_tensor_data(sent))[i] = (uint8_t)(i % 251);
+    assert_ok(ab_tensor_copy(sent, far));
+    assert_ok(ab_tensor_copy(far, back));
+    assert_true(same_bits(sent, back));
+    release_tensors(sent, far, back);
+    ab_device_release(device);
+}
+
+static void only_the_devices_own_memory_is_accepted(void **state) {
+    (void)state;
+    static _Alignas(256) char foreign[64];
+    ab_device *device = open_private();
+    ab_tensor *own = bytes_in(device, AB_MEMORY_DEVICE, 64), *host = bytes_in(device, AB_MEMORY_HOST, 64),
+              *wrapped;
+    assert_ok(ab_tensor_wrap_on(device, AB_UINT8, 1, (int64_t[]){64}, ab_tensor_data(own), &wrapped));
+    assert_ok(ab_tensor_copy(wrapped, host));
+    ab_tensor_release(wrapped);
+    assert_ok(ab_tensor_wrap_on(device, AB_UINT8, 1, (int64_t[]){64}, foreign, &wrapped));
+    assert_fails(ab_tensor_copy(wrapped, host), AB_INVALID_ARGUMENT, "this Vulkan device allocated");
+    release_tensors(own, host, wrapped);
+    ab_device_release(device);
+}
+
+static PFN_vkWaitSemaphores real_wait;
+
+// The work is let finish, as the real device still has it.
+static VkResult wait_and_lose(VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t timeout) {
+    (void)timeout;
+    real_wait(device, info, UINT64_MAX);
+    return VK_ERROR_DEVICE_LOST;
+}
+
+static void a_lost_device_fails_every_request_and_can_be_opened_again(void **state) {
+    (void)state;
+    ab_device *device = open_private();
+    ab_model *model = load_model(device, LINEAR, NULL);
+    ab_tensor *x = make_input(model, 1, 0, 0), *before = NULL, *after = NULL;
+    assert_ok(run_x(model, x, &before));
+    real_wait = vulkan_of(device)->api.WaitSemaphores;
+    vulkan_of(device)->api.WaitSemaphores = wait_and_lose;
+    for (int i = 0; i < 2; i++)
+        assert_fails(run_x(model, x, &after), AB_DEVICE_ERROR, "has been lost");
+    assert_fails(ab_device_health(device), AB_DEVICE_ERROR, "has been lost");
+
+    ab_device *second = open_private();
+    ab_model *again = load_model(second, LINEAR, NULL);
+    assert_ok(run_x(again, x, &after));
+    assert_true(same_bits(before, after));
+    release_tensors(x, before, after);
+    ab_model_release(model);
+    ab_model_release(again);
+    ab_device_release(device);
+    ab_device_release(second);
+}
+
+static void no_barrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPipelineStageFlags to,
+                       VkDependencyFlags flags, uint32_t count, const VkMemoryBarrier *barriers,
+                       uint32_t buffer_count, const VkBufferMemoryBarrier *buffers, uint32_t image_count,
+                       const VkImageMemoryBarrier *images) {
+    (void)commands, (void)from, (void)to, (void)flags, (void)count, (void)barriers;
+    (void)buffer_count, (void)buffers, (void)image_count, (void)images;
+}
+
+static int run_without_barriers(void) {
+    if (!ab_environment("VK_INSTANCE_LAYERS")) {
+        puts("skipped: the validation layer is off");
+        return EXIT_SKIPPED;
+    }
+    ab_device *device = open_private();
+    ab_model *model = load_model(device, BLOCK, NULL);
+    ab_tensor *x = make_input(model, 1, DEFAULT_LENGTH, 0), *y = NULL;
+    vulkan_of(device)->api.CmdPipelineBarrier = no_barrier;
+    run_x(model, x, &y);
+    release_tensors(x, y);
+    ab_model_release(model);
+    ab_device_release(device);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(memory_is_chosen_to_suit_the_device),
+        cmocka_unit_test(the_portability_subset_is_enabled_where_it_is_listed),
+        cmocka_unit_test(a_missing_feature_is_named),
+        cmocka_unit_test(large_copies_pass_through_the_bounce_buffer),
+        cmocka_unit_test(only_the_devices_own_memory_is_accepted),
+        cmocka_unit_test(a_lost_device_fails_every_request_and_can_be_opened_again),
+    };
+    int refusal = choose_backend(argc, argv);
+    if (refusal)
+        return refusal;
+    return argc > 2 && strcmp(argv[2], "--without-barriers") == 0 ? run_without_barriers()
+                                                                  : cmocka_run_group_tests(tests, NULL, NULL);
+}
