@@ -35,9 +35,9 @@ $(python) -m pytest tests/python $(2) $(PYTEST_FLAGS)
 @[ $(c_tests) = ON ] || echo "The C tests were NOT run: they need cmocka (libcmocka-dev)."
 endef
 
-.PHONY: all demo lint clean test test-gpu test-fallback test-long test-arm test-workloads test-models soak verify verify-quick
-.PHONY: speech fuzz bench bench-gpu bench-batching bench-costs bench-serving
-.PHONY: install test-packages abi-record
+.PHONY: all demo lint clean test test-gpu test-vulkan test-fallback test-long test-arm test-workloads test-models soak verify verify-quick
+.PHONY: speech fuzz fuzz-quick bench bench-gpu bench-batching bench-costs bench-serving
+.PHONY: install test-torch test-ray test-packages abi-record
 .NOTPARALLEL:
 
 all:
@@ -55,10 +55,14 @@ speech:
 	@$(python) examples/speech.py --output-dir $(BUILD)/speech --device $(DEVICE) $(ARGS)
 
 test:
-	$(call run_tests)
+	$(call run_tests,--label-exclude '^vulkan$$')
 
 test-gpu:
-	$(call run_tests,--label-exclude '^cpu$$',--device=cuda)
+	$(call run_tests,--label-exclude '^(cpu|vulkan)$$',--device=cuda)
+
+test-vulkan:
+	$(call prepare,vulkan,$(with_python) -DABREAST_TESTS=ON)
+	scripts/test-vulkan.sh $(BUILD) $(JOBS) $(interpreter) $(PYTEST_FLAGS)
 
 test-fallback: BUILD = build-mock-gpu
 test-fallback:
@@ -66,8 +70,7 @@ test-fallback:
 	$(python) -m pytest $(fallback_tests:%=tests/python/test_%.py) --device=cuda $(PYTEST_FLAGS)
 
 test-long: export ABREAST_TEST_EXITS = 500
-test-long:
-	$(call run_tests)
+test-long: test
 
 test-arm:
 	@scripts/setup.sh arm
@@ -95,7 +98,6 @@ verify verify-quick:
 	@scripts/setup.sh verify
 	$(MAKE) -C verify -j$(JOBS) BUILD=$(abspath $(BUILD))/verify $(if $(filter verify,$@),all,quick)
 
-.PHONY: test-torch test-ray
 test-torch:
 	$(call prepare,workloads,$(with_python))
 	$(python) -m pytest tests/python/pytorch $(PYTEST_FLAGS)

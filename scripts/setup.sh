@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
 #
-#     scripts/setup.sh build|c-tests|arm|verify|demo|speech|serving|test|fuzz|lint|ray|workloads|models|packages
+#     scripts/setup.sh build|c-tests|arm|verify|demo|speech|serving|test|vulkan|fuzz|lint|ray|workloads|models|packages
 #
 # With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
 # with no network gets as far as the tools that it has.
@@ -14,7 +14,7 @@ tests="numpy onnx onnxruntime ml_dtypes pycparser pytest tritonclient[http] prom
 case "$1" in
 build | c-tests | arm | verify) wanted="" ;;
 demo | speech | serving) wanted="numpy onnx $hub" ;;
-test | packages | fuzz) wanted="$tests" ;;
+test | vulkan | packages | fuzz) wanted="$tests" ;;
 lint) wanted="numpy ruff==0.17.8 mypy==2.5.0" ;;
 ray) wanted="$tests ray[data]" ;;
 workloads | models) wanted="$tests onnxscript torch torchvision transformers timm matplotlib" ;;
@@ -25,6 +25,7 @@ base=${PYTHON:-python3}
 has_program() { command -v "$1"; }
 has_header() { echo "#include <$1>" | "${CC:-cc}" -E -; }
 has_libfuzzer() { echo 'int LLVMFuzzerTestOneInput;' | clang -fsanitize=fuzzer -x c -o /dev/null -; }
+has_validation_layer() { test -f /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json; }
 has_python_headers() {
     "$base" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 }
@@ -79,12 +80,21 @@ if [ -n "$wanted" ]; then
     need python3-dev has_python_headers
     [ -n "${PYTHON:-}" ] || need python3-venv has_modules python3 ensurepip
 fi
-case "$1" in test | c-tests | arm | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
+case "$1" in test | vulkan | c-tests | arm | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
 case "$1" in build | test | packages | fuzz | lint | serving)
     need libmicrohttpd-dev has_header microhttpd.h
     need libjansson-dev has_header jansson.h
     ;;
 esac
+case "$1" in build | test | vulkan | packages | lint)
+    need libvulkan-dev has_header vulkan/vulkan_core.h
+    need glslang-tools has_program glslangValidator
+    ;;
+esac
+if [ "$1" = vulkan ]; then
+    need spirv-cross has_program spirv-cross
+    [ -n "${VULKAN_SDK:-}" ] || need "mesa-vulkan-drivers vulkan-validationlayers" has_validation_layer
+fi
 [ "$1" != test ] || need pkg-config has_program pkg-config
 [ "$1" != packages ] || need git has_program git
 case "$1" in speech | models) need espeak-ng has_program espeak-ng ;; esac

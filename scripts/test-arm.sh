@@ -15,7 +15,7 @@ cmocka=$build/usr/lib/aarch64-linux-gnu/libcmocka.so.0
     $apt update && $apt download libcmocka0 && dpkg -x libcmocka0_*.deb .
 )
 
-cmake -S . -B "$build" --log-level=NOTICE "$@" -DABREAST_TESTS=ON -DABREAST_CUDA=OFF -DCMOCKA="$cmocka" \
+cmake -S . -B "$build" --log-level=NOTICE "$@" -DABREAST_TESTS=ON -DABREAST_CUDA=OFF -DABREAST_VULKAN=OFF -DCMOCKA="$cmocka" \
     -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 cmake --build "$build" --parallel "$jobs" --target test_conformance test_cpu_kernels

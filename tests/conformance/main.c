@@ -20,7 +20,7 @@ enum { MAX_TESTS = 128, LINES_PER_TYPE = 2, LINES_PER_TEST = 6, PATIENCE_SECONDS
 
 // Shared with the child, and read by the parent only once the child has ended.
 static struct progress {
-    size_t finished, failed; // tests
+    size_t finished, failed, skipped; // tests
     long cases;
     bool in_test;
     char description[1024]; // of the running case; empty between cases
@@ -29,7 +29,7 @@ static struct progress {
 // The running test's.
 static struct tally {
     ab_dtype dtype;
-    int cases, failures, lines, lines_by_type[AB_BFLOAT16 + 1];
+    int cases, declined, failures, lines, lines_by_type[AB_BFLOAT16 + 1];
 } tally;
 
 static const test *chosen[MAX_TESTS];
@@ -68,6 +68,10 @@ void case_end(void) {
     progress->description[0] = '\0';
 }
 
+void case_decline(void) {
+    tally.declined++;
+}
+
 // cmocka would catch these, and so hide a crash from a sanitizer and from the parent.
 static const int crash_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
 static struct sigaction crash_actions[AB_COUNT_OF(crash_signals)];
@@ -85,6 +89,10 @@ static void run_one(void **state) {
     progress->finished++;
     progress->failed += tally.failures > 0;
     require(tally.failures == 0, "%d failures in %d cases", tally.failures, tally.cases);
+    if (tally.declined > 0 && tally.cases == 0) {
+        progress->skipped++;
+        skip();
+    }
 }
 
 // A test that was cut short may have left work on the device, so this process cannot be trusted further.
@@ -137,8 +145,9 @@ static int supervise(const ab_backend *tested) {
     }
     if (progress->finished == 0 && WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED)
         return EXIT_SKIPPED;
-    printf("%zu of %zu tests passed, with %ld cases; ABREAST_SEED=%" PRIu64 "\n",
-           progress->finished - progress->failed, chosen_count, progress->cases, seed);
+    printf("%zu of %zu tests passed, with %ld cases, and %zu were skipped; ABREAST_SEED=%" PRIu64 "\n",
+           progress->finished - progress->failed - progress->skipped, chosen_count, progress->cases,
+           progress->skipped, seed);
     return status == 0 && progress->failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -22,6 +22,8 @@ extern const test queue_tests[], move_tests[], elementwise_tests[], matmul_tests
 void case_begin(ab_dtype dtype, const char *description);
 void case_fail(const char *format, ...) AB_PRINTF(1);
 void case_end(void);
+// The back end need not run this case, and does not. A test with no other cases is reported as skipped.
+void case_decline(void);
 
 // Fails the running test, which goes on.
 #define EXPECT(condition)                                                                                    \

@@ -59,6 +59,8 @@ static bool has_meaning(ab_primitive_kind kind, ab_dtype dtype) {
 }
 
 void for_required_types(ab_primitive_kind kind, int rounds, void (*body)(ab_dtype dtype, int round)) {
+    if (!is_required(kind, AB_FLOAT32))
+        case_decline();
     for (int i = 0; i < DTYPE_COUNT; i++)
         for (int round = 0; round < rounds && is_required(kind, all_dtypes[i]); round++)
             body(all_dtypes[i], round);
@@ -170,8 +172,10 @@ static void begin_case(const trial *t, const ab_step *step) {
 static bool prepare(trial *t, ab_step *step, job *work) {
     *step = t->step;
     bool supported = is_supported(step);
-    if (!supported && may_be_declined(step))
+    if (!supported && may_be_declined(step)) {
+        case_decline();
         return false;
+    }
     if (supported && t->pack)
         pack_second_input(t, step);
     begin_case(t, step);

@@ -93,7 +93,16 @@ def test_a_parent_project_gets_the_libraries_and_nothing_else(project):
     build = project / "build"
     (build / ".cmake/api/v1/query").mkdir(parents=True)
     (build / ".cmake/api/v1/query/codemodel-v2").touch()
-    output_of("cmake", "-S", project, "-B", build, f"-DABREAST_SOURCE={ROOT}", "-DABREAST_CUDA=OFF")
+    output_of(
+        "cmake",
+        "-S",
+        project,
+        "-B",
+        build,
+        f"-DABREAST_SOURCE={ROOT}",
+        "-DABREAST_CUDA=OFF",
+        "-DABREAST_VULKAN=OFF",
+    )
     replies = [json.loads(file.read_text()) for file in build.glob(".cmake/api/v1/reply/target-*.json")]
     targets = {reply["name"]: reply for reply in replies}
     programs = {name for name, target in targets.items() if target["type"] == "EXECUTABLE"}

@@ -1,6 +1,6 @@
 # The host side needs Vulkan's headers, and the kernels a GLSL compiler. Nothing is linked.
 if(ABREAST_VULKAN)
-  find_program(ABREAST_GLSLANG NAMES glslang glslangValidator HINTS ENV VULKAN_SDK PATH_SUFFIXES bin)
+  find_program(ABREAST_GLSLANG glslangValidator HINTS ENV VULKAN_SDK PATH_SUFFIXES bin)
   find_path(ABREAST_VULKAN_HEADERS vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
 endif()
 
