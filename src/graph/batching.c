@@ -314,7 +314,9 @@ static bool check_requirements(prover *self) {
         ab_sym share;
         if (!mentions_batch(self, needed->a) && !mentions_batch(self, needed->b))
             continue;
-        // The batch cancels from an equation between two multiples of it.
+        // The batch cancels from an equation between two multiples of it, and leaves a multiple its sign.
+        if (needed->slack != AB_SYM_ZERO && share_of_row(self, needed->slack, &share))
+            continue;
         if (needed->or_one || !share_of_row(self, needed->a, &share) ||
             !share_of_row(self, needed->b, &share))
             return refuse(self, "node", needed->node_name, "works only for some batch sizes");

@@ -18,6 +18,8 @@ ab_value *ab_draft_append(ab_builder *builder, const ab_node *draft);
 // while building, or an index is out of range: that error belongs to the run which reaches it.
 bool ab_draft_compute(ab_builder *builder, const ab_node *draft, void *output);
 
+// True only if no request that meets the requirements so far makes the size negative.
+bool ab_build_rules_out_negative(const ab_builder *builder, ab_sym size);
 // Checks the limits on a tensor's type, rank and size.
 bool ab_build_check_tensor(ab_builder *builder, ab_dtype dtype, const ab_shape *shape);
 // A value that nothing defines yet.

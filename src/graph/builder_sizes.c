@@ -108,7 +108,14 @@ static ab_sym is_less(ab_syms *syms, ab_sym a, ab_sym b) {
     return ab_sym_proves_at_most(syms, b, a) ? AB_SYM_ZERO : is_positive(syms, ab_sym_sub(syms, b, a));
 }
 
-static ab_sym divide_truncating(ab_syms *syms, ab_sym a, ab_sym b) {
+// PyTorch spells a strided layer's size as (height - 1) / 2 + 1. Only rounded down is that the layer's own
+// formula, and the layer has by then ruled out a height of 0.
+static ab_sym divide_truncating(const ab_builder *builder, ab_sym a, ab_sym b) {
+    ab_syms *syms = builder->graph->syms;
+    ab_sym rounded_down = ab_sym_div(syms, a, b);
+    if ((ab_build_rules_out_negative(builder, a) && ab_build_rules_out_negative(builder, b)) ||
+        ab_sym_mul(syms, rounded_down, b) == a)
+        return rounded_down;
     ab_sym quotient = ab_sym_div(syms, magnitude(syms, a), magnitude(syms, b));
     const ab_sym operands[] = {a, b};
     for (int i = 0; i < 2; i++) {
@@ -123,7 +130,9 @@ static ab_sym remainder_of(ab_syms *syms, ab_sym a, ab_sym b, ab_sym quotient) {
 }
 
 // AB_SYM_INVALID if the operation has no symbolic form.
-static ab_sym apply(ab_syms *syms, const ab_instruction *instruction, ab_sym a, ab_sym b, ab_sym c) {
+static ab_sym apply(const ab_builder *builder, const ab_instruction *instruction, ab_sym a, ab_sym b,
+                    ab_sym c) {
+    ab_syms *syms = builder->graph->syms;
     bool logical = instruction->dtype == AB_BOOL;
     switch (instruction->opcode) {
     case AB_OP_CAST: return logical ? is_positive(syms, magnitude(syms, a)) : a;
@@ -135,9 +144,9 @@ static ab_sym apply(ab_syms *syms, const ab_instruction *instruction, ab_sym a, 
     case AB_OP_MUL: return ab_sym_mul(syms, a, b);
     case AB_OP_MIN: return ab_sym_min(syms, a, b);
     case AB_OP_MAX: return ab_sym_max(syms, a, b);
-    case AB_OP_DIV: return divide_truncating(syms, a, b);
+    case AB_OP_DIV: return divide_truncating(builder, a, b);
     case AB_OP_MOD: return remainder_of(syms, a, b, ab_sym_div(syms, a, b));
-    case AB_OP_FMOD: return remainder_of(syms, a, b, divide_truncating(syms, a, b));
+    case AB_OP_FMOD: return remainder_of(syms, a, b, divide_truncating(builder, a, b));
     case AB_OP_EQUAL: return invert(syms, ab_sym_max(syms, is_less(syms, a, b), is_less(syms, b, a)));
     case AB_OP_LESS: return is_less(syms, a, b);
     case AB_OP_LESS_EQUAL: return invert(syms, is_less(syms, b, a));
@@ -156,7 +165,9 @@ typedef struct handles {
     ab_sym elements[AB_MAX_ELEMENTS];
 } handles;
 
-static ab_sym run_program(ab_syms *syms, const ab_node *node, const handles *inputs, int64_t element) {
+static ab_sym run_program(const ab_builder *builder, const ab_node *node, const handles *inputs,
+                          int64_t element) {
+    ab_syms *syms = builder->graph->syms;
     const ab_expression *expression = &node->primitive.expression;
     ab_layout output = {0};
     ab_value_fixed_layout(syms, node->output, &output);
@@ -177,7 +188,7 @@ static ab_sym run_program(ab_syms *syms, const ab_node *node, const handles *inp
         } else if (instruction->opcode == AB_OP_SIZE) {
             value = (ab_sym)number;
         } else {
-            value = apply(syms, instruction, arguments[0], arguments[1], arguments[2]);
+            value = apply(builder, instruction, arguments[0], arguments[1], arguments[2]);
         }
         if (instruction->dtype == AB_INT32 && ab_sym_as_constant(syms, value, &number))
             value = ab_sym_constant(syms, (int32_t)number); // constants wrap; sizes are taken to fit
@@ -201,7 +212,7 @@ static bool move_handles(ab_builder *builder, const ab_node *node, handles *inpu
     return ab_draft_compute(builder, &moving, elements);
 }
 
-static bool reduce_sizes(ab_syms *syms, const ab_node *node, const ab_sym *from, ab_sym *elements,
+static bool reduce_sizes(const ab_builder *builder, const ab_node *node, const ab_sym *from, ab_sym *elements,
                          int count) {
     static const ab_opcode opcodes[] = {[AB_SUM] = AB_OP_ADD,
                                         [AB_MEAN] = AB_OPCODE_COUNT,
@@ -210,10 +221,10 @@ static bool reduce_sizes(ab_syms *syms, const ab_node *node, const ab_sym *from,
                                         [AB_PRODUCT] = AB_OP_MUL};
     const ab_instruction combine = {.opcode = opcodes[node->primitive.reduce.reduction],
                                     .dtype = node->output->dtype};
-    int length = count_elements(syms, node->inputs[0]) / count;
+    int length = count_elements(builder->graph->syms, node->inputs[0]) / count;
     for (int i = 0; i < count * length; i++) {
         ab_sym *sum = &elements[i / length];
-        *sum = i % length == 0 ? from[i] : apply(syms, &combine, *sum, from[i], AB_SYM_ZERO);
+        *sum = i % length == 0 ? from[i] : apply(builder, &combine, *sum, from[i], AB_SYM_ZERO);
         if (*sum == AB_SYM_INVALID)
             return false;
     }
@@ -222,7 +233,6 @@ static bool reduce_sizes(ab_syms *syms, const ab_node *node, const ab_sym *from,
 
 static bool compute_sizes(ab_builder *builder, const ab_node *node, handles *inputs, ab_sym *elements,
                           int count) {
-    ab_syms *syms = builder->graph->syms;
     for (size_t i = 0; i < node->input_count; i++) {
         int length;
         if (!ab_build_read_sizes(builder, node->inputs[i], inputs[i].elements, &length))
@@ -233,11 +243,11 @@ static bool compute_sizes(ab_builder *builder, const ab_node *node, handles *inp
     if (node->kind != AB_NODE_PRIMITIVE || node->primitive.kind == AB_GATHER)
         return move_handles(builder, node, inputs, elements);
     if (node->primitive.kind == AB_REDUCE)
-        return reduce_sizes(syms, node, inputs[0].elements, elements, count);
+        return reduce_sizes(builder, node, inputs[0].elements, elements, count);
     if (node->primitive.kind != AB_ELEMENTWISE)
         return false;
     for (int i = 0; i < count; i++) {
-        elements[i] = run_program(syms, node, inputs, i);
+        elements[i] = run_program(builder, node, inputs, i);
         if (elements[i] == AB_SYM_INVALID)
             return false;
     }

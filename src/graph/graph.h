@@ -115,6 +115,7 @@ typedef struct ab_requirement {
     bool or_one;
     const char *node_name;
     const ab_loop *within; // it holds only during that loop's trips; NULL outside any
+    ab_sym slack;          // if not 0, it says just that this size is negative in no request
 } ab_requirement;
 
 // Sizes that depend on data: once a small int64 tensor has been computed, its elements give their values to

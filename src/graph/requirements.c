@@ -6,7 +6,11 @@
 // A model's layers repeat the same few requirements. Looking back only so far keeps building linear.
 enum { LOOK_BACK = 64 };
 
-static void record(ab_builder *builder, ab_sym a, ab_sym b, bool or_one) {
+static size_t first_recent(const ab_graph *graph) {
+    return graph->requirements.count > LOOK_BACK ? graph->requirements.count - LOOK_BACK : 0;
+}
+
+static void record(ab_builder *builder, ab_sym a, ab_sym b, bool or_one, ab_sym slack) {
     ab_graph *graph = builder->graph;
     // Where a branch does not run, both sides become 0.
     ab_sym runs = ab_sym_sub(graph->syms, AB_SYM_ONE, builder->skipped);
@@ -14,13 +18,17 @@ static void record(ab_builder *builder, ab_sym a, ab_sym b, bool or_one) {
     b = ab_sym_mul(graph->syms, b, runs);
     if (a == b || !ab_build_ok(builder))
         return;
-    size_t count = graph->requirements.count;
-    for (size_t i = count > LOOK_BACK ? count - LOOK_BACK : 0; i < count; i++) {
+    for (size_t i = first_recent(graph); i < graph->requirements.count; i++) {
         const ab_requirement *old = &graph->requirements.items[i];
         if (old->a == a && old->b == b && (or_one || !old->or_one) && old->within == builder->loop)
             return;
     }
-    ab_requirement requirement = {a, b, or_one, builder->name ? builder->name : "", builder->loop};
+    ab_requirement requirement = {a,
+                                  b,
+                                  or_one,
+                                  builder->name ? builder->name : "",
+                                  builder->loop,
+                                  runs == AB_SYM_ONE && !builder->loop ? slack : AB_SYM_ZERO};
     ab_build_check(builder, AB_ARRAY_PUSH(&graph->requirements, requirement));
 }
 
@@ -37,7 +45,7 @@ static void require(ab_builder *builder, ab_sym a, ab_sym b, bool or_one) {
         ab_build_fail(builder, AB_INVALID_MODEL, "sizes %" PRId64 " and %" PRId64 " do not match", sizes[0],
                       sizes[1]);
     else
-        record(builder, a, b, or_one);
+        record(builder, a, b, or_one, AB_SYM_ZERO);
 }
 
 void ab_build_require_equal(ab_builder *builder, ab_sym a, ab_sym b) {
@@ -45,12 +53,23 @@ void ab_build_require_equal(ab_builder *builder, ab_sym a, ab_sym b) {
 }
 
 void ab_build_require_at_most(ab_builder *builder, ab_sym a, ab_sym b) {
+    ab_syms *syms = builder->graph->syms;
     int64_t sizes[2];
     if (both_constant(builder, a, b, sizes) && sizes[0] > sizes[1])
         ab_build_fail(builder, AB_INVALID_MODEL, "size %" PRId64 " must be at least %" PRId64, sizes[1],
                       sizes[0]);
-    else
-        require(builder, ab_sym_min(builder->graph->syms, a, b), a, false);
+    else if (!ab_sym_proves_at_most(syms, a, b))
+        record(builder, ab_sym_min(syms, a, b), a, false, ab_sym_sub(syms, b, a));
+}
+
+bool ab_build_rules_out_negative(const ab_builder *builder, ab_sym size) {
+    const ab_graph *graph = builder->graph;
+    bool proven = ab_sym_proves_at_most(graph->syms, AB_SYM_ZERO, size);
+    for (size_t i = first_recent(graph); !proven && i < graph->requirements.count; i++) {
+        ab_sym slack = graph->requirements.items[i].slack;
+        proven = slack != AB_SYM_ZERO && ab_sym_proves_at_most(graph->syms, slack, size);
+    }
+    return proven;
 }
 
 // The larger size is the result, except when a 1 meets a 0. If both of those are dynamic, the requirements

@@ -203,6 +203,30 @@ static void lower_with_producers(ab_scope *scope, visit *current) {
     }
 }
 
+// A quotient of sizes is simpler once the layer whose size it gives has set its requirements, and PyTorch
+// puts it before that layer. So it waits until it is needed, and so does what follows from it and sizes
+// alone.
+static bool can_wait(const ab_scope *scope, const ab_onnx_node *node) {
+    bool waits = strcmp(node->op_type, "Div") == 0;
+    for (size_t i = 0; i < node->inputs.count; i++) {
+        const binding *entry = find(scope, node->inputs.items[i]);
+        if (entry && entry->producer && entry->producer->state == UNSEEN)
+            waits = true;
+        else if (!entry ||
+                 !(entry->initializer || (entry->value && (entry->value->elements || entry->value->data))))
+            return false;
+    }
+    return waits;
+}
+
+static void lower_nodes(ab_scope *scope, const ab_onnx_graph *graph) {
+    for (size_t i = 0; scope->visits && i < graph->node_count; i++)
+        if (!can_wait(scope, &graph->nodes[i]))
+            lower_with_producers(scope, &scope->visits[i]);
+    for (size_t i = 0; scope->visits && i < graph->node_count; i++)
+        lower_with_producers(scope, &scope->visits[i]);
+}
+
 ab_value **ab_import_body(ab_importer *importer, const ab_onnx_graph *graph, ab_scope *outer,
                           ab_value *const *arguments) {
     ab_scope scope = {.importer = importer, .outer = outer};
@@ -211,8 +235,7 @@ ab_value **ab_import_body(ab_importer *importer, const ab_onnx_graph *graph, ab_
         define_arguments(&scope, graph, arguments);
     else
         define_inputs(&scope, graph);
-    for (size_t i = 0; scope.visits && i < graph->node_count; i++)
-        lower_with_producers(&scope, &scope.visits[i]);
+    lower_nodes(&scope, graph);
     ab_value **outputs = ab_import_alloc(importer, graph->output_count, sizeof(ab_value *));
     for (size_t i = 0; outputs && i < graph->output_count; i++) {
         outputs[i] = resolve(&scope, graph->outputs[i].name);

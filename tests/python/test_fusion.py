@@ -152,6 +152,77 @@ def residual_network():
     return make_model(nodes, {"x": (FLOATS, ["batch", 3, 12, 12])}, {"y": (FLOATS, ["batch", 10])}, weights)
 
 
+def sized_before_its_layer():
+    """As PyTorch exports `conv(x).flatten(2)`: the length comes first, by divisions that round towards 0."""
+    nodes = [
+        node("Shape", "x", "batch", end=1),
+        node("Shape", "x", "image", start=2),
+        node("Sub", "image reach", "room"),
+        node("Div", "room stride", "moves"),
+        node("Add", "moves one", "places"),
+        node("ReduceProd", "places", "area"),
+        node("Mul", "batch area", "all"),
+        node("Div", "all batch", "length"),
+        node("Concat", "batch channels length", "target", axis=0),
+        node("Conv", "x filters", "features", strides=[2, 2]),
+        node("Reshape", "features target", "y", allowzero=1),
+    ]
+    weights = {"filters": normal(4, 3, 3, 3), "reach": [3], "stride": [2], "one": [1], "channels": [4]}
+    return make_model(nodes, {"x": (FLOATS, ["batch", 3, "h", "w"])}, {"y": (FLOATS, None)}, weights)
+
+
+def test_a_strided_layers_size_spelled_out_is_that_layers_size(device):
+    model = sized_before_its_layer()
+    assert abreast.load(model, device).batchable
+    for size in [(3, 3), (8, 11)]:
+        assert_agrees(model, {"x": normal(2, 3, *size)}, device)
+    with pytest.raises(abreast.Error):
+        abreast.load(model, device).run({"x": normal(2, 3, 2, 5)})
+
+
+def test_windows_folded_into_the_batch_merge_though_their_number_might_be_negative(device):
+    nodes = [
+        node("Shape", "x", "batch", end=1),
+        node("Shape", "x", "length", start=1),
+        node("Sub", "length two", "inner"),
+        node("Mul", "batch inner", "windows"),
+        node("Concat", "batch inner", "unfolded", axis=0),
+        node("Unsqueeze", "x one", "image"),
+        node("Conv", "image taps", "features"),
+        node("Reshape", "features windows", "folded"),
+        node("Tanh", "folded", "bent"),
+        node("Reshape", "bent unfolded", "y"),
+    ]
+    weights = {"taps": normal(1, 1, 3), "one": [1], "two": [2]}
+    model = make_model(nodes, {"x": (FLOATS, ["batch", "n"])}, {"y": (FLOATS, None)}, weights)
+    assert abreast.load(model, device).batchable
+    assert_agrees(model, {"x": normal(3, 7)}, device)
+
+
+@pytest.mark.parametrize(("first", "merges"), [(0, True), (1, False)])
+def test_a_scatter_by_a_range_over_the_batch_merges(first, merges, device):
+    """mask[arange(batch) - first, ends] = 1, which the speech encoders use to shorten their masks."""
+    nodes = [
+        node("Shape", "mask", "count", end=1),
+        node("Squeeze", "count", "batch"),
+        node("Range", "zero batch one", "positions"),
+        node("Sub", "positions first", "rows"),
+        node("Unsqueeze", "rows last", "row_column"),
+        node("Unsqueeze", "ends last", "end_column"),
+        node("Concat", "row_column end_column", "places", axis=-1),
+        node("Expand", "mark count", "marks"),
+        node("ScatterND", "mask places marks", "y"),
+    ]
+    inputs = {"mask": (FLOATS, ["batch", 5]), "ends": (INTEGERS, ["batch"])}
+    weights = {"zero": 0, "one": 1, "first": first, "last": [-1], "mark": FLOATS(1)}
+    model = make_model(nodes, inputs, {"y": inputs["mask"]}, weights)
+    loaded = abreast.load(model, device)
+    assert loaded.batchable == merges
+    assert_agrees(model, {"mask": normal(3, 5), "ends": np.array([4, 0, -2])}, device)
+    with pytest.raises(abreast.Error, match="out of range"):
+        loaded.run({"mask": normal(2, 5), "ends": np.array([1, 5])})
+
+
 def test_a_residual_network_is_its_convolutions(launches, device):
     model = residual_network()
     assert launches(model) == {"conv": 3, "pool": 1, "reduce": 1, "matmul": 1}

@@ -1,6 +1,7 @@
 // An index that follows from the output's position is no index at all: that axis of the data is sliced or
 // split, and followed. A gather with no index left is a view. Exporters write position embeddings this way,
-// and masks, with a range over the batch that would otherwise stop requests from being merged.
+// and masks, with a range over the batch that would otherwise stop requests from being merged. Scatters
+// have such ranges too, as in `mask[arange(batch), lengths] = 1`.
 #include <string.h>
 
 #include "graph/passes/affine.h"
@@ -124,25 +125,28 @@ static ab_value *build_view(const gather *self) {
     return ab_build_expand(builder, view, self->shape);
 }
 
-static ab_value *build_gather(const gather *self) {
-    ab_sketch sketch = {.primitive = {.kind = AB_GATHER, .gather = self->params}, .inputs = {self->data}};
-    int8_t moved_to[AB_MAX_INPUTS] = {0}, count = AB_GATHER_FIRST_INDEX;
-    for (int axis = 0; axis < self->data->shape.rank; axis++) {
-        struct ab_gather_axis *from = &sketch.primitive.gather.axes[axis];
+// Gives the sketch those of `indices` that its places still name, from input `count` on.
+static void add_indices(ab_sketch *sketch, ab_gather_params *places, ab_value *const *indices, int8_t count) {
+    int8_t moved_to[AB_MAX_INPUTS] = {0};
+    for (int axis = 0; axis < sketch->inputs[0]->shape.rank; axis++) {
+        struct ab_gather_axis *from = &places->axes[axis];
         if (!from->indexed)
             continue;
         if (!moved_to[from->source]) {
-            sketch.inputs[count] = self->indices[from->source];
+            sketch->inputs[count] = indices[from->source];
             moved_to[from->source] = count++;
         }
         from->source = moved_to[from->source];
     }
+}
+
+static ab_value *build_gather(const gather *self) {
+    ab_sketch sketch = {.primitive = {.kind = AB_GATHER, .gather = self->params}, .inputs = {self->data}};
+    add_indices(&sketch, &sketch.primitive.gather, self->indices, AB_GATHER_FIRST_INDEX);
     return ab_sketch_build(self->rewriter, &sketch, self->shape);
 }
 
-static ab_value *simplify(ab_rewriter *rewriter, ab_node *node) {
-    if (!ab_node_computes(node, AB_GATHER))
-        return NULL;
+static ab_value *simplify_gather(ab_rewriter *rewriter, ab_node *node) {
     gather self = {rewriter, &node->output->shape, node->inputs[AB_GATHER_DATA], node->primitive.gather, {0}};
     memcpy(self.indices, node->inputs, node->input_count * sizeof(ab_value *));
     bool changed = false;
@@ -153,6 +157,53 @@ static ab_value *simplify(ab_rewriter *rewriter, ab_node *node) {
         return NULL;
     ab_value *view = build_view(&self);
     return view ? view : build_gather(&self);
+}
+
+// The axis of `shape` whose position the indices are, or -1.
+static int counted_axis(const ab_rewriter *rewriter, const ab_value *indices, const ab_shape *shape) {
+    ab_affine index;
+    if (!ab_affine_of(rewriter, indices, shape, &index) || index.offset != AB_SYM_ZERO)
+        return -1;
+    int counted = -1;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (index.slopes[axis] == AB_SYM_ZERO)
+            continue;
+        if (index.slopes[axis] != AB_SYM_ONE || counted >= 0)
+            return -1;
+        counted = axis;
+    }
+    return counted;
+}
+
+static bool is_followed(const ab_gather_params *places, int rank, int source) {
+    for (int axis = 0; axis < rank; axis++)
+        if (!places->axes[axis].indexed && places->axes[axis].source == source)
+            return true;
+    return false;
+}
+
+static ab_value *simplify_scatter(ab_rewriter *rewriter, ab_node *node) {
+    ab_value *data = node->inputs[AB_SCATTER_DATA], *updates = node->inputs[AB_SCATTER_UPDATES];
+    ab_sketch sketch = {node->primitive, {data, updates}};
+    ab_gather_params *places = &sketch.primitive.scatter.places;
+    bool changed = false;
+    for (int axis = 0; axis < data->shape.rank; axis++) {
+        struct ab_gather_axis *from = &places->axes[axis];
+        int source = from->indexed ? counted_axis(rewriter, node->inputs[from->source], &updates->shape) : -1;
+        if (source < 0 || is_followed(places, data->shape.rank, source) ||
+            !ab_sym_proves_at_most(rewriter->syms, updates->shape.dims[source], data->shape.dims[axis]))
+            continue;
+        *from = (struct ab_gather_axis){.source = (int8_t)source};
+        changed = true;
+    }
+    add_indices(&sketch, places, node->inputs, AB_SCATTER_FIRST_INDEX);
+    return changed ? ab_sketch_build(rewriter, &sketch, NULL) : NULL;
+}
+
+static ab_value *simplify(ab_rewriter *rewriter, ab_node *node) {
+    if (ab_node_computes(node, AB_SCATTER))
+        return simplify_scatter(rewriter, node);
+    return ab_node_computes(node, AB_GATHER) ? simplify_gather(rewriter, node) : NULL;
 }
 
 ab_status ab_simplify_gathers(ab_graph *graph, const ab_target *target) {
