@@ -61,6 +61,55 @@ def test_slice_bounds(device, step):
     check(model, [{"x": normal(7), "start": [a], "end": [b]} for a in bounds for b in bounds], device)
 
 
+def test_single_numbers_that_are_sliced_out_by_data(device):
+    """As in PyTorch's EmbeddingBag. Only a request shows that each of these slices has one element."""
+    again = graph(
+        [node("Identity", "go", "on"), node("Neg", "s", "t")],
+        {"i": I, "go": bool, "s": F},
+        {"on": bool, "t": F},
+    )
+    for port in again.input[:2]:
+        port.type.tensor_type.shape.SetInParent()
+    branches = {
+        name: graph([node(op, "x", "z")], {}, {"z": F})
+        for name, op in [("then_branch", "Neg"), ("else_branch", "Abs")]
+    }
+    nodes = [
+        node("Add", "at one", "next"),
+        node("Add", "next one", "after"),
+        node("Slice", "offsets at next", "start"),
+        node("Slice", "offsets next after", "end"),
+        node("Slice", "x start end", "rows"),
+        node("Slice", "x start end one", "columns"),
+        node("Equal", "start end", "is_empty"),
+        node("If", "is_empty", "chosen", **branches),
+        node("TopK", "x end", "top places"),
+        node("Loop", ["end", "", "x"], "flipped", body=again),
+    ]
+    request = {"x": normal(4, 4), "offsets": np.array([0, 2, 2, 3]), "at": np.array([0])}
+    outputs = dict.fromkeys(["rows", "columns", "chosen", "top", "flipped"], F)
+    model = build(nodes, request, outputs, {"one": [1]})
+    loaded = check(model, [request | {"at": [at]} for at in range(3)], device)
+    with pytest.raises(abreast.Error, match="where it must be 1"):
+        loaded.run(request | {"at": [3]})
+
+
+def test_a_quotient_of_sizes_rounds_towards_zero_where_a_branch_alone_rules_out_a_negative(device):
+    branches = {
+        "then_branch": graph([node("MaxPool", "x", "z", kernel_shape=[4])], {}, {"z": F}),
+        "else_branch": graph([node("Neg", "x", "z")], {}, {"z": F}),
+    }
+    nodes = [
+        node("Shape", "x", "length", start=2),
+        node("Less", "three length", "fits"),
+        node("If", "fits", "y", **branches),
+        node("Sub", "length four", "room"),
+        node("Div", "room three", "moves"),
+    ]
+    model = build(nodes, {"x": (F, [1, 1, "n"])}, {"y": F, "moves": I}, {"three": [3], "four": [4]})
+    check(model, [{"x": normal(1, 1, n)} for n in (1, 2, 3, 4, 8)], device)
+
+
 @pytest.mark.parametrize("dtype", [np.int32, I, F, np.float64])
 def test_range(device, dtype):
     names = ["start", "limit", "delta"]

@@ -91,7 +91,9 @@ static ab_value *choose_output(ab_op *op, branch *branches, size_t output) {
 
 static ab_value *choose(ab_op *op) {
     const ab_onnx_graph *graphs[] = {read_branch(op, "then_branch"), read_branch(op, "else_branch")};
-    const ab_value *given = op->inputs[0];
+    const ab_value *given = op->inputs[0] = ab_op_assume_one(op, op->inputs[0]);
+    if (!given)
+        return NULL;
     if (ab_build_can_measure(op->builder, given))
         op->inputs[0] = ab_build_measure(op->builder, op->inputs[0], false);
     ab_size_list truth = ab_op_sizes(op, 0);

@@ -109,7 +109,7 @@ static trip *lower_trip(const loop *self, ab_value *number, ab_value *const *sta
 // As a size, which is measured if it depends on data.
 static ab_sym read_one(ab_op *op, ab_value *x, const char *role) {
     ab_size_list sizes = {0};
-    x = ab_build_measure(op->builder, x, x->dtype != AB_BOOL);
+    x = ab_build_measure(op->builder, ab_op_assume_one(op, x), x->dtype != AB_BOOL);
     if (ab_build_read_sizes(op->builder, x, sizes.items, &sizes.count) && sizes.count == 1)
         return sizes.items[0];
     AB_OP_INVALID(op, "%s is not one integer or bool", role);

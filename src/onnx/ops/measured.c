@@ -39,6 +39,22 @@ static ab_value *with_sizes(ab_op *op) {
     return lower_as_usual(op);
 }
 
+// Bounds that are themselves slices have a length that depends on data. Another list then tells it. Without
+// one it is taken to be 1, as exporters have it, and each request is checked for that.
+static ab_value *slice(ab_op *op) {
+    ab_shape shape = {1, {AB_SYM_ONE}};
+    int64_t length;
+    for (size_t i = 1; i < op->input_count; i++)
+        if (op->inputs[i] && op->inputs[i]->shape.rank == 1 &&
+            ab_sym_as_constant(op->syms, op->inputs[i]->shape.dims[0], &length))
+            shape = op->inputs[i]->shape;
+    for (size_t i = 1; i < op->input_count; i++)
+        if (op->inputs[i] && op->inputs[i]->shape.rank == 1 &&
+            !ab_sym_as_constant(op->syms, op->inputs[i]->shape.dims[0], &length))
+            op->inputs[i] = ab_build_reshape(op->builder, op->inputs[i], &shape);
+    return ab_build_ok(op->builder) ? with_sizes(op) : NULL;
+}
+
 // A target with its 0 and -1 worked out. As formulas, those would multiply past all limits.
 static ab_value *resolved_target(ab_op *op, ab_value *target, int rank) {
     const ab_shape *from = &op->inputs[0]->shape;
@@ -154,7 +170,7 @@ const ab_operator ab_measured_operators[] = {
     {"Pad", with_sizes, 1, 4, SIZES(1) | MAY_BE_NEGATIVE},
     {"Range", range, 3, 3, 0},
     {"Reshape", reshape, 2, 2, 0},
-    {"Slice", with_sizes, 1, 5, SIZES(1) | SIZES(2) | MAY_BE_NEGATIVE},
+    {"Slice", slice, 1, 5, SIZES(1) | SIZES(2) | MAY_BE_NEGATIVE},
     {"Split", with_sizes, 1, 2, SIZES(1)},
     {"Tile", with_sizes, 2, 2, SIZES(1)},
     {0},

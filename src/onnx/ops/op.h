@@ -110,6 +110,8 @@ ab_value *ab_op_widen(ab_op *op, ab_value *x);
 ab_value *ab_op_copied_constant(ab_op *op, ab_dtype dtype, int rank, size_t count, const void *items);
 // An int64 scalar.
 ab_value *ab_op_size_value(ab_op *op, ab_sym size);
+// For an input that must have one element: if its shape does not tell, it becomes a scalar, by requirement.
+ab_value *ab_op_assume_one(ab_op *op, ab_value *x);
 // Adds axes of size 1 before `position`.
 ab_value *ab_op_insert_axes(ab_op *op, ab_value *x, int position, int count);
 // Takes one position along an axis, and drops the axis.

@@ -13,6 +13,13 @@ ab_value *ab_op_size_value(ab_op *op, ab_sym size) {
     return ab_build_sizes(op->builder, AB_INT64, &(ab_shape){0}, &size);
 }
 
+ab_value *ab_op_assume_one(ab_op *op, ab_value *x) {
+    ab_layout layout;
+    return !x || ab_value_fixed_layout(op->syms, x, &layout)
+               ? x
+               : ab_build_reshape(op->builder, x, &(ab_shape){0});
+}
+
 ab_value *ab_op_insert_axes(ab_op *op, ab_value *x, int position, int count) {
     if (!x)
         return NULL;

@@ -4,9 +4,8 @@
 // AB_SYM_ZERO after a failure.
 static ab_sym measure_count(ab_op *op, ab_value *count) {
     ab_size_list sizes;
-    if (!ab_build_read_sizes(op->builder, ab_build_measure(op->builder, count, false), sizes.items,
-                             &sizes.count) ||
-        sizes.count != 1) {
+    count = ab_build_measure(op->builder, ab_op_assume_one(op, count), false);
+    if (!ab_build_read_sizes(op->builder, count, sizes.items, &sizes.count) || sizes.count != 1) {
         AB_OP_INVALID(op, "a count must be one integer");
         return AB_SYM_ZERO;
     }
