@@ -13,7 +13,7 @@ export ORT_DISABLE_TELEMETRY = 1
 # Unless C_TESTS says ON or OFF, the C tests are built wherever cmocka is to be had.
 c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev/null 2>&1 && echo ON || echo OFF))
 hash := \#
-fallback_tests = onnx_suite operators composed_operators primitives data_sizes loops random_graphs
+fallback_tests = onnx_suite operators composed_operators primitives data_sizes loops random_graphs fusion
 interpreter = "$$(cat $(BUILD)/interpreter)"
 python = PYTHONPATH=$(abspath $(BUILD))/python $(interpreter)
 analysis_budget = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)

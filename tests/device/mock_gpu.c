@@ -82,12 +82,23 @@ static ab_status queue_copy(ab_driver *driver, ab_queue *queue, const ab_transfe
                              &(ab_transfer){for_cpu(transfer->from), for_cpu(transfer->to), transfer->bytes});
 }
 
+// Keep this and `supports` in step with `ab_cuda_supports`.
+static bool is_missing_form(const ab_primitive *primitive) {
+    switch (primitive->kind) {
+    case AB_MATMUL: return primitive->matmul.activation == AB_ACTIVATION_RELU6;
+    case AB_CONV: return primitive->conv.activation == AB_ACTIVATION_RELU6;
+    case AB_SOFTMAX: return primitive->softmax.exact_near_one;
+    default: return false;
+    }
+}
+
 static bool supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
     (void)widths;
     ab_primitive_kind kind = primitive->kind;
     if (kind == AB_COPY || kind == AB_ELEMENTWISE || kind == AB_REDUCE || kind == AB_GATHER)
         return true;
-    return kind <= AB_SOFTMAX && (dtype == AB_FLOAT32 || ab_dtype_is_half(dtype));
+    return kind <= AB_SOFTMAX && !is_missing_form(primitive) &&
+           (dtype == AB_FLOAT32 || ab_dtype_is_half(dtype));
 }
 
 static size_t packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
