@@ -2,8 +2,8 @@
 
     python ray_embed.py reviews/ embedded/ --column text --actors 4 --cpus 2
 
-It joins the cluster that RAY_ADDRESS names, or else starts one on this machine. Ray restarts an actor that
-dies and repeats its unfinished batches, so every row is written once.
+It joins the cluster that RAY_ADDRESS names, or else the one that runs on this machine. Ray restarts an actor
+that dies and repeats its unfinished batches, so every row is written once.
 """
 
 import argparse
@@ -65,6 +65,8 @@ def main() -> None:
     parser.add_argument("--files", nargs=2, metavar=("MODEL", "TOKENIZER"), help="by default, downloaded")
     args = parser.parse_args()
 
+    # Never a cluster of its own: a new one reports its usage, and asks the clouds' metadata addresses.
+    ray.init("auto")
     # Through Ray's object store, so that the nodes need neither the files nor the internet.
     files = [ray.put(Path(path).read_bytes()) for path in args.files or fetch_minilm()]
     # An actor takes a block at a time, and Ray sizes blocks by their bytes, where text is far more work.
