@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from . import _native
 
-CPU, CUDA = 1, 2
+CPU, CUDA, VULKAN = 1, 2, 7
 LEGACY_STREAM, PER_THREAD_STREAM, NO_ORDERING = 1, 2, -1
 _ON_HOST = (CPU, 3)  # and pinned
 _ON_GPU = (CUDA, 13)  # and managed
+_DEVICE_TYPES = {"cpu": CPU, "cuda": CUDA, "vulkan": VULKAN}
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _TYPE_KINDS = {code: kind for kind, code in _TYPE_CODES.items()}
 
@@ -20,6 +21,11 @@ _TYPE_KINDS = {code: kind for kind, code in _TYPE_CODES.items()}
 class SupportsDLPack(Protocol):
     def __dlpack__(self) -> object: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+def device_code(device: str) -> tuple[int, int]:
+    kind, _, ordinal = device.partition(":")
+    return _DEVICE_TYPES[kind], int(ordinal or 0)
 
 
 def type_code(dtype: str) -> int:
@@ -33,8 +39,8 @@ def _type_name(code: int, bits: int, lanes: int) -> str:
     return kind if kind == "bool" else f"{kind}{bits}"
 
 
-def gpu_of(value: Any) -> str | None:
-    """The name of the GPU that holds `value`, if one does."""
+def cuda_device_of(value: Any) -> str | None:
+    """The name of the CUDA device that holds `value`, if one does."""
     try:
         kind, ordinal = value.__dlpack_device__()
     except Exception:  # whatever it is, converting it will say what is wrong
@@ -102,6 +108,8 @@ def borrow(value: Any, stream: int | None = None) -> Borrowed:
     """From the host, or else from a GPU, whose `stream` the producer then makes wait for the tensor."""
     if getattr(value, "requires_grad", False):  # PyTorch lends none of those
         value = value.detach()
+    if hasattr(value, "resolve_neg"):  # PyTorch would lend the elements without a sign that it has put off
+        value = value.resolve_neg()
     ordering = {} if stream is None else {"stream": stream}
     try:
         capsule = value.__dlpack__(max_version=(1, 0), **ordering)

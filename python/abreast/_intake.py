@@ -43,10 +43,10 @@ class Intake:
         self._inputs.check_names(values)
         names = []
         for name, value in values.items():
-            gpu = _dlpack.gpu_of(value)
-            if gpu and gpu != self._device:
-                raise Error(f"input {name!r} is on {gpu}, but the model is on {self._device}")
-            if gpu and not isinstance(value, Tensor):
+            device = value.device if isinstance(value, Tensor) else _dlpack.cuda_device_of(value)
+            if device not in (None, "cpu", self._device):
+                raise Error(f"input {name!r} is on {device}, but the model is on {self._device}")
+            if device and not isinstance(value, Tensor):
                 names.append(name)
         return names
 
@@ -61,9 +61,15 @@ class Intake:
     def _own(self, name: str, value: object) -> _native._Operand:
         if not isinstance(value, Tensor):
             return self._inputs.array(name, value)
-        if value.device == self._device and value._dtype == self._inputs.dtypes[name]:
+        if self._reaches(value) and value._dtype == self._inputs.dtypes[name]:
             return value._place
         return self._inputs.array(name, value.__array__())
+
+    def _reaches(self, tensor: Tensor) -> bool:
+        """Instances of a device share their addresses, except under Vulkan."""
+        if tensor.__dlpack_device__()[0] == _dlpack.VULKAN:
+            return _native.shares_gpu(tensor._place[2], self._model)
+        return tensor.device == self._device
 
     def _foreign(self, name: str, value: object, stream: Stream) -> _native._Operand:
         try:

@@ -49,7 +49,7 @@ class Model:
 
     @property
     def device(self) -> str:
-        """Where the model runs: "cpu" or "cuda:N"."""
+        """Where the model runs: "cpu", "cuda:N" or "vulkan:N"."""
         return self._device
 
     @property
@@ -180,7 +180,8 @@ def load(
 ) -> Model:
     """Loads an ONNX model from a path, or from the bytes of a file.
 
-    device        "cpu", "cuda", "cuda:N", or "auto": the first GPU that works, else the CPU
+    device        "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto": the first CUDA device that
+                  works, else the CPU
     dtype         compute in "float32", "float16" or "bfloat16"; inputs and outputs keep the file's types
     batching      merge concurrent requests, where that is proven to be safe
     max_batch     the most rows that merging puts in one batch

@@ -65,6 +65,9 @@ def enqueue(
 def cancel(request: _Request, /) -> bool: ...
 def queued(request: _Request, /) -> bool: ...
 def copy(memory: _Memory, to_host: bool, /) -> _Place: ...
+def shares_gpu(memory: _Memory, model: _Model, /) -> bool:
+    """Whether the memory is of the very instance of a GPU that the model runs on."""
+
 def download(model: _Model, address: int, size: int, /) -> _Place:
     """Copies bytes from the model's device to the host."""
 
@@ -74,7 +77,7 @@ def dlpack_in(
     """The address, shape, strides, (code, bits, lanes), device type, and the owner that calls the deleter."""
 
 def dlpack_out(
-    memory: _Memory, type_code: int, ordinal: int, consumer: int, versioned: bool, copied: bool, /
+    memory: _Memory, type_code: int, device: tuple[int, int], consumer: int, versioned: bool, copied: bool, /
 ) -> object:
     """On a GPU, the memory is not reused before the stream `consumer` has passed the deleter's call."""
 

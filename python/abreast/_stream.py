@@ -87,7 +87,7 @@ class Stream:
 
     @property
     def native(self) -> int:
-        """The driver's own stream, as `torch.cuda.ExternalStream` takes it; 0 on the CPU."""
+        """CUDA's own stream, as `torch.cuda.ExternalStream` takes it; 0 on any other device."""
         _ = self._handle  # a closed stream's may be another's by now
         return self._native
 

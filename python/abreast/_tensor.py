@@ -19,7 +19,10 @@ _HOST = (_dlpack.CPU, 0)
 
 
 class Tensor:
-    """An output on a model's device. Hand it to a model, to any `from_dlpack`, or to `numpy.asarray`."""
+    """An output on a model's device. Hand it to a model, to any `from_dlpack`, or to `numpy.asarray`.
+
+    Vulkan's memory cannot be lent to another library, but only copied to the host.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class Tensor:
         return np.asarray(np.ndarray(self.shape, self._dtype, memory), dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _HOST if self._device == "cpu" else (_dlpack.CUDA, int(self._device.partition(":")[2]))
+        return _dlpack.device_code(self._device)
 
     def __dlpack__(
         self,
@@ -79,14 +82,16 @@ class Tensor:
         copy: bool | None = None,
     ) -> Any:
         here = self.__dlpack_device__()
-        there = here if dl_device is None else tuple(dl_device)
+        there = here if dl_device is None else (dl_device[0], dl_device[1])
         if there != here and (there != _HOST or copy is False):
             raise BufferError(f"{self!r} cannot be lent to the device {there}")
+        if there[0] == _dlpack.VULKAN:  # its address means something only to Abreast
+            raise BufferError(f"{self!r} cannot be lent; numpy.asarray copies it to the host")
         lent = self._copy(to_host=there == _HOST) if copy or there != here else self
         consumer = lent._hand_to_host(stream) if there == _HOST else lent._hand_to_gpu(stream)
         versioned = max_version is not None and max_version[0] >= 1
         code = _dlpack.type_code(self.dtype)
-        return _native.dlpack_out(lent._place[2], code, there[1], consumer, versioned, lent is not self)
+        return _native.dlpack_out(lent._place[2], code, there, consumer, versioned, lent is not self)
 
     def _hand_to_host(self, stream: int | None) -> int:
         if stream not in (None, _dlpack.NO_ORDERING):

@@ -127,7 +127,7 @@ class PreparedModel(base.BackendRep):  # type: ignore[misc]
 
 
 class Backend(base.Backend):  # type: ignore[misc]
-    """Devices are "CPU", "CUDA" and "CUDA:N". Further keywords are those of `abreast.load`."""
+    """Devices are "CPU", "CUDA[:N]" and "VULKAN[:N]". Further keywords are those of `abreast.load`."""
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:

@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 enum { DL_MAJOR = 1, DL_MINOR = 0 };
-enum { DL_CPU = 1, DL_CUDA = 2 };
 enum { DL_IS_COPIED = 1 << 1 };
 
 typedef struct dl_tensor {

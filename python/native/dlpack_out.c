@@ -47,7 +47,7 @@ static void destroy_capsule(PyObject *capsule) {
         end_loan(PyCapsule_GetPointer(capsule, name));
 }
 
-static dl_tensor describe(loan *self, int type_code, int ordinal) {
+static dl_tensor describe(loan *self, int type_code, int device_type, int ordinal) {
     int rank = ab_tensor_rank(self->tensor);
     uint64_t stride = 1; // unsigned, since the other sizes of an empty tensor can be vast
     for (int axis = rank - 1; axis >= 0; axis--) {
@@ -57,8 +57,8 @@ static dl_tensor describe(loan *self, int type_code, int ordinal) {
     }
     return (dl_tensor){
         .data = ab_tensor_data(self->tensor),
-        .device_type = self->gpu ? DL_CUDA : DL_CPU,
-        .device_id = self->gpu ? ordinal : 0,
+        .device_type = device_type,
+        .device_id = ordinal,
         .rank = rank,
         .type_code = (uint8_t)type_code,
         .bits = (uint8_t)(8 * ab_dtype_size(ab_tensor_dtype(self->tensor))),
@@ -70,17 +70,17 @@ static dl_tensor describe(loan *self, int type_code, int ordinal) {
 
 PyObject *ab_py_dlpack_out(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const ab_py_memory *memory;
-    int type_code, ordinal, versioned, copied;
+    int type_code, device_type, ordinal, versioned, copied;
     void *consumer;
-    if (!PyArg_ParseTuple(arguments, "O&iiO&pp", ab_py_to_memory, &memory, &type_code, &ordinal,
-                          ab_py_to_address, &consumer, &versioned, &copied))
+    if (!PyArg_ParseTuple(arguments, "O&i(ii)O&pp", ab_py_to_memory, &memory, &type_code, &device_type,
+                          &ordinal, ab_py_to_address, &consumer, &versioned, &copied))
         return NULL;
     loan *self = malloc(sizeof *self);
     if (!self)
         return PyErr_NoMemory();
     *self = (loan){.tensor = memory->tensor, .gpu = memory->gpu, .consumer = consumer};
     ab_tensor_retain(self->tensor);
-    dl_tensor tensor = describe(self, type_code, ordinal);
+    dl_tensor tensor = describe(self, type_code, device_type, ordinal);
     if (versioned)
         self->versioned =
             (dl_versioned){DL_MAJOR, DL_MINOR, self, delete_versioned, copied ? DL_IS_COPIED : 0, tensor};

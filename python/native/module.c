@@ -51,6 +51,7 @@ static PyMethodDef functions[] = {
     {"cancel", ab_py_cancel, METH_O, NULL},
     {"queued", ab_py_queued, METH_O, NULL},
     {"copy", ab_py_copy, METH_VARARGS, NULL},
+    {"shares_gpu", ab_py_shares_gpu, METH_VARARGS, NULL},
     {"download", ab_py_download, METH_VARARGS, NULL},
     {"dlpack_in", ab_py_dlpack_in, METH_O, NULL},
     {"dlpack_out", ab_py_dlpack_out, METH_VARARGS, NULL},

@@ -122,6 +122,14 @@ PyObject *ab_py_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return copy_of(memory->tensor, to_host ? NULL : memory->gpu);
 }
 
+PyObject *ab_py_shares_gpu(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const ab_py_memory *memory;
+    ab_model *model;
+    if (!PyArg_ParseTuple(arguments, "O&O&", ab_py_to_memory, &memory, ab_py_to_model, &model))
+        return NULL;
+    return PyBool_FromLong(memory->gpu == ab_model_device(model));
+}
+
 PyObject *ab_py_download(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ab_model *model;
     void *address;

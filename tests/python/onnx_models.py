@@ -1,5 +1,8 @@
 """Builds small ONNX models for the tests, and compares Abreast with ONNX Runtime on them."""
 
+import functools
+import timeit
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -139,7 +142,19 @@ def slow_model(width=512, layers=16):
 
 def slow_request(device):
     """Takes `slow_model` some milliseconds."""
-    return {"x": np.ones((256 if device == "cpu" else 16384, 512), np.float32)}
+    rows = _slow_rows(device) if device.startswith("vulkan") else 256 if device == "cpu" else 16384
+    return {"x": np.ones((rows, 512), np.float32)}
+
+
+@functools.cache
+def _slow_rows(device):
+    """By trial, since Vulkan's drivers range from software to the largest GPUs."""
+    with abreast.load(slow_model(), device) as model:
+        for rows in (4, 32, 256, 2048):
+            run = functools.partial(model.run, {"x": np.ones((rows, 512), np.float32)})
+            if min(timeit.repeat(run, number=1, repeat=3)) > 0.005:
+                return rows
+    return 16384
 
 
 def normal(*shape, seed=0):

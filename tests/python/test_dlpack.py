@@ -9,7 +9,18 @@ import numpy as np
 import pytest
 
 import abreast
-from dlpack_capsules import DELETER, USED_NAMES, Legacy, Producer, Versioned, consume, delete, name_of, sizes
+from dlpack_capsules import (
+    DELETER,
+    USED_NAMES,
+    Legacy,
+    Producer,
+    Versioned,
+    consume,
+    delete,
+    floats_at,
+    name_of,
+    sizes,
+)
 from gated_model import PATIENCE, GatedModel, eventually, row
 from gated_model import X as X_PORT
 from gated_model import Y as Y_PORT
@@ -221,6 +232,49 @@ def test_a_tensor_of_another_type_is_converted_or_refused(model, device):
     np.testing.assert_array_equal(model.run({"x": wide["y"]})["y"], 4 * X)
     with pytest.raises(abreast.Error, match="must be float32, but float16"):
         model.run({"x": half["y"]})
+
+
+def test_a_tensor_names_its_device_and_can_be_copied_to_the_host(model):
+    y = model.run({"x": X}, on_device=True)["y"]
+    kind, _, ordinal = model.device.partition(":")
+    assert y.__dlpack_device__() == ({"cpu": 1, "cuda": 2, "vulkan": 7}[kind], int(ordinal or 0))
+    managed = consume(y.__dlpack__(max_version=(1, 0), dl_device=(1, 0)))
+    assert (managed.tensor.device_type, managed.tensor.device_id) == (1, 0)
+    np.testing.assert_array_equal(floats_at(managed.tensor.data, X.size), 2 * X.ravel())
+    delete(managed)
+
+
+def test_vulkans_memory_is_never_lent(model):
+    if not model.device.startswith("vulkan"):
+        pytest.skip("needs --device vulkan")
+    y = model.run({"x": X}, on_device=True)["y"]
+    for wishes in (
+        {},
+        {"stream": 1},
+        {"copy": True},
+        {"dl_device": y.__dlpack_device__()},
+        {"dl_device": (2, 0)},
+        {"dl_device": (1, 0), "copy": False},
+    ):
+        with pytest.raises(BufferError, match="cannot be lent"):
+            y.__dlpack__(**wishes)
+    with pytest.raises(abreast.Error, match=f"input 'x' is on cuda:0, but the model is on {model.device}"):
+        model.run({"x": Producer(X, device_type=2)})
+    stream = abreast.Stream(model)
+    assert stream.native == 0
+    with pytest.raises(abreast.Error, match="not a CUDA stream"):
+        stream.__cuda_stream__()
+
+
+def test_a_tensor_goes_to_another_instance_of_its_device_but_to_no_other_device(model, on_cpu):
+    y = model.run({"x": on_cpu.run({"x": X}, on_device=True)["y"]})["y"]
+    assert y.device == model.device
+    assert model._intake.for_queue({"x": y})[0] == [y._place]  # read where it is
+    private = abreast.load(doubler(), model.device, memory_limit=1 << 28)
+    np.testing.assert_array_equal(private.run({"x": y})["y"], 8 * X)
+    if model.device != "cpu":
+        with pytest.raises(abreast.Error, match=f"input 'x' is on {model.device}, but the model is on cpu"):
+            on_cpu.run({"x": y})
 
 
 def test_copies_are_made_and_marked_when_asked_for(on_cpu):

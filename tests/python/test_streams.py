@@ -96,7 +96,8 @@ def test_a_failure_is_raised_once_by_the_stream_and_always_by_the_output(device)
     with pytest.raises(abreast.Error, match="index out of range"):
         stream.synchronize()
     stream.synchronize()
-    for read in (bad.__array__, bad.__dlpack__):
+    to_host = {"dl_device": (1, 0)} if device.startswith("vulkan") else {}
+    for read in (bad.__array__, lambda: bad.__dlpack__(**to_host)):
         with pytest.raises(abreast.Error, match="index out of range"):
             read()
     assert np.asarray(good)[0, 0, 0] == 36
