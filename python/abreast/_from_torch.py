@@ -19,7 +19,7 @@ def from_torch(
     example_inputs: object,
     *,
     dynamic_axes: Mapping[Any, Any] | None = None,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     **options: Any,
 ) -> TorchModule:
     """Exports `module` as in eval mode, and returns a module that is called as it was, from any thread.
@@ -28,7 +28,7 @@ def from_torch(
     dynamic_axes    names for further sizes that may vary: {1: "sequence"} for every input that has the axis,
                     or {"input_ids": {1: "sequence"}} for one. None for a name fixes an axis. Without this,
                     the first axis of each input is "batch", if it is as long as the first input's
-    device          as for `load`; by default, where the examples are
+    device          as for `load`; by default, where the examples are. Tensors on the host suit any device
     options         further keywords of `load`
     """
     if missing := [name for name in ("torch", "onnx", "onnxscript") if not importlib.util.find_spec(name)]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -68,6 +69,8 @@ def _flattened(module: torch.nn.Module, call: structure.Builder, builders: list[
             self.module = module
 
         def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+            if torch.compiler.is_dynamo_compiling():  # the exporter's second try, which would add nothing
+                raise Error("it cannot be traced")
             args, kwargs = call(iter(tensors))
             result = self.module(*args, **kwargs)
             outputs, _ = structure.split(result, "result")
@@ -90,8 +93,17 @@ def _first_cause(error: BaseException) -> str:
     """The exporter wraps the cause in pages of advice."""
     while error.__cause__:
         error = error.__cause__
-    line = str(error).strip().partition("\n")[0]
+    line, _, rest = str(error).strip().partition("\n")
+    if line.endswith(":"):
+        line += " " + rest.strip().partition("\n")[0]
     return line if isinstance(error, Error) else f"{type(error).__name__}: {line}"
+
+
+def _range_of(size: Any, program: Any) -> tuple[int, float]:
+    if isinstance(size, int) or size.node.expr.is_number:
+        return int(size), int(size)
+    allowed = program.range_constraints.get(size.node.expr)
+    return (0, math.inf) if allowed is None else (int(allowed.lower), float(allowed.upper))
 
 
 def _bounds(program: Any, axes: Axes) -> Iterator[Bound]:
@@ -99,24 +111,39 @@ def _bounds(program: Any, axes: Axes) -> Iterator[Bound]:
     nodes = {node.name: node for node in program.graph.nodes}
     for (path, named), node in zip(axes.items(), program.graph_signature.user_inputs, strict=True):
         for axis, name in named.items():
-            size = nodes[node].meta["val"].shape[axis]
-            if isinstance(size, int) or size.node.expr.is_number:
+            least, most = _range_of(nodes[node].meta["val"].shape[axis], program)
+            if least == most:
                 raise Error(
-                    f"the module works only with {name} = {size} on axis {axis} of {path!r}. Fix that "
-                    f"axis with dynamic_axes={{{path!r}: {{{axis}: None}}}}",
+                    f"the module works only with {name} = {least} on axis {axis} of {path!r}. Fix that axis "
+                    f"with dynamic_axes={{{path!r}: {{{axis}: None}}}}, or name the axes that vary with it",
                     "unsupported",
                 )
-            if (allowed := program.range_constraints.get(size.node.expr)) is None:
-                continue
-            least = int(allowed.lower) if allowed.lower > 2 else 0  # the exporter supposes 2 by itself
-            if least > 0 or float(allowed.upper) < float("inf"):
-                yield Bound(path, axis, least, float(allowed.upper))
+            if least > 2 or most < math.inf:  # the exporter supposes 2 by itself
+                yield Bound(path, axis, least if least > 2 else 0, most)
 
 
-def _name_axes(inputs: Any, axes: Axes) -> None:
-    """Axes with one name have one size, whether or not the exporter has found that out."""
-    for value, named in zip(inputs, axes.values(), strict=True):
+def _name_inputs(graph: Any, axes: Axes) -> None:
+    """Inner values are called after operators, such as "embedding", and an argument may be too.
+
+    Axes with one name have one size, whether or not the exporter has found that out.
+    """
+    for value in [*graph.initializers.values(), *(v for node in graph.all_nodes() for v in node.outputs)]:
+        if value.name in axes:
+            value.name += " (inner)"
+    for value, (path, named) in zip(graph.inputs, axes.items(), strict=True):
+        value.name = path
         value.shape = type(value.shape)([named.get(axis, size) for axis, size in enumerate(value.shape)])
+
+
+def _has_bfloat16(module: torch.nn.Module) -> bool:
+    return any(weight.dtype == torch.bfloat16 for weight in module.parameters())
+
+
+def _grown_axes(tensors: Mapping[str, torch.Tensor], axes: Axes) -> str:
+    """A failure may speak of sizes that the examples do not have."""
+    if all(tensors[path].shape[axis] >= 2 for path, named in axes.items() for axis in named):
+        return ""
+    return f". It was traced with sizes of 2 or more on the axes {axes}; dynamic_axes can name or fix others"
 
 
 def export(
@@ -134,20 +161,21 @@ def export(
             program = torch.onnx.export(
                 flat,
                 ([_stand_in(tensor, axes[name]) for name, tensor in tensors.items()],),
-                input_names=list(tensors),
                 dynamic_shapes=(
                     [dict.fromkeys(axes[name], torch.export.Dim.AUTO) or None for name in tensors],
                 ),
                 dynamo=True,
+                optimize=not _has_bfloat16(module),  # or it folds normalizations into float32 weights
                 verbose=False,
             )
     except Exception as error:
-        raise Error(f"cannot export the module: {_first_cause(error)}", "unsupported") from error
+        cause = _first_cause(error) + _grown_axes(tensors, axes)
+        raise Error(f"cannot export the module: {cause}", "unsupported") from error
     if changed := program.exported_program.graph_signature.buffers_to_mutate:
         name = next(iter(changed.values())).removeprefix("module.")
         raise Error(f"cannot export the module: each call changes its buffer {name!r}", "unsupported")
     bounds = list(_bounds(program.exported_program, axes))
-    _name_axes(program.model.graph.inputs, axes)
+    _name_inputs(program.model.graph, axes)
     try:
         program.save(path, external_data=True)  # one file cannot pass 2 GB
     except OSError as error:

@@ -92,7 +92,7 @@ def convert(
     module: torch.nn.Module,
     example_inputs: object,
     dynamic_axes: Mapping[Any, Any] | None,
-    device: str | None,
+    device: str | torch.device | None,
     options: dict[str, Any],
 ) -> TorchModule:
     if not isinstance(module, torch.nn.Module):
@@ -106,8 +106,12 @@ def convert(
         raise Error("example_inputs has no tensor")
     axes = _torch_axes.choose(tensors, dynamic_axes)
     if device is None:
-        device = next((str(tensor.device) for tensor in tensors.values() if tensor.is_cuda), "cpu")
+        device = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), "cpu")
     with tempfile.TemporaryDirectory(prefix="abreast-") as folder:
         path = os.path.join(folder, "module.onnx")
         export = _torch_export.export(module, structure.builder((args, kwargs)), tensors, axes, path)
-        return TorchModule(load(path, device, **options), parameters, constants, export)
+        try:
+            model = load(path, str(device), **options)
+        except Error as error:  # the file's name would tell the caller nothing
+            raise Error(str(error).replace(path, "the exported module"), error.status) from None
+    return TorchModule(model, parameters, constants, export)

@@ -63,6 +63,12 @@ def device(request):
 
 
 @pytest.fixture(scope="session")
+def place(device):
+    """Where PyTorch keeps the tensors for a model on `device`."""
+    return device if device.startswith("cuda") else "cpu"
+
+
+@pytest.fixture(scope="session")
 def build_directory():
     if not (BUILD / "CMakeCache.txt").exists():
         pytest.skip("needs the package in a CMake build directory, as `make test` has it")

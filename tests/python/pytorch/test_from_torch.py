@@ -54,15 +54,16 @@ def assert_acts_like(fast, module, *args, **kwargs):
 
 
 @pytest.fixture(scope="module")
-def network(device):
+def network(device, place):
     """A module in the middle of its training, what it was like before, and its conversion."""
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Dropout(), nn.ReLU(), nn.Flatten(), nn.Linear(288, 5)
-    module = nn.Sequential(*layers).to(device)
-    module(torch.randn(4, 3, 8, 8, device=device))
+    module = nn.Sequential(*layers).to(place)
+    module(torch.randn(4, 3, 8, 8, device=place))
     module[3].eval()
     before = copy.deepcopy(module)
-    return module, before, abreast.from_torch(module, torch.randn(1, 3, 8, 8, device=device), max_batch=8)
+    example = torch.randn(1, 3, 8, 8, device=place)
+    return module, before, abreast.from_torch(module, example, device=device, max_batch=8)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -71,9 +72,9 @@ def exact_float32():
 
 
 @pytest.mark.parametrize("batch", [1, 2, 7, 0])
-def test_an_example_of_one_row_gives_any_batch(network, device, batch):
+def test_an_example_of_one_row_gives_any_batch(network, place, batch):
     _, before, fast = network
-    assert_acts_like(fast, copy.deepcopy(before).eval(), torch.randn(batch, 3, 8, 8, device=device))
+    assert_acts_like(fast, copy.deepcopy(before).eval(), torch.randn(batch, 3, 8, 8, device=place))
     assert fast.model.batchable and fast.model.inputs == (
         abreast.Port("input", "float32", ("batch", 3, 8, 8)),
     )
@@ -87,17 +88,17 @@ def test_the_module_is_left_as_it_was(network):
     assert torch.backends.mha.get_fastpath_enabled() and torch.is_grad_enabled()
 
 
-def test_threads_get_their_own_results(network, device):
+def test_threads_get_their_own_results(network, place):
     _, before, fast = network
-    inputs = [torch.randn(1 + i % 3, 3, 8, 8, device=device) for i in range(200)]
+    inputs = [torch.randn(1 + i % 3, 3, 8, 8, device=place) for i in range(200)]
     with ThreadPoolExecutor(16) as pool, torch.no_grad():
         assert_same(list(pool.map(fast, inputs)), list(map(copy.deepcopy(before).eval(), inputs)))
 
 
-def test_it_takes_a_modules_place(network, device):
+def test_it_takes_a_modules_place(network, place):
     _, before, fast = network
-    x = torch.randn(2, 8, 8, 3, device=device, requires_grad=True).permute(0, 3, 1, 2)
-    outer = copy.deepcopy(nn.Sequential(fast, nn.Softmax(1)).eval().to(device))
+    x = torch.randn(2, 8, 8, 3, device=place, requires_grad=True).permute(0, 3, 1, 2)
+    outer = copy.deepcopy(nn.Sequential(fast, nn.Softmax(1)).eval().to(place))
     assert_acts_like(outer, nn.Sequential(copy.deepcopy(before), nn.Softmax(1)).eval(), x)
     with pytest.raises(abreast.Error, match="call from_torch in each process"):
         pickle.dumps(fast)
@@ -143,18 +144,20 @@ def test_a_call_unlike_the_example_is_refused(structured):
             call()
 
 
-def test_a_transformers_model_with_a_dynamic_length(device):
+def test_a_transformers_model_with_a_dynamic_length(device, place):
     def tokens(batch, length):
-        mask = torch.ones(batch, length, dtype=torch.int64, device=device)
+        mask = torch.ones(batch, length, dtype=torch.int64, device=place)
         mask[-1, length // 2 + 1 :] = 0
         return transformers.BatchEncoding(
             {"input_ids": mask * torch.randint_like(mask, 1, 50), "attention_mask": mask}
         )
 
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
-    module = transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).eval().to(device)
-    fast = abreast.from_torch(module, tokens(1, 6), dynamic_axes={1: "sequence"})
-    assert fast.model.batchable
+    module = transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).eval().to(place)
+    fast = abreast.from_torch(
+        module, tokens(1, 6), dynamic_axes={1: "sequence"}, device=None if place == device else device
+    )
+    assert fast.model.batchable and fast.model.device.startswith(device)
     for shape in ((1, 1), (1, 6), (3, 17)):
         assert_acts_like(fast, module, **tokens(*shape))
     assert_acts_like(fast, module, *tokens(2, 5).values())
@@ -173,6 +176,44 @@ def test_a_recurrent_layer_and_its_state():
     module = nn.LSTM(4, 8, batch_first=True).eval()
     fast = abreast.from_torch(module, torch.randn(1, 5, 4), dynamic_axes={1: "time"})
     assert_acts_like(fast, module, torch.randn(3, 7, 4))
+
+
+def test_a_recurrent_layers_state_has_its_batch_on_another_axis():
+    module = nn.LSTM(4, 8, batch_first=True).eval()
+
+    def arguments(batch):
+        return torch.randn(batch, 5, 4), (torch.randn(1, batch, 8), torch.randn(1, batch, 8))
+
+    with pytest.raises(abreast.Error, match="only with batch = 3 on axis 0 of 'input'"):
+        abreast.from_torch(module, arguments(3))
+    axes = {"hx.0": {1: "batch"}, "hx.1": {1: "batch"}}
+    assert_acts_like(abreast.from_torch(module, arguments(1), dynamic_axes=axes), module, *arguments(3))
+
+
+def test_an_encoder_with_a_padding_mask():
+    def arguments(batch, length):
+        padding = torch.zeros(batch, length, dtype=torch.bool)
+        padding[-1, length // 2 :] = True
+        return {"src": torch.randn(batch, length, 16), "src_key_padding_mask": padding}
+
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    module = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).eval()
+    fast = abreast.from_torch(module, arguments(1, 6), dynamic_axes={1: "time"})
+    assert_acts_like(fast, module, **arguments(3, 9))
+
+
+def test_an_argument_may_have_an_operators_name():
+    module, (x, y) = Function(lambda add, mul: ((add * mul + 1) * 2, add)), torch.randn(2, 3, 4)
+    assert_acts_like(abreast.from_torch(module, (x, y), device=torch.device("cpu")), module, x, y)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_network_of_a_half_type(network, dtype):
+    module, x = copy.deepcopy(network[1]).eval().to("cpu", dtype), torch.randn(3, 3, 8, 8).to(dtype)
+    got = abreast.from_torch(module, x[:1])(x)
+    wanted = module.float()(x.float())
+    assert got.dtype == dtype
+    assert (got - wanted).abs().max() <= 2 * torch.finfo(dtype).eps * wanted.abs().max()
 
 
 def test_bfloat16():
@@ -220,6 +261,9 @@ REFUSALS = {
     "'a' is 4 long": (nn.ReLU(), X, {"dynamic_axes": {0: "a", 1: "a"}}),
     "cannot export.*data-dependent": (Function(lambda x: x if x.sum() > 0 else -x), X, {}),
     "'result.1' must be a tensor or a constant, but set": (Function(lambda x: (x + 1, set())), X, {}),
+    "'result.1' must be a tensor or a constant, but SymInt": (Function(lambda x: (x + 1, x.shape[0])), X, {}),
+    r"sizes of 2 or more on the axes \{'x': \{0: 'batch'": (Function(lambda x: x.view(1, 2, 2)), X[:1], {}),
+    "^the exported module: .*training mode": (Function(lambda x: nn.functional.dropout(x)), X, {}),
     "changes its buffer 'calls'": (Counter(), X, {}),
 }
 

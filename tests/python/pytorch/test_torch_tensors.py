@@ -21,6 +21,7 @@ FORMS = {
     "empty": lambda x: x[:0],
     "with a gradient": lambda x: x.clone().requires_grad_() * 1,
     "a parameter": torch.nn.Parameter,
+    "lazily negated": lambda x: torch.complex(x, x).conj().imag,
     "float64": lambda x: x.double(),
 }
 
@@ -32,21 +33,21 @@ def model(device):
 
 @pytest.fixture
 def gpu_model(model):
-    if model.device == "cpu":
-        pytest.skip("needs a GPU")
+    if not model.device.startswith("cuda"):
+        pytest.skip("needs CUDA")
     return model
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_any_tensor_is_an_input(model, device, form):
-    x = FORMS[form](X.to(device))
+def test_any_tensor_is_an_input(model, place, form):
+    x = FORMS[form](X.to(place))
     y = model.run({"x": x})["y"]
     assert isinstance(y, abreast.Tensor if x.is_cuda else np.ndarray)
     torch.testing.assert_close(torch.from_dlpack(y), 2 * x.detach().float())
 
 
-def test_integers_are_converted(device):
-    ids = torch.tensor([[9, 0]], dtype=torch.int32, device=device)
+def test_integers_are_converted(device, place):
+    ids = torch.tensor([[9, 0]], dtype=torch.int32, device=place)
     assert np.asarray(abreast.load(embedding(), device).run({"ids": ids})["y"])[0, :, 0].tolist() == [36, 0]
 
 
