@@ -37,10 +37,15 @@ ab_backlog *ab_dispatchable_locked(ab_scheduler *scheduler, ab_time *due) {
     return ab_free_berth_locked(scheduler) ? ab_queue_next(&scheduler->queue, due) : NULL;
 }
 
+void ab_wake_runner_for_locked(ab_scheduler *scheduler, const ab_backlog *dispatchable, ab_time due) {
+    if (dispatchable || due < scheduler->alarm)
+        ab_cond_signal(&scheduler->work);
+}
+
 void ab_wake_runner_locked(ab_scheduler *scheduler) {
     ab_time due;
-    if (ab_dispatchable_locked(scheduler, &due) || due < scheduler->alarm)
-        ab_cond_signal(&scheduler->work);
+    const ab_backlog *dispatchable = ab_dispatchable_locked(scheduler, &due);
+    ab_wake_runner_for_locked(scheduler, dispatchable, due);
 }
 
 // One runner is enough to watch the clock.

@@ -65,11 +65,10 @@ static bool can_run_alone_locked(ab_scheduler *scheduler, const ab_future *futur
 
 // The caller whose request completes a batch is awake, and would only wait for it: a runner would be slower.
 // Not on the host, where it would keep its core from the callers that were woken with it.
-static bool can_lead_locked(ab_scheduler *scheduler, const ab_future *future) {
+static bool can_lead_locked(const ab_future *future, const ab_backlog *dispatchable) {
     const ab_model *model = future->request.model;
-    ab_time due;
-    return !model->device->info.shares_host_memory &&
-           ab_dispatchable_locked(scheduler, &due) == &model->backlog && ab_queue_is_in_next_batch(future);
+    return !model->device->info.shares_host_memory && dispatchable == &model->backlog &&
+           ab_queue_is_in_next_batch(future);
 }
 
 // A blocking run needs no room in the backlog: there cannot be more of them than threads.
@@ -84,11 +83,13 @@ ab_status ab_scheduler_run(ab_scheduler *scheduler, ab_future *future) {
     }
     if (status == AB_OK)
         status = enqueue_locked(scheduler, future);
-    if (status == AB_OK && can_lead_locked(scheduler, future)) {
-        ab_dispatch_and_unlock(scheduler, &future->request.model->backlog, false);
+    ab_time due;
+    ab_backlog *dispatchable = ab_dispatchable_locked(scheduler, &due);
+    if (status == AB_OK && can_lead_locked(future, dispatchable)) {
+        ab_dispatch_and_unlock(scheduler, dispatchable, false);
         return AB_OK;
     }
-    ab_wake_runner_locked(scheduler);
+    ab_wake_runner_for_locked(scheduler, dispatchable, due);
     ab_mutex_unlock(&scheduler->lock);
     return status;
 }

@@ -47,6 +47,8 @@ void ab_courier_main(void *argument);
 ab_berth *ab_free_berth_locked(ab_scheduler *scheduler);
 void ab_vacate_locked(ab_scheduler *scheduler, ab_berth *berth);
 void ab_wake_runner_locked(ab_scheduler *scheduler);
+// The same, given what `ab_dispatchable_locked` has just said.
+void ab_wake_runner_for_locked(ab_scheduler *scheduler, const ab_backlog *dispatchable, ab_time due);
 
 // The first takes a free lane for a batch of `count`, led by `first`. The second, with no lock held, runs the
 // batch, gives the lane back and completes the futures.
