@@ -3,7 +3,7 @@ add_library(ab_faulty_backend STATIC faulty_backend.c mock_gpu.c)
 target_include_directories(ab_faulty_backend PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(ab_faulty_backend PUBLIC ab_device)
 
-add_library(ab_device_support STATIC support.c)
+add_library(ab_device_support STATIC chosen_backend.c support.c)
 target_link_libraries(ab_device_support PUBLIC ab_faulty_backend ${CMOCKA})
 
 foreach(name open scopes)

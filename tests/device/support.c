@@ -3,31 +3,9 @@
 
 #include <stdio.h>
 
-static const char *backend = "cpu";
-
 void check_failed(const char *condition, const char *file, int line) {
     fprintf(stderr, "%s:%d: failed: %s (latest error: %s)\n", file, line, condition, ab_error_message());
     abort();
-}
-
-int run_on_backend(const struct CMUnitTest *tests, size_t count, int argc, char **argv) {
-    if (argc > 1)
-        backend = argv[1];
-    if (argc > 2)
-        cmocka_set_test_filter(argv[2]);
-    ab_device *device; // kept open, so that a GPU's context is not made anew for each test
-    ab_status status = ab_device_open(backend, NULL, &device);
-    if (status != AB_OK) {
-        printf("%s\n", ab_error_message());
-        return status == AB_UNAVAILABLE ? EXIT_SKIPPED : EXIT_FAILURE;
-    }
-    int failures = _cmocka_run_group_tests(backend, tests, count, NULL, NULL);
-    ab_device_release(device);
-    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
-}
-
-const char *tested_backend(void) {
-    return backend;
 }
 
 int start_tracking(void **state) {
@@ -66,14 +44,14 @@ static ab_device_options privately(ab_device_options options) {
 ab_device *open_real(ab_device_options options) {
     ab_device *device;
     options = privately(options);
-    CHECK_OK(ab_device_open(backend, &options, &device));
+    CHECK_OK(ab_device_open(backend_name, &options, &device));
     return device;
 }
 
 ab_device *open_faulty(ab_device_options options) {
     ab_device *device;
     options = privately(options);
-    CHECK_OK(faulty_open(backend, &options, &device));
+    CHECK_OK(faulty_open(backend_name, &options, &device));
     faulty_hide_device_memory(device);
     return device;
 }

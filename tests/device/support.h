@@ -4,6 +4,7 @@
 
 #include <abreast/abreast.h>
 
+#include "device/chosen_backend.h"
 #include "device/faulty_backend.h"
 #include "testing.h"
 
@@ -19,11 +20,6 @@ _Noreturn void check_failed(const char *condition, const char *file, int line);
 #define EVENTUALLY(condition)                                                                                \
     for (ab_time give_up = ab_clock_after(LONG_WAIT); !(condition); ab_clock_sleep(AB_MILLISECONDS(1)))      \
     CHECK(ab_clock_now() < give_up)
-
-// Runs the tests on the back end that the first argument names. The second may be a pattern of tests.
-#define RUN_ON_BACKEND(tests, argc, argv) run_on_backend((tests), AB_COUNT_OF(tests), (argc), (argv))
-int run_on_backend(const struct CMUnitTest *tests, size_t count, int argc, char **argv);
-const char *tested_backend(void);
 
 // A test that must leave no object behind, in the library or in the wrapped back end.
 #define LEAKLESS_TEST(test) cmocka_unit_test_setup_teardown(test, start_tracking, check_nothing_left)

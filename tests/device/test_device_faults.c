@@ -110,7 +110,7 @@ static void run_trial(int index, void *context) {
     ab_device_options options = {.size = sizeof(options), .threads = 2, .streams = 3};
     ab_device *device;
     ab_fault_arm(fault->nth, fault->persistent);
-    if (faulty_open(tested_backend(), &options, &device) != AB_OK) {
+    if (faulty_open(backend_name, &options, &device) != AB_OK) {
         CHECK(!device && ab_fault_fired());
         fault->fired = true;
         ab_fault_arm(0, false);

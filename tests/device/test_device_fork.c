@@ -49,11 +49,11 @@ static void be_the_child(const estate *inherited) {
     check_refused(ab_event_wait(inherited->event, AB_FOREVER));
     check_refused(ab_block_record_stream(inherited->block, inherited->stream));
     check_refused(ab_tensor_create_on(inherited->device, AB_MEMORY_PINNED, AB_INT32, 0, NULL, &tensor));
-    if (strcmp(tested_backend(), "cpu") == 0) {
+    if (strcmp(backend_name, "cpu") == 0) {
         CHECK(holds(inherited->tensor, 8));
     } else {
         check_refused(ab_tensor_copy(inherited->tensor, inherited->tensor));
-        check_refused(ab_device_open(tested_backend(), NULL, &device));
+        check_refused(ab_device_open(backend_name, NULL, &device));
     }
     use_the_cpu();
 

@@ -60,8 +60,7 @@ static void native_handles_differ_on_cuda(void **state) {
     void *first, *second;
     assert_ok(ab_stream_native(streams[0], &first));
     assert_ok(ab_stream_native(streams[1], &second));
-    assert_true(strcmp(tested_backend(), "cuda") == 0 ? first && second && first != second
-                                                      : !first && !second);
+    assert_true(strcmp(backend_name, "cuda") == 0 ? first && second && first != second : !first && !second);
     release_all(streams, 2);
     ab_device_release(device);
 }

@@ -4,8 +4,6 @@
 
 #include "testing.h"
 
-const char *backend_name;
-
 static void write_linear(onnx_writer *w) {
     onnx_input(w, "x", AB_FLOAT32, "batch,32");
     onnx_weights(w, "w", "48,32", 0.2F);
@@ -190,29 +188,4 @@ bool same_bits(const ab_tensor *a, const ab_tensor *b) {
 void release_each(ab_tensor *const *tensors, size_t count) {
     for (size_t i = 0; i < count; i++)
         ab_tensor_release(tensors[i]);
-}
-
-int choose_backend(int argc, char **argv) {
-    if (argc < 2) {
-        fprintf(stderr, "usage: %s cpu|cuda|vulkan [TEST_PATTERN]\n", argv[0]);
-        return 2;
-    }
-    backend_name = argv[1];
-    if (argc > 2)
-        cmocka_set_test_filter(argv[2]);
-    ab_device *device;
-    ab_status status = ab_device_open(backend_name, NULL, &device);
-    if (status != AB_OK)
-        fprintf(stderr, "%s: %s\n", status == AB_UNAVAILABLE ? "skipped" : "failed", ab_error_message());
-    ab_device_release(device);
-    return status == AB_OK ? 0 : status == AB_UNAVAILABLE ? EXIT_SKIPPED : 1;
-}
-
-int run_with_device_open(const struct CMUnitTest *tests, size_t count) {
-    ab_device *keeper;
-    if (ab_device_open(backend_name, NULL, &keeper) != AB_OK)
-        return 1;
-    int failures = _cmocka_run_group_tests(backend_name, tests, count, NULL, NULL);
-    ab_device_release(keeper);
-    return failures;
 }

@@ -4,6 +4,7 @@
 
 #include <abreast/abreast.h>
 
+#include "device/chosen_backend.h"
 #include "onnx_writer.h"
 
 // Each has an input "x", whose first axis is the batch, and one output.
@@ -40,14 +41,5 @@ bool same_bits(const ab_tensor *a, const ab_tensor *b);
 #define release_tensors(...)                                                                                 \
     release_each((ab_tensor *[]){__VA_ARGS__}, sizeof((ab_tensor *[]){__VA_ARGS__}) / sizeof(ab_tensor *))
 void release_each(ab_tensor *const *tensors, size_t count);
-
-// Reads a test program's arguments: a back end's name, and optionally a pattern of tests. Returns 0 if the
-// device is there, else the exit status.
-int choose_backend(int argc, char **argv);
-extern const char *backend_name;
-
-// Holds the chosen device open meanwhile, so that a GPU's context is built only once.
-struct CMUnitTest;
-int run_with_device_open(const struct CMUnitTest *tests, size_t count);
 
 #endif

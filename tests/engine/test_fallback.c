@@ -404,6 +404,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(a_forked_child_runs_only_what_is_wholly_on_the_cpu),
     };
-    int refusal = choose_backend(argc, argv);
-    return refusal ? refusal : run_with_device_open(tests, AB_COUNT_OF(tests));
+    return RUN_ON_BACKEND(tests, argc, argv);
 }

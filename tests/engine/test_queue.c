@@ -520,6 +520,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_nan_stays_in_its_own_request),
         cmocka_unit_test(a_ruined_device_fails_every_waiting_request),
     };
-    int refusal = choose_backend(argc, argv);
-    return refusal ? refusal : run_with_device_open(tests, AB_COUNT_OF(tests));
+    return RUN_ON_BACKEND(tests, argc, argv);
 }

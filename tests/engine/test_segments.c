@@ -217,6 +217,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_size_past_the_memory_limit_fails_alone),
         cmocka_unit_test(any_allocation_of_a_run_may_fail),
     };
-    int refusal = choose_backend(argc, argv);
-    return refusal ? refusal : run_with_device_open(tests, AB_COUNT_OF(tests));
+    return RUN_ON_BACKEND(tests, argc, argv);
 }

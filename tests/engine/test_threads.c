@@ -318,6 +318,5 @@ int main(int argc, char **argv) {
         cmocka_unit_test(callers_take_turns_with_memory_that_fits_only_one),
         cmocka_unit_test(a_submit_that_races_with_close_is_refused_or_completed),
     };
-    int refusal = choose_backend(argc, argv);
-    return refusal ? refusal : run_with_device_open(tests, AB_COUNT_OF(tests));
+    return RUN_ON_BACKEND(tests, argc, argv);
 }

@@ -317,11 +317,8 @@ int main(int argc, char **argv) {
         WITH_MODEL(any_failure_in_a_trace_or_a_profile_is_survived),
         cmocka_unit_test(mending_keeps_exactly_what_is_utf8),
     };
-    int refusal = choose_backend(argc, argv);
-    if (refusal)
-        return refusal;
     close(mkstemp(path));
-    int failures = run_with_device_open(tests, AB_COUNT_OF(tests));
+    int outcome = RUN_ON_BACKEND(tests, argc, argv);
     unlink(path);
-    return failures;
+    return outcome;
 }
