@@ -17,10 +17,10 @@ typedef struct ab_device_options {
 #define AB_DEVICE_OPTIONS_INIT                                                                               \
     { sizeof(ab_device_options), 0, 0, 0, 0, 0 }
 
-// Opens "cpu", "cuda", "cuda:N", or "auto" (also NULL): the first GPU that works, else the CPU. A named
-// device that is missing is AB_UNAVAILABLE, with the cause and the remedy. With default options, every caller
-// gets the process's one shared instance of that device, so models share its cores and lanes. Any other
-// options make a private instance. The caller owns one reference to `*device`.
+// Opens "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto" (also NULL): the first CUDA GPU that works,
+// else the CPU. A named device that is missing is AB_UNAVAILABLE, with the cause and the remedy. With default
+// options, every caller gets the process's one shared instance of that device, so models share its cores and
+// lanes. Any other options make a private instance. The caller owns one reference to `*device`.
 AB_API ab_status ab_device_open(const char *name, const ab_device_options *options, ab_device **device);
 
 // Any thread; the caller must hold a reference. Tensors and models hold their own.
@@ -36,12 +36,13 @@ AB_API ab_status ab_device_close(ab_device *device, ab_timeout timeout);
 // callbacks receive it, and everything can still be released. Any thread.
 AB_API ab_status ab_device_health(ab_device *device);
 
-// "cpu" or "cuda:N", and the hardware's own name. Any thread; the strings live as long as the device.
+// "cpu", "cuda:N" or "vulkan:N", and the hardware's own name. Any thread; the strings live as long as the
+// device.
 AB_API const char *ab_device_name(const ab_device *device);
 AB_API const char *ab_device_description(const ab_device *device);
 
-// The name of back end `index` ("cuda", "cpu"), whether or not it can run here; NULL past the last. Opening
-// it tells whether it can. Any thread; a static string.
+// The name of back end `index` ("cuda", "cpu", "vulkan"), whether or not it can run here; NULL past the last.
+// Opening it tells whether it can. Any thread; a static string.
 AB_API const char *ab_backend_name(size_t index);
 
 #endif

@@ -38,7 +38,7 @@ AB_API ab_status ab_stream_current(ab_device *device, ab_timeout timeout, ab_str
 // Makes `stream` the calling thread's on its device. The stream is borrowed: its lease stays where it is.
 AB_API ab_status ab_stream_set_current(ab_stream stream);
 
-// The driver's own stream, for launching other kernels: a CUstream on CUDA, and NULL on the CPU. It is
+// The driver's own stream, for launching other kernels: a CUstream on CUDA, and NULL elsewhere. It is
 // borrowed for as long as `stream` is valid, and must not be destroyed or captured.
 AB_API ab_status ab_stream_native(ab_stream stream, void **native);
 

@@ -243,7 +243,7 @@ def test_relu6_joins_its_layer_where_the_device_has_it(low, high, fuses, launche
     weights = {"wide": 3 * normal(20, 4, 1, 1), "deep": normal(20, 1, 3, 3), "head": normal(20 * 63, 40) / 20}
     weights |= {"low": FLOATS(low), "high": FLOATS(high)}
     model = make_model(nodes, {"x": (FLOATS, ["batch", 4, 7, 9])}, {"y": (FLOATS, ["batch", 40])}, weights)
-    assert launches(model).get("elementwise", 0) == (0 if fuses and device == "cpu" else 3)
+    assert launches(model).get("elementwise", 0) == (0 if fuses and not device.startswith("cuda") else 3)
     assert_agrees(model, {"x": normal(2, 4, 7, 9)}, device)
 
 
