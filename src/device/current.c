@@ -1,6 +1,7 @@
 // Each thread's current streams.
 #include "base/alloc.h"
 #include "base/array.h"
+#include "base/list.h"
 #include "device/pool.h"
 #include "os/thread_exit.h"
 
@@ -9,8 +10,12 @@ typedef struct choice {
     ab_stream set, leased;
 } choice;
 
-static _Thread_local AB_ARRAY(choice) choices;
-static _Thread_local ab_exit_hook exit_hook; // registered while `run` is set
+typedef struct thread_record {
+    ab_exit_hook exit_hook;
+    AB_ARRAY(choice) choices;
+} thread_record;
+
+static _Thread_local thread_record *this_thread; // NULL until it first chooses
 
 // NULL if the stream is stale.
 static const ab_device *device_of(ab_stream stream) {
@@ -22,40 +27,47 @@ static const ab_device *device_of(ab_stream stream) {
     return device;
 }
 
-static void end_leases(void) {
-    for (size_t i = 0; i < choices.count; i++)
-        ab_stream_end_lease(choices.items[i].leased);
-    ab_free(choices.items);
-    choices.items = NULL;
-    choices.count = choices.capacity = 0;
-    exit_hook.run = NULL;
+static void end_leases(ab_exit_hook *hook) {
+    thread_record *record = AB_CONTAINER_OF(hook, thread_record, exit_hook);
+    this_thread = NULL;
+    for (size_t i = 0; i < record->choices.count; i++)
+        ab_stream_end_lease(record->choices.items[i].leased);
+    ab_free(record->choices.items);
+    ab_free(record);
 }
 
-static ab_status watch_exit(void) {
-    if (exit_hook.run)
-        return AB_OK;
-    if (!ab_thread_at_exit(&exit_hook))
+static ab_status enrol_thread(void) {
+    thread_record *record = AB_NEW(thread_record);
+    if (!record)
+        return AB_FAIL_NO_MEMORY();
+    record->exit_hook.run = end_leases;
+    if (!ab_thread_at_exit(&record->exit_hook)) {
+        ab_free(record);
         return AB_FAIL(AB_EXHAUSTED, "the system has no thread-specific key to spare");
-    exit_hook.run = end_leases;
+    }
+    this_thread = record;
     return AB_OK;
 }
 
 static ab_status find_choice(const ab_device *device, choice **found) {
-    for (size_t i = 0; i < choices.count; i++) {
-        *found = &choices.items[i];
+    if (!this_thread)
+        AB_TRY(enrol_thread());
+    thread_record *record = this_thread;
+    for (size_t i = 0; i < record->choices.count; i++) {
+        *found = &record->choices.items[i];
         if ((*found)->device == device)
             return AB_OK;
     }
-    for (size_t i = 0; i < choices.count; i++) { // so that devices which come and go leave nothing behind
-        *found = &choices.items[i];
+    // So that devices which come and go leave nothing behind.
+    for (size_t i = 0; i < record->choices.count; i++) {
+        *found = &record->choices.items[i];
         if (!device_of((*found)->set) && !device_of((*found)->leased)) {
             (*found)->device = device;
             return AB_OK;
         }
     }
-    AB_TRY(watch_exit());
-    AB_TRY(AB_ARRAY_PUSH(&choices, (choice){.device = device}));
-    *found = &choices.items[choices.count - 1];
+    AB_TRY(AB_ARRAY_PUSH(&record->choices, (choice){.device = device}));
+    *found = &record->choices.items[record->choices.count - 1];
     return AB_OK;
 }
 

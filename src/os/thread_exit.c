@@ -9,7 +9,7 @@ static bool have_key;
 static void run_hooks(void *newest) {
     for (ab_exit_hook *hook = newest, *next; hook; hook = next) {
         next = hook->next;
-        hook->run();
+        hook->run(hook);
     }
 }
 

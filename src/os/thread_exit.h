@@ -4,9 +4,10 @@
 
 #include <stdbool.h>
 
-// Lives in the thread's own storage.
+// macOS may free a thread's thread-local variables before its hooks run, and then they read as new. So a hook
+// lives on the heap, with whatever it needs.
 typedef struct ab_exit_hook {
-    void (*run)(void);
+    void (*run)(struct ab_exit_hook *self); // may free `self`
     struct ab_exit_hook *next;
 } ab_exit_hook;
 

@@ -111,8 +111,10 @@ static bool reschedule(fiber_state state, const void *object) {
 static void run_self(void) {
     self->body(self->argument);
     self->exiting = true;
-    for (ab_exit_hook *hook = self->hooks; hook; hook = hook->next)
-        hook->run();
+    for (ab_exit_hook *hook = self->hooks, *next; hook; hook = next) {
+        next = hook->next;
+        hook->run(hook);
+    }
     REQUIRE(self->lock_count == 0);
     reschedule(ENDED, NULL);
 }
