@@ -12,6 +12,7 @@ option(ABREAST_PYTHON "Build the Python package, in <build>/python" OFF)
 option(ABREAST_TESTS "Build the tests, which need cmocka" OFF)
 option(ABREAST_INSTALL "Install the libraries, their headers and the command" ${top_level})
 option(ABREAST_MOCK_GPU "For tests only: put tests/device/mock_gpu.c in the place of CUDA" OFF)
+option(ABREAST_PORTABLE_WAITS "For tests: wait as on macOS, with mutexes and conditions in the place of futexes" OFF)
 option(ABREAST_WERROR "Make warnings errors" OFF)
 set(ABREAST_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
 
@@ -32,8 +33,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_C_FLAGS_DEBUG "-O1 -g")
 
-# No program may replace the library's own functions, so calls within a file can be inlined.
-add_compile_options(-fno-semantic-interposition)
+if(APPLE)
+  # Without this, a file that asks for POSIX loses the rest of the system's declarations.
+  add_compile_definitions(_DARWIN_C_SOURCE)
+else()
+  # No program may replace the library's own functions, so calls within a file can be inlined.
+  add_compile_options(-fno-semantic-interposition)
+endif()
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2
                     $<$<BOOL:${ABREAST_WERROR}>:-Werror>)
 if(ABREAST_SANITIZE)
@@ -72,7 +78,10 @@ foreach(library abreast abreast_static)
 endforeach()
 set_target_properties(abreast PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 # The library's threads may outlive a dlclose, so its code must stay mapped, also as part of someone's plug-in.
-set(stay_mapped -Wl,-z,nodelete)
+# Apple's linker has no flag for that, so there src/os/macos/platform.c sees to it.
+if(NOT APPLE)
+  set(stay_mapped -Wl,-z,nodelete)
+endif()
 target_link_options(abreast PRIVATE ${stay_mapped})
 target_link_options(abreast_static INTERFACE ${stay_mapped})
 

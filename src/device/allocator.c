@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/dtype.h"
 #include "device/event.h"
+#include "os/sanitizer.h"
 
 enum { SMALLEST_BITS = 9, STEP_BITS = 3, STEPS = 1 << STEP_BITS };
 
@@ -30,19 +31,15 @@ static size_t class_size(int size_class) {
     return (size_t)(STEPS + size_class % STEPS) << (SMALLEST_BITS - STEP_BITS + size_class / STEPS);
 }
 
-// Defined only if the process has AddressSanitizer's runtime.
-void __asan_poison_memory_region(const volatile void *address, size_t size) __attribute__((weak));
-void __asan_unpoison_memory_region(const volatile void *address, size_t size) __attribute__((weak));
-
 // Only for a chunk that no stream can touch: until then, work enqueued before its free may rightly use it.
 static void forbid(const ab_chunk *chunk) {
-    if (__asan_poison_memory_region && chunk->buffer.host)
-        __asan_poison_memory_region(chunk->buffer.host, chunk->buffer.size);
+    if (ab_sanitizer.poison && chunk->buffer.host)
+        ab_sanitizer.poison(chunk->buffer.host, chunk->buffer.size);
 }
 
 static void permit(const ab_chunk *chunk, size_t size) {
-    if (__asan_unpoison_memory_region && chunk->buffer.host)
-        __asan_unpoison_memory_region(chunk->buffer.host, size);
+    if (ab_sanitizer.unpoison && chunk->buffer.host)
+        ab_sanitizer.unpoison(chunk->buffer.host, size);
 }
 
 static ab_status create_chunk(ab_device *device, ab_memory memory, int size_class, ab_chunk **chunk) {

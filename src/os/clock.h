@@ -3,6 +3,7 @@
 #define AB_OS_CLOCK_H
 
 #include <stdint.h>
+#include <time.h>
 
 // A point on the monotonic clock, in nanoseconds.
 typedef int64_t ab_time;
@@ -12,6 +13,9 @@ ab_time ab_clock_now(void);
 
 // The time `timeout` nanoseconds from now; AB_NEVER if that is out of range.
 ab_time ab_clock_after(int64_t timeout);
+
+// What is negative becomes zero.
+struct timespec ab_timespec(int64_t nanoseconds);
 
 void ab_clock_sleep(int64_t nanoseconds);
 

@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "os/platform.h"
+
 static int map_descriptor(int descriptor, ab_mapping *mapping) {
     struct stat info;
     if (fstat(descriptor, &info) != 0)
@@ -87,7 +89,7 @@ void *ab_pages_alloc(size_t size) {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;
-    madvise(pages, size, MADV_HUGEPAGE);
+    ab_platform_prefer_huge_pages(pages, size);
     return pages;
 }
 

@@ -29,11 +29,8 @@ void (*ab_library_symbol(void *library, const char *name))(void);
 // The value of an environment variable, or NULL.
 const char *ab_environment(const char *name);
 
-// Cores that this process may keep busy: the smaller of its affinity mask and its cgroup quota.
+// Cores that this process may keep busy. On Linux, the smaller of its affinity mask and its cgroup quota.
 int ab_usable_cores(void);
-// The quota alone, rounded up, or 0 if there is none. `membership` and `root` stand for /proc/self/cgroup and
-// /sys/fs/cgroup.
-int ab_cgroup_cores(const char *membership, const char *root);
 
 // Zeroed, page-aligned memory straight from the system, on huge pages where it can be; NULL if there is none.
 void *ab_pages_alloc(size_t size);

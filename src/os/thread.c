@@ -2,26 +2,15 @@
 #include "os/thread.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <limits.h>
-#include <linux/futex.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
-// Defined only if the process has ThreadSanitizer's runtime.
-void __tsan_acquire(void *address) __attribute__((weak));
-void __tsan_release(void *address) __attribute__((weak));
+#include "os/platform.h"
+#include "os/sanitizer.h"
 
 #ifndef NDEBUG
 static _Thread_local unsigned held_ranks; // a bit for each lock that this thread holds
 #endif
-
-static struct timespec to_timespec(ab_time time) {
-    return time < 0 ? (struct timespec){0, 0} : (struct timespec){time / 1000000000, time % 1000000000};
-}
 
 // Locks are held briefly, so a short spin usually saves both sides a system call.
 void ab_mutex_init(ab_mutex *mutex, ab_lock_rank rank) {
@@ -88,14 +77,6 @@ void ab_mutex_unlock(ab_mutex *mutex) {
     atomic_store_explicit(&mutex->taken, false, memory_order_release);
 }
 
-void ab_cond_init(ab_cond *cond) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&cond->native, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
 void ab_cond_deinit(ab_cond *cond) {
     pthread_cond_destroy(&cond->native);
 }
@@ -106,26 +87,6 @@ void ab_cond_signal(ab_cond *cond) {
 
 void ab_cond_broadcast(ab_cond *cond) {
     pthread_cond_broadcast(&cond->native);
-}
-
-bool ab_cond_wait(ab_cond *cond, ab_mutex *mutex, ab_time deadline) {
-    int before = ab_thread_defer_cancel();
-    struct timespec until = to_timespec(deadline);
-    int error = deadline == AB_NEVER ? pthread_cond_wait(&cond->native, &mutex->native)
-                                     : pthread_cond_timedwait(&cond->native, &mutex->native, &until);
-    ab_thread_restore_cancel(before);
-    return error != ETIMEDOUT;
-}
-
-bool ab_word_wait(atomic_uint *word, unsigned expected, ab_time deadline) {
-    struct timespec until = to_timespec(deadline);
-    long result = syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
-                          deadline == AB_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
-    return result == 0 || errno != ETIMEDOUT;
-}
-
-void ab_word_wake_all(atomic_uint *word) {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
 void ab_thread_relax(void) {
@@ -178,10 +139,21 @@ static void *thread_main(void *argument) {
     await_phase(shared, HANDLE_STORED);
     void (*body)(void *) = shared->body;
     void *body_argument = shared->argument;
-    pthread_setname_np(pthread_self(), shared->name);
+    ab_platform_name_thread(shared->name);
     enter_phase(shared, TAKEN);
     body(body_argument);
     return NULL;
+}
+
+static int create_thread(ab_thread *thread, launch *shared) {
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error != 0)
+        return error;
+    ab_platform_size_stack(&attributes);
+    error = pthread_create(&thread->native, &attributes, thread_main, shared);
+    pthread_attr_destroy(&attributes);
+    return error;
 }
 
 int ab_thread_start(const char *name, void (*body)(void *), void *argument, ab_thread *thread) {
@@ -189,7 +161,7 @@ int ab_thread_start(const char *name, void (*body)(void *), void *argument, ab_t
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&thread->native, NULL, thread_main, &shared);
+    int error = create_thread(thread, &shared);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0) {
         enter_phase(&shared, HANDLE_STORED);
@@ -213,11 +185,11 @@ bool ab_thread_is_current(const ab_thread *thread) {
 }
 
 void ab_race_release(const void *address) {
-    if (__tsan_release)
-        __tsan_release((void *)address);
+    if (ab_sanitizer.release)
+        ab_sanitizer.release((void *)address);
 }
 
 void ab_race_acquire(const void *address) {
-    if (__tsan_acquire)
-        __tsan_acquire((void *)address);
+    if (ab_sanitizer.acquire)
+        ab_sanitizer.acquire((void *)address);
 }

@@ -1,4 +1,4 @@
-// Core counts, mapped files and timed waits.
+// Core counts, mapped files and spinning locks.
 #define _GNU_SOURCE
 #include "testing.h"
 
@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "os/linux/cores.h"
 #include "os/system.h"
 
 static char scratch[] = "/tmp/abreast-os-XXXXXX";
@@ -35,6 +36,8 @@ static void write_file(const char *path, const char *text) {
     fputs(text, file);
     fclose(file);
 }
+
+#ifdef __linux__
 
 static void the_tightest_quota_among_a_groups_ancestors_binds(void **state) {
     (void)state;
@@ -71,6 +74,8 @@ static void the_affinity_mask_binds(void **state) {
     assert_int_equal(sched_setaffinity(0, sizeof before, &before), 0);
 }
 
+#endif
+
 static void only_regular_files_are_mapped(void **state) {
     (void)state;
     ab_mapping mapping;
@@ -85,17 +90,6 @@ static void only_regular_files_are_mapped(void **state) {
     assert_memory_equal(mapping.data, "bytes", mapping.size);
     assert_non_null(strstr(scratch, "abreast"));
     ab_mapping_close(&mapping);
-}
-
-static void waits_end_at_their_deadline(void **state) {
-    (void)state;
-    atomic_uint word = 0;
-    ab_time deadline = ab_clock_after(AB_MILLISECONDS(2));
-    while (ab_word_wait(&word, 0, deadline)) {
-    }
-    assert_true(ab_clock_now() >= deadline);
-    assert_true(ab_word_wait(&word, 1, AB_NEVER));
-    assert_true(ab_clock_after(AB_FOREVER) == AB_NEVER);
 }
 
 static ab_mutex tally_lock;
@@ -128,11 +122,12 @@ static void a_spinning_mutex_excludes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+#ifdef __linux__
         cmocka_unit_test(the_tightest_quota_among_a_groups_ancestors_binds),
         cmocka_unit_test(a_version_1_quota_is_found_at_a_containers_mount),
         cmocka_unit_test(the_affinity_mask_binds),
+#endif
         cmocka_unit_test(only_regular_files_are_mapped),
-        cmocka_unit_test(waits_end_at_their_deadline),
         cmocka_unit_test(a_spinning_mutex_excludes),
     };
     return cmocka_run_group_tests(tests, enter_scratch, remove_scratch);

@@ -1,8 +1,13 @@
 // The parts of src/os, and the tracker, that have no bearing on a schedule.
 #include "base/tracker.h"
+#include "os/autorelease.h"
 #include "os/fork.h"
+#include "os/sanitizer.h"
 #include "os/system.h"
 #include "os/thread.h"
+
+ab_autorelease_calls ab_autorelease;
+ab_sanitizer_calls ab_sanitizer;
 
 void ab_thread_detach(ab_thread *thread) {
     (void)thread;

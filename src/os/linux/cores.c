@@ -1,6 +1,6 @@
 // How many cores the process may use.
 #define _GNU_SOURCE
-#include "os/system.h"
+#include "os/linux/cores.h"
 
 #include <limits.h>
 #include <sched.h>
@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "os/system.h"
 
 static int tighter(int a, int b) {
     return a == 0 || (b != 0 && b < a) ? b : a;

@@ -1,0 +1,20 @@
+// What each system's folder gives to the rest of src/os.
+#ifndef AB_OS_PLATFORM_H
+#define AB_OS_PLATFORM_H
+
+#include <pthread.h>
+#include <stddef.h>
+#include <sys/types.h>
+#include <time.h>
+
+// Monotonic, finer than a microsecond, and still while the machine sleeps.
+extern const clockid_t ab_platform_clock;
+
+// Names the calling thread.
+void ab_platform_name_thread(const char *name);
+// Gives a new thread a stack that will do for the program's callbacks.
+void ab_platform_size_stack(pthread_attr_t *attributes);
+
+void ab_platform_prefer_huge_pages(void *pages, size_t size);
+
+#endif
