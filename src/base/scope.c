@@ -1,6 +1,7 @@
 #include "base/scope.h"
 
 #include "base/alloc.h"
+#include "os/autorelease.h"
 
 typedef struct ab_scope_entry {
     struct ab_scope_entry *older;
@@ -11,30 +12,43 @@ typedef struct ab_scope_entry {
 static _Thread_local ab_scope_frame *innermost;
 
 void ab_scope_push(ab_scope_frame *frame) {
-    *frame = (ab_scope_frame){.outer = innermost};
+    *frame = (ab_scope_frame){.outer = innermost, .pool = ab_autorelease.push ? ab_autorelease.push() : NULL};
     innermost = frame;
 }
 
-// The scope is gone before its releases run, since they may use scopes themselves.
-static void end_innermost(void) {
-    ab_scope_frame *frame = innermost;
-    entry *newest = frame->newest;
-    innermost = frame->outer;
-    ab_untrack(&frame->tracked);
-    if (frame->id)
-        ab_free(frame);
-    while (newest) {
-        entry due = *newest;
-        ab_free(newest);
-        newest = due.older;
-        due.release(due.object);
-    }
-}
+static void end_innermost(void);
 
 static void end_forgotten(void) {
     if (innermost->tracked.type)
         ab_track_misuse("scope that was not ended", innermost->tracked.site);
     end_innermost();
+}
+
+// Releases run inside the scope's pool, and may use scopes themselves. Pools must go in order, so the frame
+// stays meanwhile as one of the library's own: they can neither end a scope around it, nor leave one open.
+static void run_releases(ab_scope_frame *frame) {
+    frame->id = 0;
+    frame->ending = true;
+    while (frame->newest) {
+        entry due = *frame->newest;
+        ab_free(frame->newest);
+        frame->newest = due.older;
+        due.release(due.object);
+    }
+    while (innermost != frame)
+        end_forgotten();
+}
+
+static void end_innermost(void) {
+    ab_scope_frame *frame = innermost;
+    bool on_heap = frame->id != 0;
+    ab_untrack(&frame->tracked);
+    run_releases(frame);
+    if (frame->pool)
+        ab_autorelease.pop(frame->pool);
+    innermost = frame->outer;
+    if (on_heap)
+        ab_free(frame);
 }
 
 void ab_scope_pop(ab_scope_frame *frame) {
@@ -73,10 +87,9 @@ ab_status ab_scope_end(ab_scope scope) {
         return AB_FAIL(AB_INVALID_ARGUMENT, "the scope has ended already, or belongs to another thread");
     }
     int forgotten = 0;
-    for (; is_open(scope) && innermost->id != scope.id; forgotten++)
+    for (; innermost->id != scope.id; forgotten++)
         end_forgotten();
-    if (is_open(scope))
-        end_innermost();
+    end_innermost();
     if (forgotten)
         return AB_FAIL(AB_INVALID_ARGUMENT, "unbalanced scopes: %d inside this one had not been ended",
                        forgotten);
@@ -86,15 +99,18 @@ ab_status ab_scope_end(ab_scope scope) {
 ab_status ab_scope_add_from(const void *site, void (*release)(void *), void *object) {
     if (!release)
         return AB_FAIL(AB_INVALID_ARGUMENT, "`release` is NULL");
-    if (!innermost) {
+    ab_scope_frame *owner = innermost;
+    while (owner && owner->ending)
+        owner = owner->outer;
+    if (!owner) {
         ab_track_misuse("temporary with no scope", site);
         return AB_FAIL(AB_INVALID_ARGUMENT, "no scope is open on this thread: call ab_scope_begin first");
     }
     entry *added = AB_NEW(entry);
     if (!added)
         return AB_FAIL_NO_MEMORY();
-    *added = (entry){innermost->newest, release, object};
-    innermost->newest = added;
+    *added = (entry){owner->newest, release, object};
+    owner->newest = added;
     return AB_OK;
 }
 

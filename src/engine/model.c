@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/scope.h"
 #include "engine/scheduler.h"
 
 ab_model *ab_model_create(void) {
@@ -26,6 +27,14 @@ void ab_model_retain(ab_model *model) {
     ab_ref_retain(&model->ref);
 }
 
+// User code, and perhaps on one of the library's threads, where no other scope is open.
+static void release_function(const ab_model *model) {
+    ab_scope_frame scope;
+    ab_scope_push(&scope);
+    model->function.release(model->function.context);
+    ab_scope_pop(&scope);
+}
+
 static void destroy(ab_model *model) {
     ab_untrack(&model->tracked);
     ab_plan_cache_deinit(&model->plans);
@@ -41,7 +50,7 @@ static void destroy(ab_model *model) {
             ab_graph_destroy(model->graph);
         ab_free(model->report);
         if (model->function.release)
-            model->function.release(model->function.context);
+            release_function(model);
     }
     ab_host_close(&model->host);
     ab_device_release(model->device);

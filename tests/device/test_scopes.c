@@ -71,6 +71,21 @@ static void misuse_is_refused_and_reported(void **state) {
     check_reported(1, "scope that was not open");
 }
 
+static void add_from_a_release(void *unused) {
+    (void)unused;
+    CHECK_OK(ab_scope_add(note_release, "a"));
+}
+
+static void what_a_release_adds_goes_to_the_scope_around(void **state) {
+    (void)state;
+    ab_scope outer = begin_with(""), inner = begin_with("");
+    assert_ok(ab_scope_add(add_from_a_release, NULL));
+    assert_ok(ab_scope_end(inner));
+    check_released("");
+    assert_ok(ab_scope_end(outer));
+    check_released("a");
+}
+
 static void forget_a_scope(ab_status status, void *context) {
     (void)status, (void)context;
     CHECK_OK(ab_scope_add(note_release, "a"));
@@ -119,6 +134,7 @@ int main(void) {
         LEAKLESS_TEST(scopes_release_the_newest_first),
         LEAKLESS_TEST(what_is_retained_outlives_the_scope),
         LEAKLESS_TEST(misuse_is_refused_and_reported),
+        LEAKLESS_TEST(what_a_release_adds_goes_to_the_scope_around),
         LEAKLESS_TEST(a_callback_has_a_scope_of_its_own),
         LEAKLESS_TEST(live_objects_are_listed_by_type_and_site),
     };
