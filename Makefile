@@ -1,6 +1,6 @@
 # The front door to the CMake build. Every target first installs what it lacks; docs/development.md has more.
 BUILD ?= build
-JOBS ?= $(shell nproc)
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 MODELS ?= $(BUILD)/models
 DEVICE ?= cpu
 SOAK_SECONDS ?= 600
@@ -9,6 +9,13 @@ ANALYZER_NODES ?= 225000
 MAKEFLAGS += --no-print-directory
 export PYTHON C_TESTS
 export ORT_DISABLE_TELEMETRY = 1
+
+# Apple's compiler does not look in Homebrew's folders by itself.
+homebrew := $(if $(filter Darwin,$(shell uname)),$(shell brew --prefix 2>/dev/null))
+ifneq ($(homebrew),)
+export C_INCLUDE_PATH := $(homebrew)/include$(if $(C_INCLUDE_PATH),:$(C_INCLUDE_PATH))
+export LIBRARY_PATH := $(homebrew)/lib$(if $(LIBRARY_PATH),:$(LIBRARY_PATH))
+endif
 
 # Unless C_TESTS says ON or OFF, the C tests are built wherever cmocka is to be had.
 c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev/null 2>&1 && echo ON || echo OFF))
@@ -57,6 +64,11 @@ speech:
 test:
 	$(call run_tests,--label-exclude '^vulkan$$')
 
+.PHONY: test-c
+test-c:
+	$(call prepare,c-tests,-DABREAST_TESTS=ON)
+	cd $(BUILD) && ctest --output-on-failure --parallel $(JOBS) $(ARGS)
+
 test-gpu:
 	$(call run_tests,--label-exclude '^(cpu|vulkan)$$',--device=cuda)
 
@@ -75,6 +87,11 @@ test-long: test
 test-arm:
 	@scripts/setup.sh arm
 	scripts/test-arm.sh $(BUILD)/arm $(JOBS) $(CMAKE_FLAGS)
+
+.PHONY: build-macos
+build-macos:
+	@mkdir -p $(BUILD) && scripts/setup.sh macos > $(BUILD)/interpreter
+	scripts/build-macos.sh $(BUILD)/macos $(JOBS) $(interpreter) $(CMAKE_FLAGS)
 
 test-packages:
 	@mkdir -p $(BUILD) && scripts/setup.sh packages > $(BUILD)/interpreter
@@ -138,7 +155,7 @@ lint:
 	$(interpreter) -m ruff check
 	$(interpreter) -m ruff format --check
 	$(interpreter) -m mypy
-	@echo clang-tidy && echo $(filter-out %/neon.c,$(call c_sources,*.c)) | xargs -n 1 -P $(JOBS) clang-tidy \
+	@echo clang-tidy && echo $(filter-out %/neon.c src/os/macos/%,$(call c_sources,*.c)) | xargs -n 1 -P $(JOBS) clang-tidy \
 	    -p $(BUILD) --quiet $(addprefix --extra-arg=,-fno-caret-diagnostics $(analysis_budget))
 
 clean:

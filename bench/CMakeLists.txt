@@ -1,3 +1,7 @@
+if(APPLE) # it reads /proc, and sets the slack of Linux's timers
+  return()
+endif()
+
 add_executable(bench_traffic traffic/arrivals.c traffic/lengths.c traffic/lone.c traffic/main.c
                              traffic/window.c)
 target_link_libraries(bench_traffic PRIVATE abreast_command_parts m)

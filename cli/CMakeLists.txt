@@ -6,13 +6,20 @@ target_include_directories(abreast_command_parts INTERFACE ${CMAKE_CURRENT_SOURC
 target_link_libraries(abreast_command_parts PUBLIC abreast_static)
 
 # The objects stand apart so that tests can link them with a sabotaged library.
-add_library(abreast_command_objects OBJECT bench.c doctor.c main.c profile.c run.c serve/launch.c stress.c)
+add_library(abreast_command_objects OBJECT bench.c doctor.c main.c profile.c run.c stress.c)
 target_link_libraries(abreast_command_objects PUBLIC abreast_command_parts)
 
 add_executable(abreast_command)
 target_link_libraries(abreast_command PRIVATE abreast_command_objects)
 set_target_properties(abreast_command PROPERTIES OUTPUT_NAME abreast
                                                  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  message(STATUS "Not building the server, which needs Linux's epoll")
+  target_sources(abreast_command_objects PRIVATE no_server.c)
+  return()
+endif()
+target_sources(abreast_command_objects PRIVATE serve/launch.c)
 
 # The server is a program of its own, so that the command runs where the server's libraries are missing.
 option(ABREAST_SERVER "Build the server if libmicrohttpd and Jansson are found" ON)

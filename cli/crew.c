@@ -35,6 +35,14 @@ static void *serve(void *argument) {
     return NULL;
 }
 
+// On the wall clock, which is the only one that a condition has on macOS. Nothing is measured by it.
+static struct timespec next_showing(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t nanoseconds = now.tv_nsec + AB_CLI_SECOND / 5;
+    return (struct timespec){now.tv_sec + nanoseconds / AB_CLI_SECOND, nanoseconds % AB_CLI_SECOND};
+}
+
 static void supervise(crew *self, bool complete) {
     pthread_mutex_lock(&self->lock);
     self->state = complete ? WORKING : DISMISSED;
@@ -43,8 +51,7 @@ static void supervise(crew *self, bool complete) {
     while (complete && self->job->show_progress && self->done < self->job->threads) {
         pthread_mutex_unlock(&self->lock);
         self->job->show_progress(self->job->context, ab_cli_now() - start);
-        int64_t wake = ab_cli_now() + AB_CLI_SECOND / 5;
-        struct timespec deadline = {.tv_sec = wake / AB_CLI_SECOND, .tv_nsec = wake % AB_CLI_SECOND};
+        struct timespec deadline = next_showing();
         pthread_mutex_lock(&self->lock);
         if (self->done < self->job->threads)
             pthread_cond_timedwait(&self->all_done, &self->lock, &deadline);
@@ -56,12 +63,10 @@ bool ab_cli_crew_run(const cli_crew_job *job) {
     pthread_t *threads = ab_cli_allocate((size_t)job->threads, sizeof *threads);
     if (!threads)
         return false;
-    crew self = {.job = job, .lock = PTHREAD_MUTEX_INITIALIZER, .let_go = PTHREAD_COND_INITIALIZER};
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self.all_done, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    crew self = {.job = job,
+                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                 .let_go = PTHREAD_COND_INITIALIZER,
+                 .all_done = PTHREAD_COND_INITIALIZER};
 
     int made = 0;
     while (made < job->threads && pthread_create(&threads[made], NULL, serve, &self) == 0)

@@ -22,4 +22,9 @@ endfunction()
 # has a file of its own.
 set(system_flags "-pthread -ldl -lm")
 install_pkg_config(abreast -labreast "${system_flags}")
-install_pkg_config(abreast-static "-l:libabreast.a ${stay_mapped} ${system_flags}" "")
+if(APPLE)
+  set(archive "\${libdir}/libabreast.a") # its linker has no -l:
+else()
+  set(archive -l:libabreast.a)
+endif()
+install_pkg_config(abreast-static "${archive} ${stay_mapped} ${system_flags}" "")

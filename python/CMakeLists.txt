@@ -5,7 +5,11 @@ add_library(abreast_python MODULE
   native/module.c native/output.c native/request.c native/run.c native/stream.c native/submit.c native/trace.c
   native/wait.c)
 target_link_libraries(abreast_python PRIVATE abreast_static Python::Module)
-target_link_options(abreast_python PRIVATE -Wl,--exclude-libs,ALL)
+if(APPLE)
+  target_link_options(abreast_python PRIVATE -Wl,-exported_symbol,_PyInit__native)
+else()
+  target_link_options(abreast_python PRIVATE -Wl,--exclude-libs,ALL)
+endif()
 
 if(Python_VERSION VERSION_GREATER_EQUAL 3.11)
   target_compile_definitions(abreast_python PRIVATE Py_LIMITED_API=0x030b0000)

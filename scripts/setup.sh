@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
 #
-#     scripts/setup.sh build|c-tests|arm|verify|demo|speech|serving|test|vulkan|fuzz|lint|ray|workloads|models|packages
+#     scripts/setup.sh build|c-tests|arm|macos|verify|demo|speech|serving|test|vulkan|fuzz|lint|ray|workloads|models|packages
 #
 # With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
 # with no network gets as far as the tools that it has.
@@ -16,6 +16,7 @@ build | c-tests | arm | verify) wanted="" ;;
 demo | speech | serving) wanted="numpy onnx $hub" ;;
 test | vulkan | packages | fuzz) wanted="$tests" ;;
 lint) wanted="numpy ruff==0.17.8 mypy==2.5.0" ;;
+macos) wanted="ziglang==0.17.*" ;;
 ray) wanted="$tests ray[data]" ;;
 workloads | models) wanted="$tests onnxscript torch torchvision transformers timm matplotlib" ;;
 *) echo "setup: there is no target '$1'" && exit 2 ;;
@@ -57,6 +58,23 @@ install_packages() {
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages
 }
 
+# On a Mac nothing is installed unasked: this says what to run.
+name_homebrew_packages() {
+    for package in $packages; do
+        case $package in
+        build-essential) echo "setup: run xcode-select --install" ;;
+        libmicrohttpd-dev | libjansson-dev) ;; # the server is for Linux
+        libcmocka-dev) echo "setup: run brew install cmocka" ;;
+        python3-*) echo "setup: run brew install python" ;;
+        clang | clang-tidy | libclang-rt-dev) echo "setup: run brew install llvm" ;;
+        glslang-tools) echo "setup: run brew install glslang" ;;
+        libvulkan-dev) echo "setup: run brew install vulkan-headers vulkan-loader molten-vk" ;;
+        mesa-vulkan-drivers | vulkan-validationlayers) ;; # MoltenVK is the driver, and the layer is optional
+        *) echo "setup: run brew install $package" ;;
+        esac
+    done | sort -u
+}
+
 # shellcheck disable=SC2086
 choose_python() {
     if [ -n "${PYTHON:-}" ]; then
@@ -80,13 +98,13 @@ if [ -n "$wanted" ]; then
     need python3-dev has_python_headers
     [ -n "${PYTHON:-}" ] || need python3-venv has_modules python3 ensurepip
 fi
-case "$1" in test | vulkan | c-tests | arm | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
+case "$1" in test | vulkan | c-tests | arm | macos | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
 case "$1" in build | test | packages | fuzz | lint | serving)
     need libmicrohttpd-dev has_header microhttpd.h
     need libjansson-dev has_header jansson.h
     ;;
 esac
-case "$1" in build | test | vulkan | packages | lint)
+case "$1" in build | c-tests | macos | test | vulkan | packages | lint)
     need libvulkan-dev has_header vulkan/vulkan_core.h
     need glslang-tools has_program glslangValidator
     ;;
@@ -114,7 +132,11 @@ if [ "$1" = lint ]; then
     need clang-format has_program clang-format
     need clang-tidy has_program clang-tidy
 fi
-[ -z "$packages" ] || install_packages || echo "setup: could not install$packages; going on without"
+if [ "$(uname)" = Darwin ]; then
+    name_homebrew_packages
+elif [ -n "$packages" ]; then
+    install_packages || echo "setup: could not install$packages; going on without"
+fi
 
 if [ -n "$wanted" ]; then
     choose_python

@@ -30,6 +30,9 @@ set(suites base conformance cpu cuda device engine fuzz vulkan)
 if(NOT ABREAST_SANITIZE MATCHES thread) # these start no threads
   list(APPEND suites graph onnx)
 endif()
+if(APPLE) # Apple's compiler has no libFuzzer
+  list(REMOVE_ITEM suites fuzz)
+endif()
 foreach(suite ${suites})
   add_subdirectory(${suite})
 endforeach()

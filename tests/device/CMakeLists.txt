@@ -15,6 +15,10 @@ endforeach()
 
 abreast_test(neighbour SOURCES test_neighbour.c USES engine_testing device_support BACKENDS cuda)
 
+if(APPLE) # the programs below are written for Linux and its sanitizers
+  return()
+endif()
+
 # The application always has a sanitizer. In a build without one, that shows what it sees of a release library.
 # It must be clean as it is, and draw `report` with each of the planted bugs that follow.
 function(abreast_application sanitizer report)

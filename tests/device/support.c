@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "starting_line.h"
+
 void check_failed(const char *condition, const char *file, int line) {
     fprintf(stderr, "%s:%d: failed: %s (latest error: %s)\n", file, line, condition, ab_error_message());
     abort();
@@ -94,7 +96,7 @@ bool holds(const ab_tensor *tensor, int32_t seed) {
 
 typedef struct member {
     pthread_t thread;
-    pthread_barrier_t *start;
+    atomic_uint *start;
     void (*body)(int, void *);
     void *context;
     int index;
@@ -102,21 +104,20 @@ typedef struct member {
 
 static void *run_member(void *argument) {
     member *self = argument;
-    pthread_barrier_wait(self->start);
+    wait_at_starting_line(self->start);
     self->body(self->index, self->context);
     return NULL;
 }
 
 void run_threads(int count, void (*body)(int index, void *context), void *context) {
-    pthread_barrier_t start;
+    atomic_uint start = (unsigned)count;
     member *members = calloc((size_t)count, sizeof(member));
-    CHECK(members && pthread_barrier_init(&start, NULL, (unsigned)count) == 0);
+    CHECK(members);
     for (int i = 0; i < count; i++) {
         members[i] = (member){.start = &start, .body = body, .context = context, .index = i};
         CHECK(pthread_create(&members[i].thread, NULL, run_member, &members[i]) == 0);
     }
     for (int i = 0; i < count; i++)
         pthread_join(members[i].thread, NULL);
-    pthread_barrier_destroy(&start);
     free(members);
 }

@@ -164,11 +164,11 @@ static void a_held_stream_delays_only_its_own_callbacks(void **state) {
     faulty_hold_stream(both.first);
     assert_ok(ab_stream_add_callback(both.first, count_success, &held));
     assert_ok(ab_stream_add_callback(both.second, count_success, &unheld));
-    EVENTUALLY(unheld == 1);
+    EVENTUALLY(atomic_load(&unheld) == 1);
     ab_clock_sleep(SHORT_WAIT);
     assert_int_equal(held, 0);
     faulty_resume(both.device);
-    EVENTUALLY(held == 1);
+    EVENTUALLY(atomic_load(&held) == 1);
     close_rig(both);
 }
 
@@ -210,7 +210,7 @@ static void a_device_closes_on_its_own_callback_thread(void **state) {
         assert_int_equal(ab_stream_synchronize(both.first, AB_MILLISECONDS(1)), AB_TIMED_OUT);
         close_rig(both);
         step = 1;
-        EVENTUALLY(step == 2);
+        EVENTUALLY(atomic_load(&step) == 2);
         assert_int_equal(check_nothing_left(state), 0);
     }
 }

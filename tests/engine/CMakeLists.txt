@@ -2,10 +2,17 @@ add_library(ab_engine_testing STATIC models.c ../onnx_writer.c)
 target_include_directories(ab_engine_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(ab_engine_testing PUBLIC ab_engine ab_device_support)
 
-foreach(suite run segments fallback queue failures threads processes trace)
+foreach(suite run segments fallback queue failures threads trace)
   abreast_test(engine_${suite} SOURCES test_${suite}.c USES engine_testing BACKENDS cpu cuda vulkan)
 endforeach()
 abreast_test(engine_function SOURCES test_function.c USES engine_testing)
+abreast_test(autorelease SOURCES test_autorelease.c USES engine_testing)
+
+if(APPLE) # the programs below look into Linux's loader and heap
+  return()
+endif()
+
+abreast_test(engine_processes SOURCES test_processes.c USES engine_testing BACKENDS cpu cuda vulkan)
 target_compile_definitions(test_engine_processes PRIVATE LIBRARY_PATH="$<TARGET_FILE:abreast>")
 add_dependencies(test_engine_processes abreast)
 

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "device/faulty_backend.h"
 #include "engine/models.h"
+#include "starting_line.h"
 
 enum { MOST_THREADS = 256 };
 
@@ -16,7 +17,7 @@ typedef enum mode { UNMERGED, MERGED, MERGED_AS_ON_A_GPU } mode;
 
 typedef struct client {
     pthread_t thread;
-    pthread_barrier_t *start;
+    atomic_uint *start;
     ab_model *model;
     uint64_t first_seed;
     int runs;
@@ -34,7 +35,7 @@ static uint64_t digest_of_run(ab_model *model, uint64_t seed) {
 static void *client_main(void *argument) {
     client *c = argument;
     if (c->start)
-        pthread_barrier_wait(c->start);
+        wait_at_starting_line(c->start);
     for (int i = 0; i < c->runs; i++)
         c->digests[i] = digest_of_run(c->model, c->first_seed + (uint64_t)i);
     return NULL;
@@ -61,8 +62,7 @@ static void crowd(model_kind kind, int threads, int runs, mode how) {
     uint64_t *digests = calloc(total, sizeof *digests);
     require(digests, "out of memory");
     static client clients[MOST_THREADS];
-    pthread_barrier_t start;
-    pthread_barrier_init(&start, NULL, (unsigned)threads);
+    atomic_uint start = (unsigned)threads;
     for (int i = 0; i < threads; i++) {
         size_t first = (size_t)i * (size_t)runs;
         clients[i] = (client){
@@ -71,7 +71,6 @@ static void crowd(model_kind kind, int threads, int runs, mode how) {
     }
     for (int i = 0; i < threads; i++)
         pthread_join(clients[i].thread, NULL);
-    pthread_barrier_destroy(&start);
     ab_stats stats = AB_STATS_INIT;
     ab_model_stats(model, &stats);
     assert_true(stats.requests == total && stats.failures == 0 && (merging || stats.batches == total));

@@ -1,3 +1,7 @@
+if(APPLE) # its linker has no --wrap
+  return()
+endif()
+
 # Builds of the command whose calls to ab_model_run are sabotaged, to show that `abreast stress` notices.
 foreach(sabotage flipped_bit refused_request one_lock)
   add_executable(abreast_with_${sabotage} sabotage/${sabotage}.c)
