@@ -225,9 +225,10 @@ static ab_status compile_and_answer(const exam *paper) {
 }
 
 // Refuses each resource in turn, once and then for good. What leaks is reported by the sanitizer at the end.
-static void starve(const char *name, ab_status (*attempt)(const exam *), const exam *paper) {
-    bool fired = true;
-    for (long round = 2; fired; round++) {
+// Returns how many resources the attempt takes.
+static long starve(const char *name, ab_status (*attempt)(const exam *), const exam *paper) {
+    long round = 2;
+    for (bool fired = true; fired; round++) {
         char description[80];
         snprintf(description, sizeof description, "%s, with resource %ld refused", name, round / 2);
         case_begin(AB_DTYPE_NONE, description);
@@ -236,7 +237,6 @@ static void starve(const char *name, ab_status (*attempt)(const exam *), const e
         ab_status status = attempt(paper);
         fired = ab_fault_fired();
         ab_fault_arm(0, false);
-        EXPECT(fired || round > 2);
         bool explained =
             fired && (status == AB_OUT_OF_MEMORY || status == AB_EXHAUSTED) && *ab_error_message();
         if (status != AB_OK && !explained)
@@ -244,12 +244,14 @@ static void starve(const char *name, ab_status (*attempt)(const exam *), const e
         assert_ok(backend->health(driver));
         case_end();
     }
+    return (round - 2) / 2;
 }
 
 static void refused_resources_are_reported(void) {
     exam paper = exam_new(AB_FLOAT32);
-    starve("open", open_and_close, &paper);
-    starve("a program's life", compile_and_answer, &paper);
+    // A second opening of a Vulkan device shares the first, which test_device_faults starves.
+    EXPECT(starve("open", open_and_close, &paper) > 0 || backend == &ab_vulkan_backend);
+    EXPECT(starve("a program's life", compile_and_answer, &paper) > 0);
     exam_free(&paper);
 }
 
