@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -15,6 +14,7 @@ import torch
 from . import _torch_structure as structure
 from ._error import Error
 from ._torch_axes import Axes
+from ._torch_sizes import Sizes
 
 _one_at_a_time = threading.Lock()  # the exporter, and `_in_eval_mode`, change what threads share
 
@@ -28,19 +28,9 @@ os.register_at_fork(after_in_child=_forget_holder)
 
 
 @dataclass(frozen=True)
-class Bound:
-    """The sizes of an axis for which the module's Python code takes the branches that were exported."""
-
-    path: str
-    axis: int
-    least: int
-    most: float
-
-
-@dataclass(frozen=True)
 class Export:
     build_result: structure.Builder
-    bounds: list[Bound]
+    sizes: Sizes
 
 
 @contextlib.contextmanager
@@ -99,29 +89,6 @@ def _first_cause(error: BaseException) -> str:
     return line if isinstance(error, Error) else f"{type(error).__name__}: {line}"
 
 
-def _range_of(size: Any, program: Any) -> tuple[int, float]:
-    if isinstance(size, int) or size.node.expr.is_number:
-        return int(size), int(size)
-    allowed = program.range_constraints.get(size.node.expr)
-    return (0, math.inf) if allowed is None else (int(allowed.lower), float(allowed.upper))
-
-
-def _bounds(program: Any, axes: Axes) -> Iterator[Bound]:
-    """ONNX has no place for these. Also checks that each axis has stayed dynamic."""
-    nodes = {node.name: node for node in program.graph.nodes}
-    for (path, named), node in zip(axes.items(), program.graph_signature.user_inputs, strict=True):
-        for axis, name in named.items():
-            least, most = _range_of(nodes[node].meta["val"].shape[axis], program)
-            if least == most:
-                raise Error(
-                    f"the module works only with {name} = {least} on axis {axis} of {path!r}. Fix that axis "
-                    f"with dynamic_axes={{{path!r}: {{{axis}: None}}}}, or name the axes that vary with it",
-                    "unsupported",
-                )
-            if least > 2 or most < math.inf:  # the exporter supposes 2 by itself
-                yield Bound(path, axis, least if least > 2 else 0, most)
-
-
 def _name_inputs(graph: Any, axes: Axes) -> None:
     """Inner values are called after operators, such as "embedding", and an argument may be too.
 
@@ -174,7 +141,7 @@ def export(
     if changed := program.exported_program.graph_signature.buffers_to_mutate:
         name = next(iter(changed.values())).removeprefix("module.")
         raise Error(f"cannot export the module: each call changes its buffer {name!r}", "unsupported")
-    bounds = list(_bounds(program.exported_program, axes))
+    sizes = Sizes(program.exported_program, axes)
     _name_inputs(program.model.graph, axes)
     try:
         program.save(path, external_data=True)  # one file cannot pass 2 GB
@@ -182,4 +149,4 @@ def export(
         raise Error(
             f"cannot save the export; TMPDIR says where it goes: {error}", "input/output error"
         ) from error
-    return Export(builders[-1], bounds)
+    return Export(builders[-1], sizes)

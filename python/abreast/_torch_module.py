@@ -40,19 +40,10 @@ class TorchModule(torch.nn.Module):
                 f"besides its tensors, the module was exported with {self._constants or 'no arguments'}, "
                 f"but {constants or 'none'} were given"
             )
-        self._check_bounds(tensors)
+        self._export.sizes.check(tensors)
         gpu = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), None)
         outputs = self._run_for_host(tensors) if gpu is None else self._run_for_gpu(tensors, gpu)
         return self._export.build_result(iter(outputs))
-
-    def _check_bounds(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        for bound in self._export.bounds:
-            shape = tensors[bound.path].shape if bound.path in tensors else ()
-            if bound.axis < len(shape) and not bound.least <= shape[bound.axis] <= bound.most:
-                raise Error(
-                    f"the export holds for sizes from {bound.least} to {bound.most:.0f} "
-                    f"on axis {bound.axis} of {bound.path!r}, but {shape[bound.axis]} was given"
-                )
 
     def _run_for_host(self, tensors: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:
         return [_from_array(array) for array in self.model.run(tensors).values()]

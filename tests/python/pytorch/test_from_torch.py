@@ -231,6 +231,17 @@ def test_sizes_that_would_take_another_branch_are_refused():
             fast(torch.randn(1, width))
 
 
+def test_a_branch_on_anything_but_a_range_is_checked_too():
+    module = Function(lambda x, y: x.flip(1) if x.shape[1] % 2 == 1 else x + y)
+    fast = abreast.from_torch(module, tuple(torch.randn(2, 1, 6)), dynamic_axes={1: "width"})
+    for shape in ((1, 2), (3, 10)):
+        assert_acts_like(fast, module, *torch.randn(2, *shape))
+    with pytest.raises(abreast.Error, match=r"only if .*Mod\(width, 2\).*'width': 7"):
+        fast(*torch.randn(2, 1, 7))
+    with pytest.raises(abreast.Error, match="wrong size"):
+        fast(torch.randn(2, 6), torch.randn(3, 6))
+
+
 def test_an_axis_can_be_fixed():
     module, x = Function(lambda x: x.view(3, 2, 2)), torch.randn(3, 4)
     with pytest.raises(abreast.Error, match="only with batch = 3 on axis 0 of 'x'"):
@@ -281,6 +292,21 @@ def test_a_module_over_2_gb():
     module.weight[-1] = torch.arange(1024)
     assert module.weight.nbytes > 2**31
     assert_acts_like(abreast.from_torch(module, torch.tensor([0])), module, torch.tensor([549_999, 3]))
+
+
+AFTER_A_FORK = """
+import os, torch, abreast
+
+fast = abreast.from_torch(torch.nn.ReLU(), torch.ones(1, 2))
+if os.fork() == 0:
+    print(fast(torch.tensor([[-1.0, 3.0]])).tolist(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_it_works_in_a_forked_child(python):
+    assert python("-c", AFTER_A_FORK) == "[[0.0, 3.0]]\n"
 
 
 def test_torch_is_imported_only_when_needed():
