@@ -66,8 +66,8 @@ def test_auto_tells_what_it_chose(python):
 
 
 def test_auto_prefers_a_gpu(device):
-    if device == "cpu":
-        pytest.skip("needs a GPU")
+    if not device.startswith("cuda"):
+        pytest.skip("needs CUDA, since auto never chooses Vulkan")
     assert abreast.load(doubler()).device.startswith("cuda:")
 
 
