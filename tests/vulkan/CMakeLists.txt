@@ -19,11 +19,13 @@ set_tests_properties(conformance.vulkan.plain PROPERTIES TIMEOUT 600 SKIP_RETURN
                      FAIL_REGULAR_EXPRESSION ${vulkan_complaint} ENVIRONMENT ABREAST_VULKAN_WITHOUT=queues,mapping,matrices)
 
 # MoltenVK translates kernels with SPIRV-Cross. It has no cooperative matrices, so it is never given that kernel.
+# The source must keep none of a kernel's names, and have no specialisation constant that became a macro.
 find_program(ABREAST_SPIRV_CROSS spirv-cross)
 list(REMOVE_ITEM kernels cooperative)
 foreach(kernel ${kernels})
   add_test(NAME vulkan_metal.${kernel}
            COMMAND ${ABREAST_SPIRV_CROSS} --msl --msl-version 20300 ${PROJECT_BINARY_DIR}/src/backends/vulkan/${kernel}.spv)
   set_tests_properties(vulkan_metal.${kernel} PROPERTIES LABELS vulkan PASS_REGULAR_EXPRESSION "kernel void main0"
+                       FAIL_REGULAR_EXPRESSION "ab_vulkan_frame;SPIRV_CROSS_CONSTANT_ID"
                        DISABLED $<NOT:$<BOOL:${ABREAST_SPIRV_CROSS}>>)
 endforeach()

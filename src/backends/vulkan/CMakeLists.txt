@@ -14,7 +14,8 @@ function(can_build kernel macro result)
   endif()
 endfunction()
 
-set(compile ${ABREAST_GLSLANG} --quiet -V --target-env vulkan1.2)
+# -g0 leaves out the kernels' names, which could clash with Metal's own once they are translated.
+set(compile ${ABREAST_GLSLANG} --quiet -g0 -V --target-env vulkan1.2)
 if(ABREAST_VULKAN AND ABREAST_GLSLANG AND ABREAST_VULKAN_HEADERS)
   can_build(copy VK_VERSION_1_3 usable)
   can_build(cooperative VK_KHR_cooperative_matrix cooperative)

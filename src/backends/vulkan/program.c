@@ -11,8 +11,10 @@ static bool uses_float64(const ab_expression *expression) {
     return false;
 }
 
+_Static_assert(AB_NARROWEST_HEAD << (AB_SHADER_FORMS - 1) == AB_WIDEST_HEAD, "each width needs a form");
+
 static bool is_known_and_narrow(int64_t head) {
-    return head > 0 && head <= AB_NARROWEST_HEAD << (AB_SHADER_FORMS - 1);
+    return head > 0 && head <= AB_WIDEST_HEAD;
 }
 
 // Metal has no float64, so nothing computes in it.

@@ -8,11 +8,13 @@
 #include "chunks.glsl"
 #include "functions.glsl"
 
-const int QUADS = (AB_NARROWEST_HEAD << FORM) / 4, CHUNKS_IN_HEAD = QUADS / CHUNK_QUADS, BLOCK = 16;
+// No array's length depends on the form, because MoltenVK before 1.3 would silently keep the default's.
+const int MOST_QUADS = AB_WIDEST_HEAD / 4, BLOCK_QUADS = 256;
+const int QUADS = (AB_NARROWEST_HEAD << FORM) / 4, CHUNKS_IN_HEAD = QUADS / CHUNK_QUADS, BLOCK = BLOCK_QUADS / QUADS;
 
-shared vec4 keys[BLOCK * QUADS], values[BLOCK * QUADS];
+shared vec4 keys[BLOCK_QUADS], values[BLOCK_QUADS];
 
-vec4 query[QUADS], sums[QUADS];
+vec4 query[MOST_QUADS], sums[MOST_QUADS];
 float top = -GREATEST, total = 0; // the greatest score so far, and the weights' sum; the sums are relative to it too
 
 void fetch_query(int offset) {

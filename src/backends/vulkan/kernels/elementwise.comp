@@ -56,9 +56,9 @@ uint64_t operate_on_reals(int opcode, float a, float b) {
 }
 
 uint64_t saturated(int dtype, float x) {
-    int bits = 8 * size_of(dtype) - int(is_signed(dtype));
+    int bits = 8 * size_of(dtype) - int(is_signed_integer(dtype));
     uint64_t most = -1ul >> 64 - bits;
-    if (is_nan(x) || (x < 0 && !is_signed(dtype)))
+    if (is_nan(x) || (x < 0 && !is_signed_integer(dtype)))
         return 0;
     if (abs(x) >= scaled(1, bits))
         return x < 0 ? ~most : most;

@@ -55,6 +55,7 @@ AB_VULKAN_BORROWED_CONSTANTS(AB_BORROW)
 #define AB_TILE 64           // rows and columns of a product that a workgroup computes
 #define AB_TILE_SUBGROUPS 4  // that share them in the cooperative kernel
 #define AB_NARROWEST_HEAD 32 // attention's form says how often this is doubled
+#define AB_WIDEST_HEAD 128
 
 AB_STRUCT(ab_vulkan_operand) {
     int first; // bytes from the start of the binding to the first element

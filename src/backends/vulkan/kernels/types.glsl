@@ -29,7 +29,7 @@ bool is_float(int dtype) {
     return dtype == AB_FLOAT32 || dtype == AB_FLOAT16 || dtype == AB_BFLOAT16;
 }
 
-bool is_signed(int dtype) {
+bool is_signed_integer(int dtype) {
     return dtype == AB_INT8 || dtype == AB_INT16 || dtype == AB_INT32 || dtype == AB_INT64;
 }
 
@@ -74,7 +74,7 @@ float real_of_bits(int dtype, uint bits) {
 
 uint64_t wrapped(int dtype, uint64_t integer) {
     int spare = 64 - 8 * size_of(dtype);
-    return is_signed(dtype) ? uint64_t(int64_t(integer << spare) >> spare) : integer << spare >> spare;
+    return is_signed_integer(dtype) ? uint64_t(int64_t(integer << spare) >> spare) : integer << spare >> spare;
 }
 
 bool integer_less(int dtype, uint64_t a, uint64_t b) {
