@@ -28,13 +28,12 @@ static ab_vulkan_draft draft_over_rows(const ab_step *step, bool slides) {
     return draft;
 }
 
-// The other two kernels give the same bits, and the cooperative one its own.
+// Vulkan lets each kernel fuse and round in its own way, so under `reproducible` the rows have no say.
 static ab_vulkan_kernel choose_kernel(const ab_vulkan_planner *planner, ab_dtype dtype,
                                       const ab_vulkan_product *params) {
-    bool cooperative = dtype == AB_FLOAT16 && planner->vk->chip.matrices.m > 0;
-    if (params->columns <= THIN || (params->rows <= THIN && !(cooperative && planner->options.reproducible)))
+    if (params->columns <= THIN || (params->rows <= THIN && !planner->options.reproducible))
         return AB_SHADER_DOTS;
-    return cooperative ? AB_SHADER_COOPERATIVE : AB_SHADER_TILED;
+    return dtype == AB_FLOAT16 && planner->vk->chip.matrices.m > 0 ? AB_SHADER_COOPERATIVE : AB_SHADER_TILED;
 }
 
 static ab_status add_product(ab_vulkan_planner *planner, ab_vulkan_draft *draft,

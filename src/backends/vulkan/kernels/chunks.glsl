@@ -22,8 +22,7 @@ vec4 quad_of(uvec4 chunk, int quad) {
     return uintBitsToFloat(uvec4(pairs << 16, pairs & 0xffff0000u).xzyw);
 }
 
-// One chain of multiply-adds, which no compiler may reorder: so every kernel that uses this gives the same bits.
+// A driver may fuse these or not, and differently in each kernel: glslang does not pass `precise` on to an fma.
 float add_products(float sum, vec4 a, vec4 b) {
-    precise float result = fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-    return result;
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
