@@ -18,8 +18,10 @@ float mantissa(float x, out int exponent) {
 
 // `scaled`, with a result that is put together from bits where the device would flush it to 0.
 float scaled_gradually(float x, int n) {
+    if (!is_ordinary(x)) // on Metal, a precise product loses the sign of a zero
+        return x;
     float y = scaled(x, n);
-    if (!is_ordinary(x) || (floatBitsToUint(y) & INFINITE_BITS) != 0)
+    if ((floatBitsToUint(y) & INFINITE_BITS) != 0)
         return y;
     return with_sign(uintBitsToFloat(uint(roundEven(scaled(abs(x), n + 149)))), x);
 }
