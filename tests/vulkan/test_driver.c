@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "backends/vulkan/driver.h"
+#include "backends/vulkan/program.h"
 #include "device/device.h"
 #include "engine/models.h"
 #include "os/system.h"
@@ -140,6 +140,62 @@ static void only_the_devices_own_memory_is_accepted(void **state) {
     ab_device_release(device);
 }
 
+// One element, repeated by strides of 0.
+static ab_operand repeated(ab_layout layout) {
+    return (ab_operand){.layout = layout, .slot = AB_SLOT_ARENA};
+}
+
+static ab_operand dense(int rank, const int64_t *dims) {
+    return (ab_operand){.layout = ab_layout_dense(AB_FLOAT32, rank, dims), .slot = AB_SLOT_ARENA};
+}
+
+static ab_step product_of(int64_t rows) {
+    return (ab_step){
+        .primitive = {.kind = AB_MATMUL, .matmul.scale = 1},
+        .inputs = {repeated((ab_layout){AB_FLOAT32, 2, {rows, 4}, {0}}), dense(2, (int64_t[]){4, 16})},
+        .output = dense(2, (int64_t[]){rows, 16})};
+}
+
+static ab_status plan(ab_device *device, ab_step step, ab_program **program) {
+    return ab_vulkan_program_create(vulkan_of(device), &step, 1, &(ab_program_options){.reproducible = true},
+                                    &(size_t){0}, program);
+}
+
+static void sizes_beyond_32_bits_are_refused(void **state) {
+    (void)state;
+    enum { STRIDE = 1 << 20 };
+    const int64_t huge = (int64_t)1 << 32;
+    ab_device *device = open_private();
+    ab_program *none = NULL;
+    assert_fails(plan(device, product_of(huge), &none), AB_UNSUPPORTED, "an operand spans");
+    ab_step pool = {.primitive = {.kind = AB_POOL, .pool.window = {{1, 1}, {STRIDE, 1}, {1, 1}, {0}, {0}}},
+                    .inputs = {repeated((ab_layout){AB_FLOAT32, 4, {1, huge, 1, 1}, {0}})},
+                    .output = dense(4, (int64_t[]){1, huge / STRIDE, 1, 1})};
+    assert_fails(plan(device, pool, &none), AB_UNSUPPORTED, "padded image");
+    ab_step sum = {.primitive = {.kind = AB_REDUCE, .reduce = {AB_SUM, 1}},
+                   .inputs = {repeated((ab_layout){AB_FLOAT32, 2, {1, INT32_MAX}, {0}})},
+                   .output = dense(1, (int64_t[]){1})};
+    assert_fails(plan(device, sum, &none), AB_UNSUPPORTED, "terms");
+    ab_device_release(device);
+}
+
+static VkPipeline last_kernel(ab_device *device, ab_step step) {
+    ab_program *program;
+    assert_ok(plan(device, step, &program));
+    const ab_vulkan_program *own = (const ab_vulkan_program *)program;
+    VkPipeline kernel = own->dispatches.items[own->dispatches.count - 1].pipeline;
+    ab_vulkan_program_destroy(device->driver, program);
+    return kernel;
+}
+
+// Two kernels give the same bits on a software driver, but nothing makes them on another.
+static void a_reproducible_product_has_one_kernel_for_any_rows(void **state) {
+    (void)state;
+    ab_device *device = open_private();
+    assert_ptr_equal(last_kernel(device, product_of(1)), last_kernel(device, product_of(100)));
+    ab_device_release(device);
+}
+
 static PFN_vkWaitSemaphores real_wait;
 
 // The work is let finish, as the real device still has it.
@@ -203,6 +259,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_missing_feature_is_named),
         cmocka_unit_test(large_copies_pass_through_the_bounce_buffer),
         cmocka_unit_test(only_the_devices_own_memory_is_accepted),
+        cmocka_unit_test(sizes_beyond_32_bits_are_refused),
+        cmocka_unit_test(a_reproducible_product_has_one_kernel_for_any_rows),
         cmocka_unit_test(a_lost_device_fails_every_request_and_can_be_opened_again),
     };
     int refusal = choose_backend(argc, argv);

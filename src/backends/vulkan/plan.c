@@ -39,15 +39,38 @@ static ab_vulkan_range range_of(const ab_operand *operand) {
     return (ab_vulkan_range){operand->slot, (size_t)low, (size_t)(ab_round_up(high, AB_CHUNK) - low)};
 }
 
+static ab_status check_span(const ab_vulkan_chip *chip, ab_vulkan_range range) {
+    if (range.size > chip->widest_binding)
+        return AB_FAIL(AB_UNSUPPORTED, "an operand spans %zu bytes, and the limit on this device is %zu",
+                       range.size, chip->widest_binding);
+    return AB_OK;
+}
+
+// A stride of 0 lets an image of any size into a binding. The last window may hang over by less than a
+// stride.
+static ab_status check_window(const ab_layout *x, const ab_window *window) {
+    for (int axis = 0; axis < 2; axis++)
+        if (x->dims[1 + axis] + window->pad_before[axis] + window->pad_after[axis] + window->stride[axis] >
+            INT32_MAX)
+            return AB_FAIL(AB_UNSUPPORTED, "a side of the padded image is too long to count in 32 bits");
+    return AB_OK;
+}
+
+ab_status ab_vulkan_check_sizes(const ab_vulkan_chip *chip, const ab_step *step) {
+    if (step->primitive.kind == AB_CONV)
+        AB_TRY(check_window(&step->inputs[0].layout, &step->primitive.conv.window));
+    if (step->primitive.kind == AB_POOL)
+        AB_TRY(check_window(&step->inputs[0].layout, &step->primitive.pool.window));
+    return check_span(chip, range_of(&step->output));
+}
+
 static ab_status bind_operands(const ab_vulkan_chip *chip, ab_vulkan_draft *draft,
                                ab_vulkan_dispatch *dispatch) {
     for (int binding = 0; binding <= AB_BINDING_OUTPUT; binding++) {
         const ab_operand *operand =
             binding == AB_BINDING_OUTPUT ? &draft->step->output : &draft->step->inputs[binding];
         ab_vulkan_range range = dispatch->ranges[binding] = range_of(operand);
-        if (range.size > chip->widest_binding)
-            return AB_FAIL(AB_UNSUPPORTED, "an operand spans %zu bytes, and the limit on this device is %zu",
-                           range.size, chip->widest_binding);
+        AB_TRY(check_span(chip, range));
         draft->frame.operands[binding].first = range.size ? (int)(operand->offset - range.offset) : 0;
         draft->frame.operands[binding].dtype = (int)operand->layout.dtype;
     }

@@ -12,13 +12,17 @@ typedef struct ab_vulkan_planner {
     size_t scratch_used; // by the step in hand
 } ab_vulkan_planner;
 
+// Comes before a step's plan, which may then take the output's sizes, and places in an image, as 32 bits.
+ab_status ab_vulkan_check_sizes(const ab_vulkan_chip *chip, const ab_step *step);
+
 typedef ab_status ab_vulkan_plan(ab_vulkan_planner *planner, const ab_step *step);
 ab_vulkan_plan ab_vulkan_plan_copy, ab_vulkan_plan_gather, ab_vulkan_plan_elementwise, ab_vulkan_plan_reduce,
     ab_vulkan_plan_rows, ab_vulkan_plan_window, ab_vulkan_plan_matmul, ab_vulkan_plan_conv,
     ab_vulkan_plan_attention;
 
-// A dispatch in the making. Its sizes and strides fit in 32 bits if its operands fit in their bindings, which
-// adding it checks.
+// A dispatch in the making. Adding it checks that its operands fit in their bindings, and so their strides in
+// 32 bits. That does not bound an axis of stride 0, whose length must show in `count` or `trips`, or be
+// checked.
 typedef struct ab_vulkan_draft {
     ab_vulkan_variant variant;
     const ab_step *step; // for its operands

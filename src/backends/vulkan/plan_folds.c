@@ -4,7 +4,11 @@
 
 #include "backends/vulkan/plan.h"
 
-enum { TERMS_PER_PART = 8, SLICE_TERMS = 16384 };
+enum {
+    TERMS_PER_PART = 8,
+    SLICE_TERMS = 16384,
+    MOST_TERMS = INT32_MAX - AB_GROUP, // a thread counts up to that far past the last
+};
 
 static int count_parts(int64_t terms) {
     int parts = 1;
@@ -88,8 +92,8 @@ static ab_dtype widest_alike(ab_dtype dtype) {
 ab_status ab_vulkan_plan_reduce(ab_vulkan_planner *planner, const ab_step *step) {
     int64_t results = ab_layout_elements(&step->output.layout);
     int64_t all_terms = ab_layout_elements(&step->inputs[0].layout) / results;
-    if (all_terms > INT32_MAX)
-        return AB_FAIL(AB_UNSUPPORTED, "it has more than %d terms", INT32_MAX);
+    if (all_terms > MOST_TERMS)
+        return AB_FAIL(AB_UNSUPPORTED, "it has more than %d terms", MOST_TERMS);
     ab_step rest = *step;
     for (int64_t slices = all_terms; (slices = ab_ceil_div(slices, SLICE_TERMS)) > 1;) {
         ab_step first = rest;

@@ -66,6 +66,7 @@ static ab_status plan_step(ab_vulkan_planner *planner, const ab_step *step) {
     };
     if (!is_supported(step))
         return AB_FAIL(AB_UNSUPPORTED, "Vulkan has none in %s", ab_dtype_name(step->output.layout.dtype));
+    AB_TRY(ab_vulkan_check_sizes(&planner->vk->chip, step));
     return plans[step->primitive.kind](planner, step);
 }
 
