@@ -13,6 +13,7 @@ enum {
     CROWD_MEMORY = 8,          // each batch forgets one part in this many of the crowd
     LONGEST_PATIENCE = 200000, // nanoseconds to wait for a crowd's next request
     HAND_OFF_TIME = 50000,     // nanoseconds for a batch to reach a runner, and its callers to wake
+    BRIEF_REQUEST = 150000, // nanoseconds of a batch for each request, below which its callers' return counts
     LEAST_FILL = 8, // on the host, a crowd is not split into shares below one part in this of a full batch
 };
 
@@ -39,6 +40,7 @@ void ab_backlog_end_batch(ab_backlog *backlog, size_t count, ab_time started, ab
     backlog->stirred = ab_max(backlog->stirred, ended);
     int64_t most = backlog->batch_ns ? backlog->batch_ns + backlog->batch_ns / 4 + 1 : INT64_MAX;
     backlog->batch_ns = ab_min(ended - started, most);
+    backlog->batch_count = (int64_t)count;
 }
 
 // The backlog's own time never goes back, so among equals the search ends at once. Times of arrival are read
@@ -86,15 +88,20 @@ int64_t ab_queue_most_merged(const ab_request *request, double expansion) {
 }
 
 // On the host, cores that each ran a few small requests would all wait for the same weights. They do better
-// to share one batch, unless handing it over would take as long as running it.
+// to share one batch, unless handing it over would take as long as running it. And where callers take about
+// as long to come back as their requests to run, the cores need other shares to run meanwhile.
 static int64_t share_of_crowd(const ab_request *first) {
     const ab_backlog *backlog = &first->model->backlog;
     const ab_driver_info *device = &first->model->device->info;
     int64_t full = ab_queue_most_merged(first, backlog->expansion);
     int64_t share = ab_min(full, backlog->crowd / ab_min(device->lanes, MOST_SHARES));
-    if (device->shares_host_memory && backlog->batch_ns < HAND_OFF_TIME)
+    if (!device->shares_host_memory)
+        return share;
+    if (backlog->batch_ns < HAND_OFF_TIME)
         return 1;
-    if (device->shares_host_memory && backlog->batch_ns > (int64_t)2 * HAND_OFF_TIME)
+    if (backlog->batch_ns < BRIEF_REQUEST * backlog->batch_count)
+        return ab_min(full, 1 + backlog->crowd / MOST_SHARES);
+    if (backlog->batch_ns > (int64_t)2 * HAND_OFF_TIME)
         return ab_max(share, ab_min(backlog->crowd, full / LEAST_FILL));
     return share;
 }

@@ -23,6 +23,7 @@ typedef struct ab_backlog {
     int64_t crowd;        // the most that have been active lately
     ab_time stirred;      // when a request last arrived, or a batch last ended
     int64_t batch_ns;     // how long the latest batch took; rises slowly, since a thread may lose its core
+    int64_t batch_count;  // its requests
     bool closed;
     ab_stats stats;
 } ab_backlog;
