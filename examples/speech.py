@@ -93,7 +93,7 @@ def main() -> None:
     if not shutil.which("espeak-ng"):
         raise SystemExit("speech: espeak-ng is not installed")
 
-    lines = [line for line in args.text.read_text(encoding="utf-8").splitlines() if line.strip()]
+    lines = [line for line in args.text.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
     voice = Voice(args.voice or fetch_voice(), args.device)
     args.output_dir.mkdir(parents=True, exist_ok=True)
 

@@ -19,9 +19,13 @@ enum { EXIT_SKIPPED = 77 };
 #define AB_SANITIZED 0
 #endif
 
+static inline bool is_validated(void) {
+    return getenv("VK_INSTANCE_LAYERS") != NULL; // NOLINT(concurrency-mt-unsafe): no test sets it
+}
+
 // Under a sanitizer or Vulkan's validation layer, tests that are about sheer numbers make fewer runs.
 static inline bool runs_are_watched(void) {
-    return AB_SANITIZED || getenv("VK_INSTANCE_LAYERS"); // NOLINT(concurrency-mt-unsafe): no test sets it
+    return AB_SANITIZED || is_validated();
 }
 
 // cmocka's failures do not return, but do not say so; the abort tells the compiler and the analyser.

@@ -46,9 +46,9 @@ static PyObject *describe(const dl_tensor *tensor, PyObject *owner) {
     if (!shape)
         return NULL;
     PyObject *strides = tensor->strides ? ab_py_integers(tensor->strides, tensor->rank) : Py_NewRef(Py_None);
-    return Py_BuildValue("KNN(iii)iO", (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
-                         shape, strides, tensor->type_code, tensor->bits, tensor->lanes, tensor->device_type,
-                         owner);
+    unsigned long long address = (uintptr_t)tensor->data + tensor->byte_offset;
+    return Py_BuildValue("KNN(iii)iO", address, shape, strides, tensor->type_code, tensor->bits,
+                         tensor->lanes, tensor->device_type, owner);
 }
 
 static PyObject *describe_versioned(const dl_versioned *managed, PyObject *owner) {

@@ -59,7 +59,7 @@ PyObject *ab_py_finish_load(ab_status status, ab_model *model, bool is_function)
         return ab_py_raise(status);
     ab_py_model *state = PyMem_Malloc(sizeof *state);
     PyObject *capsule = state ? PyCapsule_New(state, capsule_name, destroy_capsule) : PyErr_NoMemory();
-    if (!capsule) {
+    if (!state || !capsule) {
         release_model(model);
         PyMem_Free(state);
         return NULL;

@@ -85,7 +85,8 @@ static void the_block_is_right_under_load(void **state) {
     for (mode how = UNMERGED; how <= MERGED; how++) {
         crowd(BLOCK, 8, 50, how);
         crowd(BLOCK, 31, 100, how);
-        crowd(BLOCK, 31, 500, how);
+        if (!is_validated()) // where that would take minutes
+            crowd(BLOCK, 31, 500, how);
         crowd(BLOCK, MOST_THREADS, 10, how);
     }
     crowd(BLOCK, 31, 100, MERGED_AS_ON_A_GPU);

@@ -7,7 +7,6 @@
 #include "backends/vulkan/program.h"
 #include "device/device.h"
 #include "engine/models.h"
-#include "os/system.h"
 
 #define MEGABYTES(count) ((uint64_t)(count) << 20)
 
@@ -237,7 +236,7 @@ static void no_barrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPi
 }
 
 static int run_without_barriers(void) {
-    if (!ab_environment("VK_INSTANCE_LAYERS")) {
+    if (!is_validated()) {
         puts("skipped: the validation layer is off");
         return EXIT_SKIPPED;
     }

@@ -102,20 +102,20 @@ static ab_status copy_on_device(ab_vulkan *vk, ab_vulkan_queue *queue, const ab_
     return ab_vulkan_errand_submit(vk, &errand);
 }
 
-// The queue is idle. Exactly one end is ordinary memory.
+// The queue is idle. One end is ordinary memory, and the other the device's.
 static ab_status copy_by_bouncing(ab_vulkan *vk, ab_vulkan_queue *queue, ab_transfer rest) {
     if (!queue->bounce.size)
         AB_TRY(ab_vulkan_buffer_create(vk, AB_MEMORY_PINNED, BOUNCE_BYTES, &queue->bounce));
     ab_place bounce = ab_buffer_place(&queue->bounce, 0);
-    bool upward = rest.to.handle != 0;
+    bool upward = rest.from.host != NULL;
     while (rest.bytes > 0) {
         size_t bytes = rest.bytes < BOUNCE_BYTES ? rest.bytes : BOUNCE_BYTES;
-        if (upward)
+        if (rest.from.host)
             memcpy(bounce.host, rest.from.host, bytes);
         AB_TRY(copy_on_device(vk, queue,
                               &(ab_transfer){upward ? bounce : rest.from, upward ? rest.to : bounce, bytes}));
         AB_TRY(ab_vulkan_drain(vk, queue));
-        if (!upward)
+        if (rest.to.host)
             memcpy(rest.to.host, bounce.host, bytes);
         rest = (ab_transfer){ab_place_advance(rest.from, bytes), ab_place_advance(rest.to, bytes),
                              rest.bytes - bytes};
