@@ -106,14 +106,13 @@ static ab_status copy_on_device(ab_vulkan *vk, ab_vulkan_queue *queue, const ab_
 static ab_status copy_by_bouncing(ab_vulkan *vk, ab_vulkan_queue *queue, ab_transfer rest) {
     if (!queue->bounce.size)
         AB_TRY(ab_vulkan_buffer_create(vk, AB_MEMORY_PINNED, BOUNCE_BYTES, &queue->bounce));
-    ab_place bounce = ab_buffer_place(&queue->bounce, 0);
-    bool upward = rest.from.host != NULL;
+    ab_place bounce = {queue->bounce.handle, 0, queue->bounce.host};
     while (rest.bytes > 0) {
         size_t bytes = rest.bytes < BOUNCE_BYTES ? rest.bytes : BOUNCE_BYTES;
         if (rest.from.host)
             memcpy(bounce.host, rest.from.host, bytes);
-        AB_TRY(copy_on_device(vk, queue,
-                              &(ab_transfer){upward ? bounce : rest.from, upward ? rest.to : bounce, bytes}));
+        ab_transfer piece = {rest.from.host ? bounce : rest.from, rest.to.host ? bounce : rest.to, bytes};
+        AB_TRY(copy_on_device(vk, queue, &piece));
         AB_TRY(ab_vulkan_drain(vk, queue));
         if (rest.to.host)
             memcpy(rest.to.host, bounce.host, bytes);
