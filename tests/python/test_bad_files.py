@@ -195,6 +195,10 @@ def test_a_model_over_2_gb(device, saved, tmp_path):
     table.dims[0] = count
     make_external(table, location="weights", length=count * width * 4)
     make_external(matrix, location="weights", offset=2**32)
+    if device.startswith("vulkan"):
+        with pytest.raises(abreast.Error, match=r"buffers hold less than|the limit on this device is"):
+            abreast.load(saved(model.SerializeToString()), device).run({"ids": ids})
+        return
     got = abreast.load(saved(model.SerializeToString()), device).run({"ids": ids})["y"]
     np.testing.assert_allclose(got, rows.astype(np.float64) @ weights, atol=2e-4)
 

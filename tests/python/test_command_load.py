@@ -138,6 +138,8 @@ def test_stress_notices_one_fault(command, saved, device, build_directory, sabot
 def test_lanes_overlap_and_one_lock_would_not(command, saved, device, build_directory):
     if device == "cpu" and len(os.sched_getaffinity(0)) == 1:
         pytest.skip("needs two cores")
+    if device.startswith("vulkan"):
+        pytest.skip("needs two queues, which Vulkan does not promise")
     rows = len(slow_request(device)["x"]) // 16
     line = ["stress", saved(slow_model()), "--device", device, "--shape", f"x={rows}x512", *SMALL]
     assert figures(command(*line))["overlapped"] > 0
