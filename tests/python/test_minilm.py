@@ -6,7 +6,7 @@ import pytest
 
 import abreast
 import demo
-from onnx_models import assert_agrees, reference, relative_error
+from onnx_models import assert_agrees, reference, relative_error, slow_request
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(None, 1e-4), ("float16", 1e-2)])
@@ -41,5 +41,6 @@ def test_a_token_id_past_the_vocabulary_is_refused(minilm, device):
 
 
 def test_stress_passes(minilm, device, command):
-    iterations = 5 if device == "cpu" else 500
+    is_fast = len(slow_request(device)["x"]) > 256  # neither the CPU, nor a driver that computes on it
+    iterations = 500 if is_fast else 5 if device == "cpu" else 1
     assert "PASSED" in command("stress", minilm[0], "--device", device, "--iterations", iterations).stdout
