@@ -3,9 +3,11 @@
 The error is the worst relative L2 error of any output. Where it is taken by stages (see stages.py), two more
 figures show why: the whole model's error, and that of the peer against itself with its optimisations off.
 The speed is one caller's, as a share of ONNX Runtime's on the CPU, from the medians of interleaved rounds.
+The fallback counts the launches that a GPU leaves to the CPU. Float text and image models may have none.
 """
 
 import argparse
+import re
 import statistics
 import sys
 import tempfile
@@ -34,20 +36,26 @@ NAMES = (
     *("resnet50", "vit", "detr", "mobilenet", "whisper_encoder", "wav2vec2"),
     *PUBLISHED,
 )
+VOICES = ("piper", "kokoro")  # only their files have their architectures, so --seeded cannot make them
+MAY_FALL_BACK = ("minilm_int8", "whisper_encoder", "wav2vec2", *VOICES)
 SPEECH = "speech"  # the example, which has no row
 THREADS = 8
 ROUNDS = 5
 
 
-def prepare(root: Path, name: str, exporter: str) -> Path:
+def prepare(name: str, args: argparse.Namespace) -> Path:
     """The model's file, with its requests beside it. An interrupted export leaves nothing."""
-    folder = root / "real" / f"{name}-{exporter}"
+    exporter = "published" if name in PUBLISHED else args.exporter
+    folder: Path = args.models / ("seeded" if args.seeded else "real") / f"{name}-{exporter}"
     if not folder.exists():
+        if args.seeded and name in VOICES:
+            raise exports.Failure("it is published only as ONNX, so --seeded cannot make it")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             script, made = Path(__file__).with_name("real_models.py"), Path(scratch, name)
             made.mkdir()
-            exports.run_child(sys.executable, script, made, name, exporter, timeout=900)
+            line = [sys.executable, script, made, name, exporter, *["--seeded"] * args.seeded]
+            exports.run_child(*line, timeout=900, OMP_NUM_THREADS="1")
             made.rename(folder)
     return folder / "model.onnx"
 
@@ -129,37 +137,59 @@ def check(name: str, path: Path, model: abreast.Model, peer: Any, args: argparse
     return f"{max(errors):.1e}"
 
 
-def measure(name: str, args: argparse.Namespace) -> list[object]:
-    path = prepare(args.models, name, "published" if name in PUBLISHED else args.exporter)
+def count_fallback(name: str, model: abreast.Model) -> int:
+    line = re.search(r"^fallback +(\d+) .*", abreast._native.report(model._handle), re.MULTILINE)
+    if line and name not in MAY_FALL_BACK and model.device.startswith("cuda"):
+        raise exports.Failure(line[0])
+    return int(line[1]) if line else 0
+
+
+def measure(name: str, path: Path, args: argparse.Namespace) -> list[object]:
     model, peer = abreast.load(path, args.device, threads=args.cores), open_peer(path, args.cores)
     error = "not checked" if args.speed_only else check(name, path, model, peer, args)
+    cells = [error, "yes" if model.batchable else "no", count_fallback(name, model)]
+    if not args.seconds:
+        return [*cells, "", ""]
     timed = read_requests(path)[1]
     own, theirs = median_times([lambda: model.run(timed), lambda: peer.run(None, timed)], args.seconds)
-    return [error, "yes" if model.batchable else "no", f"{own * 1e3:.1f}", f"{theirs / own:.2f}"]
+    return [*cells, f"{own * 1e3:.1f}", f"{theirs / own:.2f}"]
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     known = (*NAMES, SPEECH)
-    parser.add_argument("names", nargs="*", default=known, metavar="MODEL", help=", ".join(known))
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(known))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="where exports are kept")
     parser.add_argument("--exporter", choices=exports.EXPORTERS, default="dynamo")
-    parser.add_argument("--seconds", type=float, default=3, help="of timing, for each model")
+    parser.add_argument("--seconds", type=float, default=3, help="of timing for each model, or 0")
     parser.add_argument("--cores", type=int, default=exports.CORES, help="for each side")
     parser.add_argument("--speed-only", action="store_true", help="leave out the checks")
+    parser.add_argument("--seeded", action="store_true", help="seeded weights and requests; needs no network")
     args = parser.parse_intermixed_args()
     if unknown := set(args.names) - set(known):
         parser.error(f"there is no model {min(unknown)!r}")
-    exports.print_header("model", "error", "merged", "ms", "speed")
+    if args.seeded and SPEECH in args.names:
+        parser.error("the speech example needs trained weights")
+    usual = [name for name in NAMES if name not in VOICES] if args.seeded else known
+    args.names = sorted(set(args.names or usual), key=known.index)
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    needs = {name: "wav2vec2" if name == SPEECH else name for name in args.names}
+    with ThreadPoolExecutor(exports.CORES) as pool:  # all before any timing
+        files = {name: pool.submit(prepare, name, args) for name in dict.fromkeys(needs.values())}
+    exports.print_header("model", "error", "merged", "fallback", "ms", "speed")
     faults = []
-    for name in sorted(args.names, key=known.index):
+    for name in args.names:
         try:
+            path = files[needs[name]].result()
             if name != SPEECH:
-                exports.print_row(name, *measure(name, args))
+                exports.print_row(name, *measure(name, path, args))
             elif not args.speed_only:
-                listener = open_peer(prepare(args.models, "wav2vec2", args.exporter), args.cores)
-                print(f"\n{transcription.check_speech(listener, args.device)}")
+                print(f"\n{transcription.check_speech(open_peer(path, args.cores), args.device)}")
         except (abreast.Error, exports.Failure) as error:
             faults.append(f"FAILED: {name}: {error}")
     if faults:

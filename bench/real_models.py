@@ -1,12 +1,14 @@
 """Public models with their trained weights, and real requests for each.
 
-    python real_models.py FOLDER NAME torchscript|dynamo
+    python real_models.py FOLDER NAME torchscript|dynamo [--seeded]
 
 writes FOLDER/model.onnx, or a link to a published file, and the requests as FOLDER/request-N.npz.
+With --seeded it needs no network (see real_seeded.py), but cannot make the two voices.
 """
 
 import json
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,12 +23,16 @@ import transformers
 from huggingface_hub import hf_hub_download
 from matplotlib.cbook import get_sample_data
 from numpy.typing import NDArray
+from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from PIL import Image
+
+import real_seeded
 
 Request = dict[str, NDArray[Any]]
 Axes = dict[int, str]
 
+SEEDED = "--seeded" in sys.argv
 SENTENCES = Path(__file__).parents[1].joinpath("examples", "sentences.txt").read_text().splitlines()
 TEXT_BATCHES = (SENTENCES[:3], SENTENCES[3:4], SENTENCES[4:9])  # the first is the exporter's example
 PHONEMES = ("ðə wˈɛðɚ ɪz fˈaɪn tədˈeɪ.", "mˈɛni θɹˈɛdz, wˈʌn mˈɑːdəl, ænd nˈoʊ lˈɑːk.")  # noqa: RUF001
@@ -45,38 +51,56 @@ class Subject:
     module: torch.nn.Module | None = None  # what holds the function's weights
 
 
+def obtain(kind: Any, name: str) -> Any:
+    return real_seeded.model(kind, name) if SEEDED else kind.from_pretrained(name)
+
+
 def tokenize(name: str, *fields: str) -> list[Request]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    encodings = [tokenizer(batch, padding=True, return_tensors="np") for batch in TEXT_BATCHES]
+    if SEEDED:
+        encodings = list(map(real_seeded.encode, TEXT_BATCHES))
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        encodings = [tokenizer(batch, padding=True, return_tensors="np") for batch in TEXT_BATCHES]
     return [{key: each[key] for key in ("input_ids", "attention_mask", *fields)} for each in encodings]
 
 
-def published_minilm(file: str) -> Subject:
-    requests = tokenize("sentence-transformers/all-MiniLM-L6-v2", "token_type_ids")
-    return Subject(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), requests)
+def minilm(quantized: bool = False) -> Subject:
+    """The published file, or a seeded one made likewise: by the older exporter, and ONNX Runtime's tool."""
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    if not SEEDED:
+        file = "onnx/model_quantized.onnx" if quantized else "onnx/model.onnx"
+        return Subject(hf_hub_download("Xenova/all-MiniLM-L6-v2", file), tokenize(name, "token_type_ids"))
+    subject = text_model(transformers.AutoModel, name, "token_type_ids")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        export(subject, path, dynamo=False)
+        if quantized:
+            quantize_dynamic(path, path, per_channel=True, reduce_range=True)
+        return Subject(path.read_bytes(), subject.requests)
 
 
 def float16_minilm() -> Subject:
     """Converted as the hub's float16 files are, with its inputs and outputs left in float32."""
-    subject = published_minilm("model")
-    converted = convert_float_to_float16(onnx.load(subject.source), keep_io_types=True)
+    subject = minilm()
+    read = onnx.load_from_string if isinstance(subject.source, bytes) else onnx.load
+    converted = convert_float_to_float16(read(subject.source), keep_io_types=True)
     return Subject(converted.SerializeToString(), subject.requests)
 
 
-def text_model(kind: Any, name: str) -> Subject:
-    model = kind.from_pretrained(name)
+def text_model(kind: Any, name: str, *fields: str) -> Subject:
+    model, requests = obtain(kind, name), tokenize(name, *fields)
 
-    def run(ids: torch.Tensor, mask: torch.Tensor) -> Any:
-        return model(input_ids=ids, attention_mask=mask)[0]
+    def run(*inputs: torch.Tensor) -> Any:
+        return model(**dict(zip(requests[0], inputs, strict=True)))[0]
 
-    return Subject(run, tokenize(name), [BY_TOKEN] * 2, model)
+    return Subject(run, requests, [BY_TOKEN] * len(requests[0]), model)
 
 
 def gpt2_step() -> Subject:
     """The last token of each sentence, with the keys and values of those before it."""
     name = "openai-community/gpt2"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    model = obtain(transformers.AutoModelForCausalLM, name)
 
     def flatten(output: Any) -> list[torch.Tensor]:
         return [part for layer in output.past_key_values.layers for part in (layer.keys, layer.values)]
@@ -106,16 +130,17 @@ def photographs(size: int) -> list[Request]:
 
 
 def image_model(kind: Any, name: str, size: int = 224) -> Subject:
-    model = kind.from_pretrained(name)
-    return Subject(lambda pixels: model(pixel_values=pixels)[0], photographs(size), [{0: "batch"}], model)
+    model, requests = obtain(kind, name), photographs(size)
+    if SEEDED:
+        real_seeded.fit_normalizations(model, requests[-1]["pixels"])
+    return Subject(lambda pixels: model(pixel_values=pixels)[0], requests, [{0: "batch"}], model)
 
 
 def mobilenet() -> Subject:
     """Seeded weights, with the normalisations fitted to the photographs so that the signal stays alive."""
     torch.manual_seed(0)
-    model, requests = torchvision.models.mobilenet_v2(), photographs(224)
-    for _ in range(40):
-        model(torch.tensor(requests[-1]["pixels"]))
+    model, requests = torchvision.models.mobilenet_v2().eval(), photographs(224)
+    real_seeded.fit_normalizations(model, requests[-1]["pixels"])
     return Subject(model, requests, [{0: "batch"}], model)
 
 
@@ -140,6 +165,8 @@ def kokoro() -> Subject:
 
 def speech() -> list[NDArray[np.float32]]:
     """Batches of Piper's speech, at 16 kHz."""
+    if SEEDED:
+        return real_seeded.speech()
     voice = piper()
     session = onnxruntime.InferenceSession(voice.source)
     waves = [session.run(None, request)[0].ravel() for request in voice.requests]
@@ -148,24 +175,23 @@ def speech() -> list[NDArray[np.float32]]:
 
 
 def whisper_encoder() -> Subject:
-    name = "openai/whisper-tiny"
-    model = transformers.AutoModel.from_pretrained(name).encoder
-    extract = transformers.AutoFeatureExtractor.from_pretrained(name)
+    model = obtain(transformers.AutoModel, "openai/whisper-tiny").encoder
+    extract = transformers.WhisperFeatureExtractor()  # whose defaults are this model's
     features = [extract(list(waves), sampling_rate=16000, return_tensors="np") for waves in speech()]
     requests = [{"features": each["input_features"]} for each in features]
     return Subject(lambda x: model(x)[0], requests, [{0: "batch"}], model)
 
 
 def wav2vec2() -> Subject:
-    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    model = obtain(transformers.AutoModelForCTC, "facebook/wav2vec2-base-960h")
     requests = [{"samples": waves / waves.std()} for waves in speech()]
     return Subject(lambda x: model(x)[0], requests, [BY_TOKEN], model)
 
 
 CATALOGUE: dict[str, Callable[[], Subject]] = {
-    "minilm": lambda: published_minilm("model"),
+    "minilm": minilm,
     "minilm_float16": float16_minilm,
-    "minilm_int8": lambda: published_minilm("model_quantized"),
+    "minilm_int8": lambda: minilm(quantized=True),
     "distilbert": lambda: text_model(transformers.AutoModel, "distilbert/distilbert-base-uncased"),
     "roberta": lambda: text_model(transformers.AutoModel, "FacebookAI/roberta-base"),
     "cross_encoder": lambda: text_model(
@@ -211,7 +237,7 @@ def export(subject: Subject, path: Path, dynamo: bool) -> None:
 
 
 def main() -> None:
-    folder, name, exporter = Path(sys.argv[1]), *sys.argv[2:]
+    folder, name, exporter = Path(sys.argv[1]), *sys.argv[2:4]
     torch.set_grad_enabled(False)
     subject = CATALOGUE[name]()
     export(subject, folder / "model.onnx", exporter == "dynamo")

@@ -41,6 +41,9 @@ def close(model: _Model, cancel: bool, timeout_nanoseconds: int, /) -> None: ...
 def describe(model: _Model, /) -> tuple[_Ports, _Ports, str, bool]:
     """Inputs, outputs, the device's name, and whether requests can be merged."""
 
+def report(model: _Model, /) -> str:
+    """What `abreast inspect` prints."""
+
 def stats(model: _Model, /) -> dict[str, Any]: ...
 def run(
     model: _Model, inputs: list[_Operand], outputs: _OutputPorts, on_device: bool, keeper: object, /

@@ -171,6 +171,11 @@ PyObject *ab_py_describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
                          ab_model_batchable(model) ? Py_True : Py_False);
 }
 
+PyObject *ab_py_report(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    ab_model *model;
+    return ab_py_to_model(capsule, &model) ? decode_name(ab_model_report(model)) : NULL;
+}
+
 static PyObject *list_of(const uint64_t *counts, int length) {
     PyObject *list = PyList_New(length);
     for (int i = 0; list && i < length; i++) {

@@ -43,6 +43,7 @@ static PyMethodDef functions[] = {
     {"from_function", ab_py_from_function, METH_VARARGS, NULL},
     {"close", ab_py_close, METH_VARARGS, NULL},
     {"describe", ab_py_describe, METH_O, NULL},
+    {"report", ab_py_report, METH_O, NULL},
     {"stats", ab_py_stats, METH_O, NULL},
     {"run", ab_py_run, METH_VARARGS, NULL},
     {"warmup", ab_py_warmup, METH_VARARGS, NULL},

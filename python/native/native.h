@@ -72,6 +72,7 @@ PyObject *ab_py_finish_load(ab_status status, ab_model *model, bool is_function)
 
 PyObject *ab_py_load(PyObject *module, PyObject *arguments);
 PyObject *ab_py_describe(PyObject *module, PyObject *capsule);
+PyObject *ab_py_report(PyObject *module, PyObject *capsule);
 PyObject *ab_py_stats(PyObject *module, PyObject *capsule);
 PyObject *ab_py_close(PyObject *module, PyObject *arguments);
 
