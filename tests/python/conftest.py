@@ -63,6 +63,13 @@ def device(request):
 
 
 @pytest.fixture(scope="session")
+def cuda(device):
+    if not device.startswith("cuda"):
+        pytest.skip("needs CUDA")
+    return device
+
+
+@pytest.fixture(scope="session")
 def place(device):
     """Where PyTorch keeps the tensors for a model on `device`."""
     return device if device.startswith("cuda") else "cpu"

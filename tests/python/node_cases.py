@@ -47,6 +47,7 @@ def as_array(value):
 
 
 def check(case, device):
+    """Returns the model that ran."""
     prepared = abreast.backend.prepare(case.model, device.upper())
     for inputs, answers in case.data_sets:
         for array, wanted in zip(prepared.run([*map(as_array, inputs)]), map(as_array, answers), strict=True):
@@ -58,18 +59,22 @@ def check(case, device):
                 np.testing.assert_allclose(array, wanted, case.rtol, case.atol)
             else:
                 np.testing.assert_array_equal(array, wanted)
+    return prepared._latest[1]
 
 
 def outcome(case, device):
-    """The verdict, which is "right", "refused", "flawed" or "wrong", and its reason."""
+    """The verdict, which is "right", "refused", "flawed" or "wrong", and its reason.
+
+    For a right one, that is the line of the model's report on what falls back to the CPU, if anything does.
+    """
     try:
-        check(case, device)
+        model = check(case, device)
     except abreast.Error as error:
         return "refused" if error.status == "unsupported" else "wrong", str(error)
     except AssertionError as error:
         is_flawed = any(re.fullmatch(pattern, case.name) for pattern in [*FLAWED, *CORRECTED])
         return "flawed" if is_flawed else "wrong", str(error)
-    return "right", ""
+    return "right", "".join(re.findall("^fallback .*", abreast._native.report(model._handle), re.MULTILINE))
 
 
 def subject(name, cases):

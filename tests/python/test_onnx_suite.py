@@ -26,13 +26,17 @@ def test_right_or_refused(cases, device):
     outcomes = {name: node_cases.outcome(case, device) for name, case in cases.items()}
     wrong = [f"{name}: {reason}" for name, (verdict, reason) in outcomes.items() if verdict == "wrong"]
     right = {name for name, (verdict, _) in outcomes.items() if verdict == "right"}
-    print(f"{len(right)} of {len(cases)} cases are right")
+    whole = {name for name in right if not outcomes[name][1]}
+    print(f"{len(right)} of {len(cases)} cases are right, {len(whole)} of them wholly on {device}")
     assert not wrong, "\n".join(wrong)
     assert len(right) >= 1200
+    assert not device.startswith("cuda") or 900 <= len(whole) < len(right)
     version, record = node_cases.read_record()
     recorded = {name for name, (_, verdict) in record.items() if verdict == "right" and name in cases}
     if device != "cpu":  # the CPU computes half types in float32, which hides the flaw of a few
         recorded -= {name for name, (verdict, _) in outcomes.items() if verdict == "flawed"}
+        refused = (name for name, (verdict, _) in outcomes.items() if verdict == "refused")
+        assert not [name for name in refused if node_cases.outcome(cases[name], "cpu")[0] != "refused"]
     if version == onnx.__version__:
         assert right == recorded, "if cases have been gained, run tests/python/node_cases.py"
     assert len(recorded - right) <= MOST_CHANGED, sorted(recorded - right)

@@ -101,3 +101,56 @@ if __name__ == "__main__":
 def test_a_pool_works_while_the_parent_is_busy(method, python, saved):
     saved(doubler())
     assert python(saved(POOL.encode(), "pool.py"), method) == "[0.0, 8.0, 16.0, 24.0] 10.0\nTrue\n"
+
+
+GPU_POOL = """
+import multiprocessing, sys
+import abreast
+from gated_model import row
+
+def ask(value):
+    with abreast.load("model.onnx", sys.argv[1]) as model:
+        return float(model.run(row(value))["y"][0, 0])
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("fork").Pool(2) as pool:  # before the first use of the GPU
+        print(pool.map(ask, range(2)))
+    model = abreast.load("model.onnx", sys.argv[1])
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(model.run, [row(5)])["y"][0, 0])
+"""
+
+
+def test_pools_use_a_gpu_if_spawned_or_forked_before_its_first_use(cuda, python, saved):
+    saved(doubler())
+    assert python(saved(GPU_POOL.encode(), "pool.py"), cuda) == "[0.0, 2.0]\n10.0\n"
+
+
+FORK_AFTER_A_GPU = """
+import os, sys, numpy, pytest, abreast
+from gated_model import row
+
+model, on_cpu = abreast.load("model.onnx", sys.argv[1]), abreast.load("model.onnx", "cpu")
+stream = abreast.Stream(model)
+array, tensor = model.run(row(1))["y"], model.enqueue(row(2), stream)["y"]
+stream.synchronize()
+loan = tensor.__dlpack__(stream=-1)
+if os.fork() == 0:
+    for use in (
+        lambda: model.run(row(1)),
+        lambda: model.submit(row(1)).result(),
+        lambda: abreast.load("model.onnx", sys.argv[1]),
+        lambda: numpy.asarray(tensor),
+        stream.synchronize,
+    ):
+        with pytest.raises(abreast.Error, match="fork"):
+            use()
+    print(array[0, 0], on_cpu.run(row(3))["y"][0, 0], abreast.load("model.onnx").device)
+    sys.exit()  # and releases all that it inherited
+print(os.wait()[1], numpy.asarray(tensor)[0, 0], model.run(row(4))["y"][0, 0])
+"""
+
+
+def test_a_forked_child_is_told_that_the_gpu_is_gone_and_does_it_no_harm(cuda, python, saved):
+    saved(doubler())
+    assert python("-c", FORK_AFTER_A_GPU, cuda) == "2.0 6.0 cpu\n0 4.0 8.0\n"

@@ -147,6 +147,28 @@ def test_concurrent_clients_get_their_own_replies(server):
         list(pool.map(converse, range(16)))
 
 
+def test_a_gpu_serves_many_clients_and_fails_only_the_bad_ones(cuda, command, saved):
+    paths = saved(transformer_block(), "block.onnx"), saved(embedding(), "embedding.onnx")
+    inputs = normal(32, 1, 9, 64)
+    wanted = reference(paths[0], {"x": inputs[:, 0]})["y"]
+
+    def converse(who):
+        with connect(server) as client:
+            for turn in range(10):
+                got = infer(client, "block", {"x": inputs[who]}, turn % 2 == 0).as_numpy("y")
+                assert relative_error(got[0], wanted[who]) < 1e-4
+                ids = {"ids": np.array([[(who + turn) % 11]])}
+                if ids["ids"] == 10:
+                    with pytest.raises(triton.InferenceServerException, match=r"400.*index out of range"):
+                        infer(client, "embedding", ids, True)
+                else:
+                    assert infer(client, "embedding", ids, True).as_numpy("y")[0, 0, 0] == 4 * ids["ids"]
+
+    with Server(command, *paths, "--device", cuda) as server, ThreadPoolExecutor(32) as pool:
+        list(pool.map(converse, range(32)))
+        assert server.metric("requests_total", model="block") == 320 and server.metric("device_up") == 1
+
+
 def hard_values(datatype):
     dtype = np.dtype(TYPES[datatype])
     if datatype == "BOOL":

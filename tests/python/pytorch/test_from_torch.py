@@ -95,6 +95,21 @@ def test_threads_get_their_own_results(network, place):
         assert_same(list(pool.map(fast, inputs)), list(map(copy.deepcopy(before).eval(), inputs)))
 
 
+def test_threads_may_each_have_a_stream(cuda, network):
+    _, before, fast = network
+    inputs = torch.randn(8, 2, 3, 8, 8, device=cuda)
+    torch.cuda.synchronize()
+
+    def ask(x):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(20_000_000)
+            return (fast(-x) + 1).cpu()
+
+    with ThreadPoolExecutor(8) as pool, torch.no_grad():
+        module = copy.deepcopy(before).eval()
+        assert_same(list(pool.map(ask, inputs)), [(module(-x) + 1).cpu() for x in inputs])
+
+
 def test_it_takes_a_modules_place(network, place):
     _, before, fast = network
     x = torch.randn(2, 8, 8, 3, device=place, requires_grad=True).permute(0, 3, 1, 2)
@@ -172,10 +187,10 @@ def test_the_batch_may_be_another_axis_of_torchs_own_encoder():
     assert_acts_like(fast, module, torch.randn(9, 3, 16))
 
 
-def test_a_recurrent_layer_and_its_state():
-    module = nn.LSTM(4, 8, batch_first=True).eval()
-    fast = abreast.from_torch(module, torch.randn(1, 5, 4), dynamic_axes={1: "time"})
-    assert_acts_like(fast, module, torch.randn(3, 7, 4))
+def test_a_recurrent_layer_and_its_state(device, place):
+    module = nn.LSTM(4, 8, batch_first=True).eval().to(place)
+    fast = abreast.from_torch(module, torch.randn(1, 5, 4).to(place), dynamic_axes={1: "time"}, device=device)
+    assert_acts_like(fast, module, torch.randn(3, 7, 4).to(place))
 
 
 def test_a_recurrent_layers_state_has_its_batch_on_another_axis():
@@ -216,9 +231,9 @@ def test_a_network_of_a_half_type(network, dtype):
     assert (got - wanted).abs().max() <= 2 * torch.finfo(dtype).eps * wanted.abs().max()
 
 
-def test_bfloat16():
+def test_bfloat16(place):
     module = Function(lambda *rows: rows[0] + rows[1])
-    x, y = torch.randn(2, 3, 4).bfloat16()
+    x, y = torch.randn(2, 3, 4, device=place).bfloat16()
     assert_acts_like(abreast.from_torch(module, [x[:1], y[:1]]), module, x, y)
 
 

@@ -10,6 +10,7 @@ import abreast
 from gated_model import GatedModel, eventually
 from onnx_models import doubler, embedding
 from test_dlpack import TYPES, transposer
+from test_interrupts import interrupted
 
 X = torch.arange(12.0).reshape(3, 4)
 FORMS = {
@@ -32,9 +33,9 @@ def model(device):
 
 
 @pytest.fixture
-def gpu_model(model):
-    if not model.device.startswith("cuda"):
-        pytest.skip("needs CUDA")
+def gpu_model(cuda, model):
+    """Warm, since loading a kernel may wait for the whole GPU, and so hide a missing wait."""
+    torch.from_dlpack(model.run({"x": late(X, cycles=1).add_(1)})["y"]).clone().sum().item()
     return model
 
 
@@ -78,10 +79,10 @@ def test_what_has_no_plain_elements_is_refused(model, x):
         model.run({"x": x})
 
 
-def late(x):
+def late(x, cycles=200_000_000):
     """`x` on the GPU, written only after the current stream has slept."""
     ready, result = x.cuda(), torch.zeros_like(x, device="cuda")
-    torch.cuda._sleep(200_000_000)
+    torch.cuda._sleep(cycles)
     return result.copy_(ready)
 
 
@@ -112,3 +113,39 @@ def test_a_stream_works_as_an_external_stream(gpu_model):
         total = torch.from_dlpack(gpu_model.enqueue({"x": late(X)}, stream)["y"]).sum()
         stream.synchronize()
         assert total.item() == 2 * X.sum()
+
+
+def asleep(model):
+    """A warm stream that has about a second of someone else's work ahead."""
+    stream = abreast.Stream(model)
+    np.asarray(model.enqueue({"x": X.cuda()}, stream)["y"])
+    with torch.cuda.stream(torch.cuda.ExternalStream(stream.native)):
+        torch.cuda._sleep(2_000_000_000)
+    return stream
+
+
+def test_the_gpus_memory_is_shared_both_ways_and_the_host_does_not_wait(gpu_model):
+    x = X.cuda()
+    ((address, *_),), _ = gpu_model._intake.for_queue({"x": x})
+    assert address == x.data_ptr()
+    with asleep(gpu_model) as stream:
+        y = gpu_model.enqueue({"x": x}, stream)["y"]
+        first, second = torch.from_dlpack(y), torch.from_dlpack(y)
+        assert not stream.record().done() and first.data_ptr() == second.data_ptr()
+    first.add_(1)
+    torch.testing.assert_close(second.cpu(), 2 * X + 1)
+    np.testing.assert_array_equal(np.asarray(y), second.cpu().numpy())
+
+
+def test_waits_for_the_gpu_time_out_and_can_be_interrupted(gpu_model):
+    x = X.cuda()
+    with asleep(gpu_model) as stream:
+        y = gpu_model.enqueue({"x": x}, stream)["y"]
+        with pytest.raises(abreast.Error) as caught:
+            stream.synchronize(timeout=0.001)
+        assert caught.value.status == "timed out"
+        for wait in (stream.synchronize, stream.record().wait, y.__array__):
+            with interrupted():
+                wait()
+        assert not stream.record().done()
+        np.testing.assert_array_equal(np.asarray(y), 2 * X.numpy())
