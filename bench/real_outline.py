@@ -3,7 +3,8 @@
     python real_outline.py pack build/models/real/kokoro-published kokoro-outline
     python real_outline.py fill kokoro-outline build/models/seeded/kokoro-published
 
-Each weight that was left out comes back as seeded noise with its mean, deviation and range.
+Each weight that was left out comes back as seeded noise with its mean and range, and half its deviation: with
+all of it, Kokoro's samples pass ten million.
 """
 
 import argparse
@@ -31,7 +32,7 @@ def fill(weight: onnx.TensorProto, seed: int) -> None:
         mean, deviation, least, most = json.loads(weight.doc_string)
         noise = np.random.default_rng(seed).standard_normal(tuple(weight.dims), np.float32)
         dtype = helper.tensor_dtype_to_np_dtype(weight.data_type)
-        weight.raw_data = (noise * deviation + mean).clip(least, most).astype(dtype).tobytes()
+        weight.raw_data = (noise * (deviation / 2) + mean).clip(least, most).astype(dtype).tobytes()
 
 
 def main() -> None:
