@@ -17,6 +17,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 MOST_KEPT = 2048  # elements: biases, scales and tables of sizes stay as they are
+# Untrained, Kokoro drawls, and has no pitch. Its source is then constant, and it normalises mere rounding.
+SHIFTS = {"encoder.predictor.duration_proj.linear_layer.bias": -4, "encoder.predictor.F0_proj.bias": 150}
 
 
 def pack(weight: onnx.TensorProto) -> None:
@@ -33,6 +35,8 @@ def fill(weight: onnx.TensorProto, seed: int) -> None:
         noise = np.random.default_rng(seed).standard_normal(tuple(weight.dims), np.float32)
         dtype = helper.tensor_dtype_to_np_dtype(weight.data_type)
         weight.raw_data = (noise * (deviation / 2) + mean).clip(least, most).astype(dtype).tobytes()
+    elif weight.name in SHIFTS:
+        weight.raw_data = (numpy_helper.to_array(weight) + np.float32(SHIFTS[weight.name])).tobytes()
 
 
 def main() -> None:
