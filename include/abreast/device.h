@@ -8,7 +8,8 @@ typedef struct ab_device ab_device;
 
 typedef struct ab_device_options {
     size_t size;
-    size_t memory_limit; // bytes of weights, activations and caches, but not of pinned memory; 0 for no limit
+    // Bytes of weights, activations and caches, but not of pinned memory or of outputs in ordinary memory.
+    size_t memory_limit; // 0 for no limit
     int threads;         // CPU cores to use; 0 for as many as the affinity mask and the cgroup quota allow
     int lanes;           // batches in flight at once; 0 for the back end's choice
     int streams;         // the default stream and those that can be leased at once, up to 1024; 0 for 32

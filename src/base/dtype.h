@@ -11,8 +11,12 @@ static inline bool ab_dtype_is_half(ab_dtype dtype) {
     return dtype == AB_FLOAT16 || dtype == AB_BFLOAT16;
 }
 
+static inline bool ab_dtype_is_single_or_half(ab_dtype dtype) {
+    return dtype == AB_FLOAT32 || ab_dtype_is_half(dtype);
+}
+
 static inline bool ab_dtype_is_float(ab_dtype dtype) {
-    return dtype == AB_FLOAT32 || dtype == AB_FLOAT64 || ab_dtype_is_half(dtype);
+    return dtype == AB_FLOAT64 || ab_dtype_is_single_or_half(dtype);
 }
 
 static inline bool ab_dtype_is_signed_integer(ab_dtype dtype) {

@@ -24,7 +24,7 @@ typedef struct source {
 
 static ab_status read_options(const ab_model_options *given, ab_model_options *options) {
     AB_TRY(ab_options_read(given, options, sizeof *options));
-    if (options->dtype != AB_DTYPE_NONE && options->dtype != AB_FLOAT32 && !ab_dtype_is_half(options->dtype))
+    if (options->dtype != AB_DTYPE_NONE && !ab_dtype_is_single_or_half(options->dtype))
         return AB_FAIL(AB_INVALID_ARGUMENT, "dtype is %s; expected float32, float16 or bfloat16",
                        ab_dtype_name(options->dtype));
     if (options->max_batch < 0)

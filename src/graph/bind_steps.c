@@ -111,7 +111,7 @@ static ab_status spell_sizes(ab_sizes sizes, ab_expression *program) {
 static ab_status spell_leading_dims(ab_layout *matrix, const ab_layout *output) {
     ab_layout wide = *output;
     wide.dims[wide.rank - 2] = matrix->dims[matrix->rank - 2];
-    wide.dims[wide.rank - 1] = matrix->dims[matrix->rank - 1];
+    wide.dims[wide.rank - 1] = ab_layout_last_dim(matrix);
     return ab_bind_broadcast(matrix, wide.rank, wide.dims);
 }
 
@@ -124,9 +124,9 @@ static ab_status spell_matmul(ab_emitter *emitter, ab_step *step, ab_operand *a,
         AB_TRY(spell_leading_dims(&step->inputs[AB_MATMUL_A].layout, output));
         return spell_leading_dims(&step->inputs[AB_MATMUL_B].layout, output);
     }
-    int64_t columns = output->dims[output->rank - 1], rows = ab_layout_elements(output) / columns;
+    int64_t columns = ab_layout_last_dim(output), rows = ab_layout_elements(output) / columns;
     *output = ab_layout_dense(output->dtype, 2, (int64_t[]){rows, columns});
-    AB_TRY(reshape(emitter, a, 2, (int64_t[]){rows, a->layout.dims[a->layout.rank - 1]},
+    AB_TRY(reshape(emitter, a, 2, (int64_t[]){rows, ab_layout_last_dim(&a->layout)},
                    &step->inputs[AB_MATMUL_A]));
     return ab_operand_present(addend) ? reshape(emitter, addend, 2, output->dims, addend) : AB_OK;
 }

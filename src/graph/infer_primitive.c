@@ -50,7 +50,7 @@ static void infer_matmul(ab_builder *builder, const ab_node *node, ab_shape *sha
         ab_expect_dtype(builder, node->inputs[i], dtype);
     if (!multiply_shapes(builder, node, shape))
         return;
-    expect_vector(builder, ab_node_input(node, AB_MATMUL_BIAS), shape->dims[shape->rank - 1]);
+    expect_vector(builder, ab_node_input(node, AB_MATMUL_BIAS), ab_shape_last_dim(shape));
     ab_expect_broadcast(builder, ab_node_input(node, AB_MATMUL_ADDEND), shape);
 }
 
@@ -141,8 +141,8 @@ static void infer_rows(ab_builder *builder, const ab_node *node, size_t most_inp
         !ab_expect_rank(builder, node->inputs[0], 1, AB_MAX_RANK))
         return;
     *shape = node->inputs[0]->shape;
-    expect_vector(builder, ab_node_input(node, AB_NORM_SCALE), shape->dims[shape->rank - 1]);
-    expect_vector(builder, ab_node_input(node, AB_NORM_BIAS), shape->dims[shape->rank - 1]);
+    expect_vector(builder, ab_node_input(node, AB_NORM_SCALE), ab_shape_last_dim(shape));
+    expect_vector(builder, ab_node_input(node, AB_NORM_BIAS), ab_shape_last_dim(shape));
     ab_expect_broadcast(builder, ab_node_input(node, AB_NORM_RESIDUAL), shape);
 }
 

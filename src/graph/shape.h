@@ -4,6 +4,14 @@
 
 #include "graph/graph.h"
 
+static inline ab_sym ab_shape_last_dim(const ab_shape *shape) {
+    return shape->rank ? shape->dims[shape->rank - 1] : AB_SYM_ONE;
+}
+
+static inline ab_sym ab_last_dim(const ab_value *value) {
+    return ab_shape_last_dim(&value->shape);
+}
+
 // Whether they are equal at all sizes.
 bool ab_shape_equal(const ab_shape *a, const ab_shape *b);
 // The product of the dims from `first` up to, but not including, `end`.

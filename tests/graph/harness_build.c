@@ -118,7 +118,7 @@ ab_value *matmul(ab_builder *b, ab_value *x, ab_value *y) {
 }
 
 ab_value *linear(ab_builder *b, ab_value *x, const char *width) {
-    ab_sym from = x->shape.dims[x->shape.rank - 1], to = size_of(b, width);
+    ab_sym from = ab_last_dim(x), to = size_of(b, width);
     ab_value *product = matmul(b, x, random_constant(b, x->dtype, (ab_shape){2, {from, to}}));
     return add(b, product, typed_weights(b, x->dtype, width));
 }

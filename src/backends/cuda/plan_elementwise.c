@@ -5,7 +5,7 @@
 static bool fits_float32(const ab_expression *expression) {
     for (int i = 0; i < expression->count; i++) {
         ab_dtype dtype = (ab_dtype)expression->instructions[i].dtype;
-        if (dtype != AB_FLOAT32 && dtype != AB_BOOL && !ab_dtype_is_half(dtype))
+        if (dtype != AB_BOOL && !ab_dtype_is_single_or_half(dtype))
             return false;
     }
     return true;

@@ -25,7 +25,7 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
     case AB_POOL:
     case AB_ATTENTION:
     case AB_NORM:
-    case AB_SOFTMAX: return dtype == AB_FLOAT32 || ab_dtype_is_half(dtype);
+    case AB_SOFTMAX: return ab_dtype_is_single_or_half(dtype);
     default: return false;
     }
 }

@@ -94,7 +94,7 @@ static ab_value *unscaled(ab_value *value, double *scale) {
 
 static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
     ab_dtype dtype = node->output->dtype;
-    if (!ab_node_computes(node, AB_ELEMENTWISE) || (dtype != AB_FLOAT32 && !ab_dtype_is_half(dtype)))
+    if (!ab_node_computes(node, AB_ELEMENTWISE) || !ab_dtype_is_single_or_half(dtype))
         return NULL;
     double outer = 1;
     ab_operation product = ab_operation_of(unscaled(node->output, &outer));

@@ -33,7 +33,7 @@ static bool is_plain_product(const ab_node *node) {
 }
 
 static bool same_matrices(const ab_shape *a, const ab_shape *b) {
-    return a->rank >= 2 && b->rank >= 2 && a->dims[a->rank - 1] == b->dims[b->rank - 1] &&
+    return a->rank >= 2 && b->rank >= 2 && ab_shape_last_dim(a) == ab_shape_last_dim(b) &&
            a->dims[a->rank - 2] == b->dims[b->rank - 2];
 }
 

@@ -66,10 +66,6 @@ ab_value *ab_match_float_cast(const ab_value *value) {
                : NULL;
 }
 
-ab_sym ab_last_dim(const ab_value *value) {
-    return value->shape.rank ? value->shape.dims[value->shape.rank - 1] : AB_SYM_ONE;
-}
-
 bool ab_is_row_vector(const ab_value *value, const ab_value *of) {
     ab_shape leading = value->shape;
     leading.rank--;
@@ -136,7 +132,7 @@ ab_value *ab_flatten_vector(ab_rewriter *rewriter, ab_value *vector) {
 }
 
 ab_dtype ab_target_arithmetic(const ab_target *target, ab_dtype dtype) {
-    if (dtype != AB_FLOAT32 && !ab_dtype_is_half(dtype))
+    if (!ab_dtype_is_single_or_half(dtype))
         return dtype;
     const ab_primitive product = {.kind = AB_MATMUL, .matmul.scale = 1};
     const int64_t widths[AB_MAX_INPUTS] = {0};

@@ -4,6 +4,7 @@
 
 #include "graph/passes/passes.h"
 #include "graph/passes/rewrite.h"
+#include "graph/shape.h"
 
 // An elementwise node of one operation. For anything else the opcode is AB_OPCODE_COUNT.
 typedef struct ab_operation {
@@ -26,7 +27,6 @@ ab_value *ab_match_scaled(const ab_value *value, double *factor);
 ab_value *ab_match_float_cast(const ab_value *value);
 // Whether the value has the last dim of `of`, and is 1 along every other.
 bool ab_is_row_vector(const ab_value *value, const ab_value *of);
-ab_sym ab_last_dim(const ab_value *value);
 // The number of a constant's elements.
 int64_t ab_constant_count(const ab_rewriter *rewriter, const ab_value *constant);
 double ab_constant_element(const ab_value *constant, int64_t index);

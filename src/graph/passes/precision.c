@@ -157,7 +157,7 @@ static ab_value *retype(ab_rewriter *rewriter, ab_node *node) {
     ab_value *retyped = NULL;
     if (ab_node_computes(node, AB_ELEMENTWISE))
         retyped = retype_program(rewriter, node, range);
-    else if (dtype == AB_FLOAT32 || ab_dtype_is_half(dtype))
+    else if (ab_dtype_is_single_or_half(dtype))
         retyped = retype_operands(rewriter, node, range);
     return retyped ? adapt(rewriter, retyped, dtype) : NULL;
 }

@@ -72,7 +72,7 @@ static ab_value *quantize(ab_op *op) {
     ab_dtype dtype = read_dtype(op, "output_dtype", zero_point ? zero_point->dtype : AB_UINT8);
     ab_dtype precision = read_dtype(op, "precision", op->inputs[SCALE]->dtype);
     if (ab_dtype_is_float(dtype) || dtype == AB_BOOL || ab_dtype_size(dtype) > 2 ||
-        (precision != AB_FLOAT32 && !ab_dtype_is_half(precision)))
+        !ab_dtype_is_single_or_half(precision))
         return AB_OP_UNSUPPORTED(op, "quantising to %s by a division in %s is not supported",
                                  ab_dtype_name(dtype), ab_dtype_name(precision));
     operands given = read_operands(op);

@@ -22,7 +22,7 @@ static ab_value *scan_directly(ab_op *op, ab_value *x, ab_scan_params way) {
         return NULL;
     ab_builder *builder = op->builder;
     int rank = x->shape.rank;
-    ab_value *term = ab_build_positions(builder, x->shape.dims[rank - 1]);
+    ab_value *term = ab_build_positions(builder, ab_last_dim(x));
     ab_value *sum = ab_op_insert_axes(op, term, 1, 1);
     ab_value *counted = ab_build_binary(builder, way.exclusive ? AB_OP_LESS : AB_OP_LESS_EQUAL,
                                         way.reverse ? sum : term, way.reverse ? term : sum);

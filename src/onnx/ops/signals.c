@@ -84,7 +84,7 @@ static ab_value *basis_of(ab_op *op, const transform *how, ab_dtype dtype) {
 
 // Real or complex.
 static ab_sym count_parts(ab_op *op, const ab_value *x) {
-    ab_sym parts = x->shape.dims[x->shape.rank - 1];
+    ab_sym parts = ab_last_dim(x);
     ab_build_require_at_most(op->builder, AB_SYM_ONE, parts);
     ab_build_require_at_most(op->builder, parts, size_of_number(op, 2));
     return parts;

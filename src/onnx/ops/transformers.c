@@ -59,7 +59,7 @@ static void cut_in_three(ab_op *op, ab_value *x, const ab_sym widths[3], ab_valu
         start = ab_sym_add(op->syms, start, widths[i]);
     }
     if (x)
-        ab_build_require_equal(op->builder, start, x->shape.dims[x->shape.rank - 1]);
+        ab_build_require_equal(op->builder, start, ab_last_dim(x));
 }
 
 // With its projections. The past and the present hold the keys and then the values, along their first axis.

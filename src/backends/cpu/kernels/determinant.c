@@ -56,7 +56,7 @@ static void determinant_task(const ab_call *call, int64_t task, void *workspace)
 ab_status ab_plan_determinant(ab_planner *planner, const ab_step *given) {
     ab_step step = *given;
     const ab_layout *x = &given->inputs[0].layout;
-    int64_t order = x->dims[x->rank - 1];
+    int64_t order = ab_layout_last_dim(x);
     determinant_plan plan = {x->dtype, ab_layout_elements(&step.output.layout), order,
                              ab_per_task(order * order)};
     int64_t tasks = ab_ceil_div(plan.count, plan.per_task);

@@ -107,8 +107,8 @@ ab_status ab_plan_integer_matmul(ab_planner *planner, const ab_step *given) {
                          .a = *a,
                          .zero = step.inputs[AB_INTEGER_MATMUL_ZERO].layout,
                          .rows = output->dims[output->rank - 2],
-                         .depth = a->dims[a->rank - 1],
-                         .columns = output->dims[output->rank - 1]};
+                         .depth = ab_layout_last_dim(a),
+                         .columns = ab_layout_last_dim(output)};
     if (!step.inputs[AB_MATMUL_B].packed && plan.depth > 0)
         AB_TRY(plan_packing(planner, &step.inputs[AB_MATMUL_B]));
     plan.b = step.inputs[AB_MATMUL_B].layout;

@@ -68,7 +68,7 @@ static void matmul_task(const ab_call *call, int64_t index, void *workspace) {
 // Packing pays only if B is then read several times.
 static bool reads_in_place(const ab_simd *simd, const ab_layout *b, int64_t rows) {
     return rows <= FEW_ROWS && ab_last_stride(b) == 1 && b->strides[b->rank - 2] != 0 &&
-           b->dims[b->rank - 1] % simd->lanes == 0;
+           ab_layout_last_dim(b) % simd->lanes == 0;
 }
 
 ab_status ab_plan_matmul(ab_planner *planner, const ab_step *given) {

@@ -72,8 +72,8 @@ ab_status ab_plan_plain_matmul(ab_planner *planner, const ab_step *step) {
                        .b = step->inputs[AB_MATMUL_B].layout,
                        .addend = step->inputs[AB_MATMUL_ADDEND].layout,
                        .rows = output->dims[output->rank - 2],
-                       .depth = a->dims[a->rank - 1],
-                       .columns = output->dims[output->rank - 1],
+                       .depth = ab_layout_last_dim(a),
+                       .columns = ab_layout_last_dim(output),
                        .scale = step->primitive.matmul.scale};
     int64_t tasks = ab_layout_elements(output) / plan.columns * ab_ceil_div(plan.columns, AB_BLOCK);
     return ab_planner_add(planner, step, plain_task, tasks, &plan, sizeof plan);

@@ -51,7 +51,7 @@ static void scan_task(const ab_call *call, int64_t task, void *workspace) {
 
 ab_status ab_plan_scan(ab_planner *planner, const ab_step *step) {
     const ab_layout *x = &step->inputs[0].layout;
-    int64_t length = x->dims[x->rank - 1];
+    int64_t length = ab_layout_last_dim(x);
     scan_plan plan = {planner->target.simd, *x, ab_layout_elements(x) / length, length, ab_per_task(length),
                       step->primitive.scan};
     return ab_planner_add(planner, step, scan_task, ab_ceil_div(plan.rows, plan.rows_per_task), &plan,

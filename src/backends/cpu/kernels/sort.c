@@ -79,7 +79,7 @@ static void sort_task(const ab_call *call, int64_t task, void *workspace) {
 
 ab_status ab_plan_sort(ab_planner *planner, const ab_step *step) {
     const ab_layout *x = &step->inputs[0].layout;
-    int64_t length = x->dims[x->rank - 1], kept = step->output.layout.dims[x->rank - 1];
+    int64_t length = ab_layout_last_dim(x), kept = ab_layout_last_dim(&step->output.layout);
     sort_plan plan = {.x = *x,
                       .rows = ab_layout_elements(x) / length,
                       .length = length,

@@ -47,7 +47,7 @@ static void suppress_task(const ab_call *call, int64_t task, void *workspace) {
 
 ab_status ab_plan_suppress(ab_planner *planner, const ab_step *step) {
     const ab_layout *output = &step->output.layout;
-    int64_t count = output->dims[output->rank - 1];
+    int64_t count = ab_layout_last_dim(output);
     return ab_planner_add(planner, step, suppress_task, ab_layout_elements(output) / count, &count,
                           sizeof count);
 }

@@ -164,7 +164,7 @@ static void apply_signed(ab_opcode opcode, const int64_t *a, const int64_t *b, i
 
 static void apply_opcode(ab_opcode opcode, ab_dtype dtype, const void *a, const void *b, int64_t count,
                          void *results) {
-    if (carried_as_float(dtype)) {
+    if (ab_dtype_is_single_or_half(dtype)) {
         apply_float(opcode, a, b, count, results);
     } else if (dtype == AB_FLOAT64) {
         apply_double(opcode, a, b, count, results);

@@ -21,10 +21,6 @@
     X(AB_INT32, int32_t, INT32_MIN, INT32_MAX)                                                               \
     X(AB_UINT32, uint32_t, 0, UINT32_MAX)
 
-static bool carried_as_float(ab_dtype dtype) {
-    return dtype == AB_FLOAT32 || ab_dtype_is_half(dtype);
-}
-
 static const void *load_values(ab_dtype dtype, const void *elements, int64_t count, void *buffer) {
     const uint16_t *halves = elements;
     switch (dtype) {
@@ -113,7 +109,7 @@ static int32_t clamp(float x, float least, float greatest) {
 // Quantised models live on these casts. They go through 32 bits, because that is where processors convert
 // whole vectors.
 static bool cast_steps(ab_dtype from, const void *values, ab_dtype to, int64_t count, void *results) {
-    if (carried_as_float(from) && is_small_integer(to)) {
+    if (ab_dtype_is_single_or_half(from) && is_small_integer(to)) {
         float least = (float)saturate(to, -INFINITY), greatest = (float)saturate(to, INFINITY);
         EACH(int64_t, results, clamp(((const float *)values)[i], least, greatest));
         return true;
@@ -127,7 +123,7 @@ static bool cast_steps(ab_dtype from, const void *values, ab_dtype to, int64_t c
 static void cast_values(ab_dtype from, const void *values, ab_dtype to, int64_t count, void *results) {
     if (cast_steps(from, values, to, count, results))
         return;
-    if (carried_as_float(from))
+    if (ab_dtype_is_single_or_half(from))
         CAST_FROM(float, saturate(to, x[i]));
     else if (from == AB_FLOAT64)
         CAST_FROM(double, saturate(to, x[i]));
@@ -147,7 +143,7 @@ static void cast_values(ab_dtype from, const void *values, ab_dtype to, int64_t 
 
 static void select_values(ab_dtype dtype, const int64_t *conditions, const void *a, const void *b,
                           int64_t count, void *results) {
-    if (carried_as_float(dtype)) {
+    if (ab_dtype_is_single_or_half(dtype)) {
         SELECT(float);
     } else if (dtype == AB_FLOAT64) {
         SELECT(double);
