@@ -54,7 +54,8 @@ typedef enum ab_primitive_kind {
     // The running sums or products along the last axis, taken in float64 or 64-bit integers.
     AB_SCAN,
     // output[..., M, N] = A[..., M, K] (B[..., K, N] - zero[..., M, N]), with the axes of a product.
-    // A is int16 and B is int8. The output is int32 and wraps; `zero` is int32 and like it, with any strides.
+    // A is int16, and no two elements of a row differ by more than 255. B is int8. The output is int32 and
+    // wraps; `zero` is int32 and like it, with any strides.
     AB_INTEGER_MATMUL,
     // One direction of a recurrent layer of H units and G gates. x[B, T, G * H] is the input's share of each
     // gate, and weights[H, G * H] give the state's. output[B, T + 2, H] holds the state at each time, then

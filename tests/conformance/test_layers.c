@@ -1,11 +1,22 @@
 // Integer products, recurrent layers and determinants.
 #include "trial.h"
 
-// Every bit pattern, so that nothing may saturate and long sums wrap.
+// Each row spans all that it may, from anywhere in the type's range.
+static void fill_steps(trial *t, const ab_layout *a) {
+    for (int64_t row = 0, depth = row_length(a); row < row_count(a); row++) {
+        int64_t least = one_in(2) ? random_between(-255, 0) : random_between(INT16_MIN, INT16_MAX - 255);
+        for (int64_t k = 0; k < depth; k++)
+            trial_set(t, AB_MATMUL_A, row * depth + k,
+                      (double)(least + (one_in(2) ? 255 * one_in(2) : random_between(0, 255))));
+    }
+}
+
+// B has every bit pattern, so that nothing may saturate and long sums wrap.
 static void check_integer_product(ab_layout a, ab_layout b, bool pack) {
     trial t = trial_new(AB_INTEGER_MATMUL, AB_INT32);
     t.pack = pack;
-    fill_bits(&t.memory, trial_input(&t, AB_MATMUL_A, restyle(a, one_in(2) ? DENSE : SCATTERED_ROWS), 0, 0));
+    trial_input(&t, AB_MATMUL_A, restyle(a, one_in(2) ? DENSE : SCATTERED_ROWS), 0, 0);
+    fill_steps(&t, &a);
     fill_bits(&t.memory, trial_constant(&t, AB_MATMUL_B, restyle(b, random_between(0, REPEATED)), 0, 0));
     a.dtype = AB_INT32;
     a.dims[a.rank - 1] = row_length(&b);
@@ -23,7 +34,9 @@ static void integer_matmul_edges(void) {
                               round < 3 * EDGE_COUNT);
     }
     check_integer_product(SHAPE(AB_INT16, 3, 0), SHAPE(AB_INT8, 0, 5), false);
-    check_integer_product(SHAPE(AB_INT16, 2, 100001), SHAPE(AB_INT8, 100001, 2), true);
+    static const int64_t depths[] = {8191, 8192, 8193, 100001};
+    for (size_t i = 0; i < AB_COUNT_OF(depths); i++)
+        check_integer_product(SHAPE(AB_INT16, 2, depths[i]), SHAPE(AB_INT8, depths[i], 2), true);
 }
 
 static void integer_matmul_batches(void) {

@@ -140,6 +140,14 @@ def test_matmul_integer_is_exact(device, a_type, b_type, fixed):
         np.testing.assert_array_equal(abreast.load(model, device).run(given)["y"], wanted)
 
 
+@pytest.mark.parametrize("zero", ["a0", "b0"])
+def test_matmul_integer_refuses_a_zero_point_for_each_element(zero):
+    steps = integers(np.uint8, 4, 4)
+    inputs = {"a": steps, "b": steps, "a0": np.uint8(0), "b0": np.uint8(0), zero: steps}
+    with pytest.raises(abreast.Error, match="MatMulInteger"):
+        abreast.load(single("MatMulInteger", inputs, {"y": np.int32})[0], "cpu")
+
+
 @pytest.mark.parametrize(
     "x_shape, w_shape, attributes",
     [

@@ -83,7 +83,7 @@ static void pack(ab_driver *driver, const ab_primitive *primitive, int input, co
     if (primitive->kind == AB_CONV)
         ab_conv_pack(driver->target.simd, &primitive->conv, layout, data, packed);
     else if (primitive->kind == AB_INTEGER_MATMUL)
-        ab_integer_pack(layout, data, packed);
+        ab_integer_pack(driver->target.simd, layout, data, packed);
     else
         ab_matmul_pack(driver->target.simd, layout, data, packed);
     ab_float_mode_leave(&previous);

@@ -82,6 +82,8 @@ static ab_value *matmul(ab_op *op) {
         return AB_OP_UNSUPPORTED(op, "a factor must be a matrix, or a batch of them");
     if (b.zero && b.zero->shape.rank > 1) // one for each column, not for each element
         ab_build_require_equal(op->builder, b.zero->shape.dims[b.zero->shape.rank - 2], AB_SYM_ONE);
+    if (a.zero && a.zero->shape.rank > 1) // and one for each row
+        ab_build_require_equal(op->builder, ab_last_dim(a.zero), AB_SYM_ONE);
     ab_value *sums =
         multiply(op, centred(op, a.steps, aligned(op, a.zero, 1)), b.steps, aligned(op, b.zero, 0));
     return op->variant == PLAIN ? sums

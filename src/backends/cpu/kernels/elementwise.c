@@ -9,6 +9,7 @@ typedef struct elementwise_plan {
     ab_layout inputs[AB_MAX_INPUTS]; // each with as few axes as it can have by itself
     ab_layout output;
     int64_t element_count;
+    bool is_uniform[AB_MAX_INSTRUCTIONS]; // the same for every element, so that one block serves a task
 } elementwise_plan;
 
 typedef struct machine {
@@ -64,11 +65,11 @@ static const void *execute(const ab_call *call, machine *state, int index, ab_sp
     return result;
 }
 
-static void run_block(const ab_call *call, machine *state, ab_span span, bool has_constants) {
+static void run_block(const ab_call *call, machine *state, ab_span span, bool has_uniforms) {
     const elementwise_plan *plan = call->plan;
     int last = plan->expression.count - 1;
     for (int i = 0; i < last; i++)
-        if (!has_constants || plan->expression.instructions[i].opcode != AB_OP_CONSTANT)
+        if (!has_uniforms || !plan->is_uniform[i])
             state->values[i] = execute(call, state, i, span, &state->blocks[i]);
     ab_dtype dtype = plan->output.dtype;
     void *output = (char *)call->output + span.first * ab_dtype_size(dtype);
@@ -112,6 +113,16 @@ static bool is_read_crosswise(const ab_layout *input) {
     return false;
 }
 
+static void find_uniforms(elementwise_plan *plan) {
+    for (int i = 0; i < plan->expression.count; i++) {
+        const ab_instruction *instruction = &plan->expression.instructions[i];
+        const ab_layout *input =
+            instruction->opcode == AB_OP_INPUT ? &plan->inputs[instruction->immediate.integer] : NULL;
+        plan->is_uniform[i] =
+            instruction->opcode == AB_OP_CONSTANT || (input && input->rank == 1 && input->strides[0] == 0);
+    }
+}
+
 ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *given) {
     ab_step step = *given;
     elementwise_plan plan = {.simd = planner->target.simd,
@@ -130,6 +141,7 @@ ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *given) {
             AB_TRY(ab_plan_dense_copy(planner, input, input->layout.rank));
         plan.inputs[i] = ab_axes_of(&input->layout, 0, input->layout.rank);
     }
+    find_uniforms(&plan);
     return ab_planner_add(planner, &step, elementwise_task, ab_ceil_div(plan.element_count, AB_TASK_ELEMENTS),
                           &plan, sizeof plan);
 }
