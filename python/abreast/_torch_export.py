@@ -50,6 +50,19 @@ def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
             part.training = training
 
 
+@contextlib.contextmanager
+def _recurrence_as_loops(axes: Axes) -> Iterator[None]:
+    """Or tracing would unroll an LSTM or a GRU, and so fix its length. Later exporters see to this."""
+    with contextlib.ExitStack() as patches:
+        if any(name != "batch" for named in axes.values() for name in named.values()):
+            with contextlib.suppress(ImportError, AttributeError):
+                from torch.export import _patches
+
+                patches.enter_context(_patches.register_lstm_while_loop_decomposition())
+                patches.enter_context(_patches.register_gru_while_loop_decomposition())
+        yield
+
+
 def _flattened(module: torch.nn.Module, call: structure.Builder, builders: list[structure.Builder]) -> Any:
     """`module` from a list of tensors to another. Tracing it adds its result's builder to `builders`."""
 
@@ -124,7 +137,13 @@ def export(
     builders: list[structure.Builder] = []
     flat = _flattened(module, call, builders)
     try:
-        with _one_at_a_time, _in_eval_mode(flat), torch.inference_mode(False), torch.no_grad():
+        with (
+            _one_at_a_time,
+            _in_eval_mode(flat),
+            _recurrence_as_loops(axes),
+            torch.inference_mode(False),
+            torch.no_grad(),
+        ):
             program = torch.onnx.export(
                 flat,
                 ([_stand_in(tensor, axes[name]) for name, tensor in tensors.items()],),
