@@ -56,13 +56,14 @@ def test_whoever_reads_an_output_comes_after_its_writer(model, busy_stream, read
 
 def test_events_order_streams_and_measure_them(model, busy_stream):
     other = abreast.Stream(model, urgent=True)
-    start, middle = other.record(timed=True), busy_stream.record()
+    start, middle = other.record(timed=True), busy_stream.record(timed=True)
     other.wait(middle)
     end = other.record(timed=True)
     end.wait()
-    assert start.done() and middle.done() and end.seconds_since(start) >= 0
+    assert start.done() and end.seconds_since(start) >= 0
+    assert end.seconds_since(middle) >= 0  # which raises unless the work before `middle` is done
     with pytest.raises(abreast.Error, match="not recorded as timed"):
-        end.seconds_since(middle)
+        end.seconds_since(other.record())
 
 
 def test_waits_time_out():
