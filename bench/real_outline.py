@@ -17,8 +17,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 MOST_KEPT = 2048  # elements: biases, scales and tables of sizes stay as they are
-# Untrained, Kokoro drawls, and has no pitch. Its source is then constant, and it normalises mere rounding.
-SHIFTS = {"encoder.predictor.duration_proj.linear_layer.bias": -4, "encoder.predictor.F0_proj.bias": 150}
+# Untrained, Kokoro drawls and never voices a frame. These give it a natural pace, and both kinds of frame.
+SHIFTS = {"encoder.predictor.duration_proj.linear_layer.bias": -4, "encoder.predictor.F0_proj.bias": 5.15}
 
 
 def pack(weight: onnx.TensorProto) -> None:

@@ -52,7 +52,7 @@ static ab_status compile(ab_plan *plan, ab_schedule *schedule) {
         plan->faults[plan->fault_count] = schedule->faults.items[plan->fault_count];
     plan->flag_count = plan->fault_count > 0 ? (size_t)ab_max(plan->rows, 1) : 0;
 
-    ab_program_options options = {plan->model->options.reproducible, plan->model->options.tf32};
+    ab_program_options options = ab_plan_options(plan);
     size_t scratch_bytes = 0;
     AB_TRY(device->backend->program_create(device->driver, schedule->steps.items, schedule->steps.count,
                                            &options, &scratch_bytes, &plan->program));
@@ -63,6 +63,12 @@ ab_status ab_plan_bind(const ab_plan *plan, ab_schedule *schedule) {
     const ab_model *model = plan->model;
     return ab_graph_bind(model->graph, plan->on_host ? model->host.weights : model->weights, &model->batching,
                          plan->segment, plan->symbols, schedule);
+}
+
+ab_program_options ab_plan_options(const ab_plan *plan) {
+    const ab_model *model = plan->model;
+    return (ab_program_options){model->options.reproducible || model->graph->needs_whole_sums,
+                                model->options.tf32};
 }
 
 static ab_status build(ab_plan *plan) {

@@ -61,8 +61,9 @@ void ab_plan_cache_deinit(ab_plan_cache *cache);
 ab_status ab_plan_acquire(ab_model *model, int segment, const int64_t *symbols, ab_plan **result);
 void ab_plan_release(ab_plan *plan);
 
-// The steps that its program is made of.
+// The steps that its program is made of, and the options that it is made with.
 ab_status ab_plan_bind(const ab_plan *plan, ab_schedule *schedule);
+ab_program_options ab_plan_options(const ab_plan *plan);
 
 // Says where a launch's slots are. The ports are in `tensors` or, if that is NULL, in `memory` with the rest.
 // It leaves the inputs of a model in segments, which outlast the launch, and the slots after the ports.

@@ -84,7 +84,7 @@ static ab_status count_step(ab_profile *profile, const ab_step *step, int64_t na
 static ab_status trial_init(trial *made, const ab_lane *lane, const ab_plan *plan, const ab_step *steps,
                             size_t count) {
     const ab_device *device = plan->device;
-    ab_program_options options = {plan->model->options.reproducible, plan->model->options.tf32};
+    ab_program_options options = ab_plan_options(plan);
     size_t scratch_bytes = 0;
     made->least = INT64_MAX;
     AB_TRY(device->backend->program_create(device->driver, steps, count, &options, &scratch_bytes,
