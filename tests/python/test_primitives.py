@@ -1,7 +1,9 @@
 """Scatters, sorts, scans, integer products, recurrent layers and random numbers."""
 
 import numpy as np
+import onnx
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 import abreast
 from onnx_models import assert_agrees, make_model, node, normal, reference
@@ -194,6 +196,27 @@ def test_recurrent_layers(device, op, gates, attributes, direction, complete):
     model = make_model([layer], {"x": (F, ["time", rows, 5])}, outputs, weights)
     for time in (6, 11):
         assert_agrees(model, {"x": normal(time, rows, 5)}, device, 1e-5)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_quantized_lstm_is_the_plain_one_with_its_rounded_weights(device, per_channel, tmp_path):
+    def lstm(w, r):
+        inputs = {"x": normal(6, 3, 5), "w": w, "r": r, "b": normal(2, 32, seed=2)}
+        return single("LSTM", inputs, {"y": F}, "wrb", hidden_size=4, direction="bidirectional")
+
+    path, (plain, given) = tmp_path / "lstm.onnx", lstm(normal(2, 16, 5) / 2, normal(2, 16, 4, seed=1) / 2)
+    quantize_dynamic(onnx.load_from_string(plain), path, per_channel=per_channel)
+    graph = onnx.load(path).graph
+    assert [each.op_type for each in graph.node] == ["DynamicQuantizeLSTM"]
+    held = {each.name: F(onnx.numpy_helper.to_array(each)) for each in graph.initializer}
+
+    def rounded(name):
+        zero, scale = (held[f"{name}_{part}"].reshape(2, 1, -1) for part in ("zero_point", "scale"))
+        return ((held[f"{name}_quantized"] - zero) * scale).transpose(0, 2, 1)
+
+    got = abreast.load(path, device).run(given)["y"]
+    np.testing.assert_allclose(got, reference(*lstm(rounded("w"), rounded("r")))["y"], atol=1e-5)
+    np.testing.assert_allclose(got, reference(path.read_bytes(), given)["y"], atol=0.03)  # it rounds x and h
 
 
 @pytest.mark.parametrize("dtype, tolerance", [(F, 1e-5), (np.float16, 2e-3)])

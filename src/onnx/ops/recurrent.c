@@ -4,7 +4,7 @@
 
 #include "onnx/ops/formula.h"
 
-enum { X, W, R, B, LENGTHS, FIRST_STATE, FIRST_CELLS, PEEPHOLES };
+enum { X, W, R, B, LENGTHS, FIRST_STATE, FIRST_CELLS, PEEPHOLES, W_SCALE, W_ZERO, R_SCALE, R_ZERO };
 enum { FORWARD, REVERSE, BOTH };
 
 typedef struct layer {
@@ -134,9 +134,32 @@ static ab_value *recur(ab_op *op) {
     return entries(&self, results, AB_SYM_ZERO, length);
 }
 
+// From steps[directions, inputs, gates] to a plain layer's weights. The scale and the zero point are each for
+// a direction, or for each of its columns.
+static ab_value *dequantized(ab_op *op, ab_value *steps, ab_value *scale, ab_value *zero) {
+    if (!ab_op_expect_rank(op, steps, 3, 3) || !ab_op_expect_rank(op, scale, 1, 2) ||
+        !ab_op_expect_rank(op, zero, 1, 2))
+        return NULL;
+    scale = ab_op_insert_axes(op, scale, 1, 3 - scale->shape.rank);
+    zero = ab_op_insert_axes(op, zero, 1, 3 - zero->shape.rank);
+    ab_value *centred = minus(op, as_type(op, steps, AB_FLOAT32), as_type(op, zero, AB_FLOAT32));
+    return ab_op_move_axis(op, times(op, centred, scale), 1, 2);
+}
+
+static ab_value *recur_with_quantized_weights(ab_op *op) {
+    ab_value **inputs = op->inputs;
+    for (size_t i = W_SCALE; i <= R_ZERO; i++)
+        if (!ab_op_input(op, i))
+            return AB_OP_INVALID(op, "it needs the scales and zero points of both weights");
+    inputs[W] = dequantized(op, inputs[W], inputs[W_SCALE], inputs[W_ZERO]);
+    inputs[R] = dequantized(op, inputs[R], inputs[R_SCALE], inputs[R_ZERO]);
+    return inputs[W] && inputs[R] ? recur(op) : NULL;
+}
+
 const ab_operator ab_recurrent_operators[] = {
     {"GRU", recur, 3, 6, AB_CELL_GRU},
     {"LSTM", recur, 3, 8, AB_CELL_LSTM},
     {"RNN", recur, 3, 6, AB_CELL_PLAIN},
+    {"com.microsoft.DynamicQuantizeLSTM", recur_with_quantized_weights, 3, 12, AB_CELL_LSTM},
     {0},
 };
