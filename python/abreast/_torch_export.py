@@ -51,15 +51,20 @@ def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _recurrence_as_loops(axes: Axes) -> Iterator[None]:
+def _recurrence_as_loops(module: torch.nn.Module, axes: Axes) -> Iterator[None]:
     """Or tracing would unroll an LSTM or a GRU, and so fix its length. Later exporters see to this."""
-    with contextlib.ExitStack() as patches:
-        if any(name != "batch" for named in axes.values() for name in named.values()):
+    layers = [part for part in module.modules() if isinstance(part, torch.nn.RNNBase)]
+    with contextlib.ExitStack() as undo:
+        if layers and any(name != "batch" for named in axes.values() for name in named.values()):
             with contextlib.suppress(ImportError, AttributeError):
                 from torch.export import _patches
 
-                patches.enter_context(_patches.register_lstm_while_loop_decomposition())
-                patches.enter_context(_patches.register_gru_while_loop_decomposition())
+                undo.enter_context(_patches.register_lstm_while_loop_decomposition())
+                undo.enter_context(_patches.register_gru_while_loop_decomposition())
+            # On a GPU a layer's weights are views of one buffer, which a loop may not capture.
+            for weight in (weight for layer in layers for weight in layer.parameters()):
+                undo.callback(setattr, weight, "data", weight.data)
+                weight.data = weight.data.clone()
         yield
 
 
@@ -140,9 +145,9 @@ def export(
         with (
             _one_at_a_time,
             _in_eval_mode(flat),
-            _recurrence_as_loops(axes),
             torch.inference_mode(False),
             torch.no_grad(),
+            _recurrence_as_loops(flat, axes),
         ):
             program = torch.onnx.export(
                 flat,

@@ -189,8 +189,12 @@ def test_the_batch_may_be_another_axis_of_torchs_own_encoder():
 
 def test_a_recurrent_layer_and_its_state(device, place):
     module = nn.LSTM(4, 8, batch_first=True).eval().to(place)
+    if place == "cpu":  # make the weights views of one buffer, as they are on a GPU
+        nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(module.parameters()), module.parameters())
+    addresses = [weight.data_ptr() for weight in module.parameters()]
     fast = abreast.from_torch(module, torch.randn(1, 5, 4).to(place), dynamic_axes={1: "time"}, device=device)
     assert_acts_like(fast, module, torch.randn(3, 7, 4).to(place))
+    assert [weight.data_ptr() for weight in module.parameters()] == addresses
 
 
 def test_a_recurrent_layers_state_has_its_batch_on_another_axis():
