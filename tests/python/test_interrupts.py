@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 import weakref
 from pathlib import Path
 
@@ -30,9 +31,10 @@ def interrupted(when=lambda: True):
     presser = threading.Thread(target=press)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt) as caught:
             presser.start()
             yield
+        traceback.clear_frames(caught.tb)  # from Python 3.12 on, a cycle keeps them and the call's inputs
     finally:
         presser.join()
         signal.signal(signal.SIGINT, previous)
