@@ -60,6 +60,10 @@ typedef struct ab_program_options {
     bool tf32;
 } ab_program_options;
 
+static inline ab_program_options ab_options_for_step(const ab_program_options *options, const ab_step *step) {
+    return ab_primitive_is_delicate(&step->primitive) ? (ab_program_options){.reproducible = true} : *options;
+}
+
 // When a launch held the device, on a clock that all the device's queues share.
 typedef struct ab_interval {
     int64_t begin, end;

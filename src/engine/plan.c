@@ -67,8 +67,7 @@ ab_status ab_plan_bind(const ab_plan *plan, ab_schedule *schedule) {
 
 ab_program_options ab_plan_options(const ab_plan *plan) {
     const ab_model *model = plan->model;
-    return (ab_program_options){model->options.reproducible || model->graph->needs_whole_sums,
-                                model->options.tf32};
+    return (ab_program_options){model->options.reproducible, model->options.tf32};
 }
 
 static ab_status build(ab_plan *plan) {

@@ -169,8 +169,6 @@ typedef struct ab_graph {
     size_t handover_slot_count;
     AB_ARRAY(ab_mapping) files; // what constants point into
     int32_t value_count;
-    // Its sums must be taken as under `reproducible`: in one chain, whatever the sizes. See signals.c.
-    bool needs_whole_sums;
     size_t source_node_count; // nodes in the file, for the report
 } ab_graph;
 

@@ -104,15 +104,21 @@ typedef struct ab_window {
     int32_t size[2], stride[2], dilation[2], pad_before[2], pad_after[2];
 } ab_window;
 
+// Delicate sums cancel, and what is left matters. Their factors are never narrowed, nor rounded to TF32, and
+// they are taken as under `reproducible`.
+typedef enum ab_sums { AB_SUMS_USUAL, AB_SUMS_DELICATE } ab_sums;
+
 typedef struct ab_matmul_params {
     float scale;
     ab_activation activation;
+    ab_sums sums;
 } ab_matmul_params;
 
 typedef struct ab_conv_params {
     ab_window window;
     int32_t groups;
     ab_activation activation;
+    ab_sums sums;
 } ab_conv_params;
 
 typedef enum ab_pooling {
@@ -216,6 +222,11 @@ typedef struct ab_primitive {
         ab_recurrent_params recurrent;
     };
 } ab_primitive;
+
+static inline bool ab_primitive_is_delicate(const ab_primitive *primitive) {
+    return (primitive->kind == AB_MATMUL && primitive->matmul.sums == AB_SUMS_DELICATE) ||
+           (primitive->kind == AB_CONV && primitive->conv.sums == AB_SUMS_DELICATE);
+}
 
 // What a back end may assume about an input's strides. The planner copies an input that falls short.
 typedef enum ab_access {

@@ -119,7 +119,7 @@ static void packing_turns_and_pads(void **state) {
 
 static void forms_without_a_kernel_are_declined(void **state) {
     (void)state;
-    const ab_primitive forms[] = {{AB_MATMUL, .matmul = {1, AB_ACTIVATION_RELU6}},
+    const ab_primitive forms[] = {{AB_MATMUL, .matmul = {.scale = 1, .activation = AB_ACTIVATION_RELU6}},
                                   {AB_CONV, .conv = {.groups = 1, .activation = AB_ACTIVATION_RELU6}},
                                   {AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}}};
     for (size_t i = 0; i < AB_COUNT_OF(forms); i++) {

@@ -350,13 +350,15 @@ def test_stft_of_a_complex_signal(form, device):
 
 
 @pytest.mark.parametrize("rows, length", [(1, 54000), (20, 100), (20, 3000), (500, 20)])
-def test_stft_of_a_steady_signal_has_phases(device, rows, length):
+@pytest.mark.parametrize("options", [{}, {"tf32": True}, {"dtype": "bfloat16"}], ids=str)
+def test_stft_of_a_steady_signal_has_phases(device, rows, length, options):
     """Kokoro's source is constant between its vowels, and it divides each frequency's parts."""
     signal = np.repeat(normal(rows, 1, 1), length, axis=1)
     window = np.float32(np.hanning(21)[:-1])
     model, feeds = case("STFT", signal, np.int64(5), window).build("fixed")
-    (got,) = abreast.load(model, device).run(feeds).values()
+    (got,) = abreast.load(model, device, **options).run(feeds).values()
     assert got.any(axis=-1).all()
+    np.testing.assert_allclose(got[:, 0] @ [1, 1j], np.fft.rfft(signal[:, :20, 0] * window), 1e-5, 1e-5)
 
 
 def test_operators_that_onnx_runtime_lacks(device):

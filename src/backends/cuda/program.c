@@ -67,6 +67,7 @@ ab_status ab_cuda_program_create(ab_driver *driver, const ab_step *steps, size_t
     size_t scratch = 0;
     for (size_t i = 0; i < step_count; i++) {
         planner.scratch_used = 0;
+        planner.options = ab_options_for_step(options, &steps[i]);
         ab_status status = plan_step(&planner, &steps[i]);
         if (status != AB_OK) {
             ab_cuda_program_destroy(driver, (ab_program *)planner.program);

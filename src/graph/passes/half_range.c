@@ -13,6 +13,10 @@ bool ab_is_heavy(const ab_node *node) {
            ab_node_computes(node, AB_ATTENTION);
 }
 
+bool ab_node_is_delicate(const ab_node *node) {
+    return node->kind == AB_NODE_PRIMITIVE && ab_primitive_is_delicate(&node->primitive);
+}
+
 static bool is_extreme_constant(const ab_graph *graph, const ab_value *value) {
     ab_layout layout;
     if (!value->data || !ab_dtype_is_float(value->dtype) ||
@@ -59,6 +63,8 @@ static void spread_extremes(const ab_graph *graph, const ab_region *region, ab_h
 }
 
 static bool wants_half(const ab_node *node, size_t input, const ab_half_range *own) {
+    if (ab_node_is_delicate(node))
+        return false;
     if (ab_is_heavy(node))
         return node->primitive.kind != AB_ATTENTION || input != AB_ATTENTION_MASK;
     if (!own->wanted || own->extreme_input || ab_node_computes(node, AB_SOFTMAX) ||

@@ -105,7 +105,7 @@ static ab_value *retype_program(ab_rewriter *rewriter, const ab_node *node, cons
 static ab_dtype choose_type(const ab_rewriter *rewriter, const ab_node *node, const ab_value *first,
                             const ab_half_range *range) {
     ab_dtype old = node->output->dtype, half = ab_target_arithmetic(rewriter->target, old);
-    if (half == AB_FLOAT32)
+    if (half == AB_FLOAT32 || ab_node_is_delicate(node))
         return AB_FLOAT32;
     bool narrow = old == half || ab_is_heavy(node);
     if (!narrow && !range->extreme_input) {

@@ -25,6 +25,7 @@ static bool is_eligible(const ab_graph *graph, const relation *relations, const 
 
 static bool have_same_epilogue(const ab_node *a, const ab_node *b) {
     return a->primitive.matmul.scale == b->primitive.matmul.scale &&
+           a->primitive.matmul.sums == b->primitive.matmul.sums &&
            a->primitive.matmul.activation == b->primitive.matmul.activation;
 }
 

@@ -19,6 +19,7 @@ typedef struct ab_op {
     ab_value **inputs;  // the first `least_inputs` are present; ask for the rest with `ab_op_input`
     ab_value **outputs; // for the lowering to fill, after the first, which it returns
     size_t input_count, output_count;
+    ab_sums sums; // of the products and convolutions that it builds
 } ab_op;
 
 enum { AB_VARIADIC = UINT8_MAX };

@@ -9,7 +9,7 @@ ab_value *ab_op_matmul(ab_op *op, ab_value *a, ab_value *b, float scale) {
     ab_value *inputs[] = {a, b};
     inputs[0] = ab_op_insert_axes(op, a, 0, row);
     inputs[1] = ab_op_insert_axes(op, b, b->shape.rank, column);
-    const ab_primitive primitive = {.kind = AB_MATMUL, .matmul.scale = scale};
+    const ab_primitive primitive = {.kind = AB_MATMUL, .matmul = {.scale = scale, .sums = op->sums}};
     ab_value *product = ab_build_primitive(op->builder, &primitive, inputs, 2, NULL);
     if (product && row)
         product = ab_op_pick(op, product, product->shape.rank - 2, AB_SYM_ZERO);

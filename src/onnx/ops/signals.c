@@ -66,7 +66,7 @@ static ab_value *basis_of(ab_op *op, const transform *how, ab_dtype dtype) {
     ab_builder *builder = op->builder;
     // Most frequencies of a steady signal cancel. One chain of fused multiply-adds leaves their rounding, but
     // partial sums often give exactly 0, and vocoders take a phase as the arctangent of a quotient: of 0 / 0.
-    builder->graph->needs_whole_sums = true;
+    op->sums = AB_SUMS_DELICATE;
     int64_t length, elements, usual_limit = builder->fold_limit;
     bool fixed = ab_sym_as_constant(op->syms, how->length, &length);
     if (fixed && length > MAX_LENGTH)

@@ -75,7 +75,8 @@ static ab_value *convolve_planes(ab_op *op, const ab_slide plane[2], int64_t gro
                                  ab_value *weights, ab_value *bias) {
     ab_primitive primitive = {.kind = AB_CONV};
     primitive.conv = (ab_conv_params){.window = window_of(op, plane),
-                                      .groups = ab_op_setting(op, size_of_number(op, groups), "group", 1)};
+                                      .groups = ab_op_setting(op, size_of_number(op, groups), "group", 1),
+                                      .sums = op->sums};
     return ab_build_primitive(op->builder, &primitive, (ab_value *[]){image, weights, bias}, bias ? 3 : 2,
                               NULL);
 }
