@@ -7,7 +7,7 @@ static void fill_steps(trial *t, const ab_layout *a) {
         int64_t least = one_in(2) ? random_between(-255, 0) : random_between(INT16_MIN, INT16_MAX - 255);
         for (int64_t k = 0; k < depth; k++)
             trial_set(t, AB_MATMUL_A, row * depth + k,
-                      (double)(least + (one_in(2) ? 255 * one_in(2) : random_between(0, 255))));
+                      (double)(least + (one_in(2) ? 255 * random_between(0, 1) : random_between(0, 255))));
     }
 }
 
