@@ -27,10 +27,11 @@ from agreement import BOUNDS, relative_error
 from closed_loop import Call, one_round
 from comparison import Cell, Comparison
 from ort_peer import Request, make_request, make_sessions
+from torch_relay import Relay
 from workloads import make_inputs
 
 Runner = Callable[[Request], Any]
-PEER_SECONDS = 1800  # for one workload, most of it compiling
+Measure = Callable[[exports.Export], Iterator[Cell]]
 
 
 def check(export: exports.Export, own: Any, theirs: Any) -> None:
@@ -44,7 +45,7 @@ def cycling_client(run: Runner, requests: list[Request]) -> Call:
     return lambda: run(next(turns))
 
 
-def measure_cpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Cell]:
+def measure_cpu(args: argparse.Namespace, export: exports.Export) -> Iterator[Cell]:
     requests = [make_request(export.name, 1) for _ in range(4)]
     model = abreast.load(export.path, "cpu")
     model.warmup({name: array.shape for name, array in requests[0].items()})
@@ -64,15 +65,6 @@ def measure_cpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Ce
         yield Cell(export, clients, *max(zip(theirs, modes, strict=True)), [own])
 
 
-@functools.cache
-def best_pytorch(name: str, modes: tuple[str, ...], counts: tuple[int, ...]) -> list[tuple[float, str]]:
-    """The best rate and its mode for each count. The peer runs in a child, to leave nothing behind."""
-    options = "--modes", ",".join(modes), "--clients", ",".join(map(str, counts))
-    answer = exports.run_child(sys.executable, torch_peer.__file__, name, *options, timeout=PEER_SECONDS)
-    figures = [json.loads(row) for row in answer.splitlines() if '"rps"' in row]
-    return [max((row["rps"], row["mode"]) for row in figures if row["clients"] == count) for count in counts]
-
-
 def native_rates(export: exports.Export, args: argparse.Namespace, pattern: str, *flags: str) -> list[float]:
     program = args.build / ("bin/abreast" if pattern == "bench" else "bench/bench_traffic")
     shape = f"--shape={'input_ids' if export.takes_text else 'x'}={'x'.join(map(str, export.shape))}"
@@ -90,15 +82,37 @@ GPU_SIDES = {
 }
 
 
-def measure_gpu(export: exports.Export, args: argparse.Namespace) -> Iterator[Cell]:
+def measure_gpu(args: argparse.Namespace, relay: Relay, export: exports.Export) -> Iterator[Cell]:
     inputs = make_inputs(export.name, 1, torch_peer.DTYPE)
     own = abreast.load(export.path, args.device).run({name: value.numpy() for name, value in inputs.items()})
     theirs = torch_peer.peer_model(export.name)(*(value.cuda() for value in inputs.values()))
     check(export, own["y"], theirs.cpu().numpy())
     sides = [native_rates(export, args, *how) for how in GPU_SIDES.values()]
-    peer = best_pytorch(export.name, args.modes, args.clients)
-    for clients, best, *rates in zip(args.clients, peer, *sides, strict=True):
-        yield Cell(export, clients, best[0], best[1], rates)
+    for clients, *rates in zip(args.clients, *sides, strict=True):
+        yield Cell(export, clients, *relay.best(export.name, clients), rates)
+
+
+def make_all(chosen: list[exports.Export]) -> None:
+    """A failure is left for the export's own row to meet again."""
+    with ThreadPoolExecutor(exports.CORES) as pool:
+        for export in exports.slowest_first(chosen):
+            pool.submit(export.make)
+
+
+def schedule(args: argparse.Namespace) -> Iterator[tuple[exports.Export, Measure]]:
+    """Each export with the way to measure it, at a time when nothing else is running."""
+    chosen = exports.selected(args, ["float32" if args.device == "cpu" else "float16"])
+    if args.device == "cpu":
+        make_all(chosen)
+        yield from ((export, functools.partial(measure_cpu, args)) for export in chosen)
+        return
+    for first in range(0, len(args.names), args.at_once):
+        names = args.names[first : first + args.at_once]
+        with Relay(names, args.modes, args.clients) as relay:
+            make_all(chosen)
+            relay.await_readiness()
+            measure = functools.partial(measure_gpu, args, relay)
+            yield from ((export, measure) for export in chosen if export.name in names)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -107,6 +121,9 @@ def parse_arguments() -> argparse.Namespace:
     torch_peer.add_arguments(parser)
     parser.add_argument("--seconds", type=float, help="of one round; default: 1 on the CPU, 0.2 on a GPU")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--at-once", type=int, default=1, help="workloads that PyTorch compiles together, in 16 GB each"
+    )
     parser.add_argument("--peak", type=float, help="the device's GFLOP/s, to give the share of its ceiling")
     parser.add_argument("--bus", type=float, help="the GB/s of a copy to a GPU, which may lower that ceiling")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the CMake build directory")
@@ -130,18 +147,13 @@ def describe(args: argparse.Namespace) -> Comparison:
 
 def main() -> None:
     args = parse_arguments()
-    on_cpu = args.device == "cpu"
     comparison = describe(args)
-    chosen = exports.selected(args, ["float32" if on_cpu else "float16"])
-    with ThreadPoolExecutor(exports.CORES) as pool:  # all of them end before any timing starts
-        made = {export: pool.submit(export.make) for export in exports.slowest_first(chosen)}
-
     comparison.print_heading()
     cells, faults = [], []
-    for export in chosen:
+    for export, measure in schedule(args):
         try:
-            made[export].result()
-            for cell in (measure_cpu if on_cpu else measure_gpu)(export, args):
+            export.make()
+            for cell in measure(export):
                 comparison.print_cell(cell)
                 cells.append(cell)
         except Exception as error:  # whichever side failed, the other rows are still worth having

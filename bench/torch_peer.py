@@ -14,7 +14,9 @@ The best mode at a given T is "best PyTorch". One JSON line is printed per figur
 """
 
 import argparse
+import functools
 import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -25,7 +27,9 @@ from workloads import WORKLOADS, make_inputs, make_model
 DTYPE = torch.float16
 CLIENTS = (1, 8, 32)
 MODES = ("eager", "graphs", "batched", "compiled", "pipelined")
+COMPILED_MODES = ("compiled", "pipelined")
 SECONDS = 0.3
+READY = "ready"
 Model = Callable[..., torch.Tensor]
 
 
@@ -80,8 +84,16 @@ def pipelined_client(halves: list[Replay]) -> Client:
     return lambda: call
 
 
-def compile_model(model: Model) -> Model:
+@functools.cache
+def await_turn() -> None:
+    print(READY, flush=True)
+    input()
+
+
+def compile_model(model: Model, pause: Call) -> Model:
+    """`pause` is called once the code is made, and before it first runs and is tuned."""
     torch.compiler.reset()
+    torch._dynamo.on_compile_end(lambda _: pause())
     compiled: Model = torch.compile(model, dynamic=False, options={"freezing": True})
     return compiled
 
@@ -95,28 +107,34 @@ def peer_model(name: str) -> Model:
     return model
 
 
-def clients_of(mode: str, model: Model, name: str, count: int) -> list[Client]:
+def clients_of(mode: str, model: Model, name: str, count: int, pause: Call) -> list[Client]:
     """The threads that keep `count` requests in flight."""
     # The compiler cannot see into the fused encoder layer.
-    torch.backends.mha.set_fastpath_enabled(mode not in ("compiled", "pipelined"))
+    torch.backends.mha.set_fastpath_enabled(mode not in COMPILED_MODES)
+    if mode in COMPILED_MODES:
+        model = compile_model(model, pause)
+    else:
+        pause()
     if mode == "eager":
         return [eager_client(model, name) for _ in range(count)]
     if mode == "graphs":
         return [Replay(model, name, 1).client for _ in range(count)]
     if mode == "pipelined":
-        half = compile_model(model)
-        return [pipelined_client([Replay(half, name, count // 2) for _ in range(2)])]
-    return [Replay(compile_model(model) if mode == "compiled" else model, name, count).client]
+        return [pipelined_client([Replay(model, name, count // 2) for _ in range(2)])]
+    return [Replay(model, name, count).client]
 
 
-def measure(name: str, modes: Sequence[str], counts: Sequence[int]) -> Iterator[dict[str, object]]:
+def cases(modes: Sequence[str], counts: Sequence[int]) -> list[tuple[str, int]]:
+    return [(mode, count) for mode in modes for count in counts if mode != "pipelined" or count % 2 == 0]
+
+
+def measure(name: str, wanted: list[tuple[str, int]], pause: Call) -> Iterator[dict[str, object]]:
     model = peer_model(name)
-    for mode in modes:
-        for count in (count for count in counts if mode != "pipelined" or count % 2 == 0):
-            clients = clients_of(mode, model, name, count)
-            rate = calls_per_second(clients, SECONDS) * count / len(clients)
-            torch.cuda.synchronize()
-            yield {"workload": name, "mode": mode, "clients": count, "rps": round(rate)}
+    for mode, count in wanted:
+        clients = clients_of(mode, model, name, count, pause)
+        rate = calls_per_second(clients, SECONDS) * count / len(clients)
+        torch.cuda.synchronize()
+        yield {"workload": name, "mode": mode, "clients": count, "rps": round(rate)}
 
 
 def mode_list(text: str) -> tuple[str, ...]:
@@ -140,11 +158,15 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", default=list(WORKLOADS))
     add_arguments(parser)
+    parser.add_argument("--await-turn", action="store_true", help="read a line before the first timing")
     args = parser.parse_intermixed_args()
+    pause = await_turn if args.await_turn else lambda: None
     print(json.dumps({"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}))
     for name in args.names:
-        for figure in measure(name, args.modes, args.clients):
+        for figure in measure(name, cases(args.modes, args.clients), pause):
             print(json.dumps(figure), flush=True)
+    if args.await_turn:
+        os._exit(0)  # others are waiting, and PyTorch takes seconds to shut down
 
 
 if __name__ == "__main__":
