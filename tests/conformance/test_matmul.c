@@ -158,6 +158,23 @@ static void matmul_workloads(void) {
     for_required_types(AB_MATMUL, AB_COUNT_OF(workloads), workload_case);
 }
 
+// The least that get CUDA's largest tiles, with ragged edges. They would be slow on the others, and show
+// nothing new.
+static void large_tile_case(ab_dtype dtype, int round) {
+    static const product sizes[] = {{8531, 312, 56, 0}, {395, 312, 2360, 0}, {5768, 704, 184, 0}};
+    product p = sizes[round / 2];
+    p.epilogue = round % 2 ? WITH_BIAS + WITH_ADDEND + WITH(GELU) : 0;
+    trial t = build(trial_of_model(AB_MATMUL, dtype), p, true);
+    trial_check(&t);
+}
+
+static void matmul_large_tiles(void) {
+    if (backend == &ab_cuda_backend)
+        for_required_types(AB_MATMUL, 6, large_tile_case);
+    else
+        case_decline();
+}
+
 // NaN reaches the outputs that it belongs to, through the activation, and no others.
 static void not_finite_case(ab_dtype dtype, int round) {
     trial t =
@@ -232,6 +249,7 @@ const test matmul_tests[] = {TEST(matmul_edges),
                              TEST(matmul_strides),
                              TEST(matmul_batches),
                              TEST(matmul_workloads),
+                             TEST(matmul_large_tiles),
                              TEST(matmul_passes_nan_on),
                              TEST(matmul_gelu_forms_are_told_apart),
                              TEST(matmul_tf32_only_on_request),

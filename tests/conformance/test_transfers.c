@@ -4,7 +4,8 @@
 #include "area.h"
 #include "random.h"
 
-enum { ROOM = 1 << 17, MOST_TRANSFERS = 300, SLOT_IN = AB_SLOT_FIRST_IO, SLOT_OUT, SLOTS };
+enum { SMALL = 1 << 17, LARGE = 1 << 21 }; // a GPU moves few bytes by kernels, and many by its copy engines
+enum { MOST_TRANSFERS = 300, SLOT_IN = AB_SLOT_FIRST_IO, SLOT_OUT, SLOTS };
 
 static const size_t counts[] = {1, 0, 2, 300, 3, 8, 9, 1, 31, 32, 33, 64, 65, 0, 127, 129, 256, 257, 4, 1};
 enum { LAUNCHES = AB_COUNT_OF(counts) };
@@ -17,17 +18,19 @@ typedef struct circuit {
     ab_place slots[SLOTS];
     ab_queue *queue;
     job compiled;
+    size_t room; // bytes in each area, and in a launch's part of the sinks
     bool has_step;
 } circuit;
 
-static void circuit_init(circuit *c, bool has_step) {
-    *c = (circuit){.in = area_new(AB_MEMORY_DEVICE, ROOM), .queue = queue_new(), .has_step = has_step};
-    c->out = area_new(AB_MEMORY_DEVICE, ROOM);
+static void circuit_init(circuit *c, size_t room, bool has_step) {
+    *c = (circuit){
+        .in = area_new(AB_MEMORY_DEVICE, room), .queue = queue_new(), .room = room, .has_step = has_step};
+    c->out = area_new(AB_MEMORY_DEVICE, room);
     for (int i = 0; i < 2; i++) {
-        c->sources[i] = area_new(AB_MEMORY_PINNED + i, ROOM);
-        c->sinks[i] = area_new(AB_MEMORY_PINNED + i, (size_t)LAUNCHES * ROOM);
+        c->sources[i] = area_new(AB_MEMORY_PINNED + i, room);
+        c->sinks[i] = area_new(AB_MEMORY_PINNED + i, LAUNCHES * room);
     }
-    ab_layout bytes = SHAPE(AB_UINT8, ROOM);
+    ab_layout bytes = SHAPE(AB_UINT8, (int64_t)room);
     ab_step copy = {.primitive.kind = AB_COPY,
                     .inputs = {{.layout = bytes, .slot = SLOT_IN}},
                     .output = {.layout = bytes, .slot = SLOT_OUT}};
@@ -56,13 +59,13 @@ static void circuit_deinit(circuit *c) {
 static ab_transfer random_transfer(const area *from, area *to, size_t start, int64_t share) {
     static const size_t masks[] = {~(size_t)0, ~(size_t)1, ~(size_t)3, ~(size_t)15, ~(size_t)15};
     size_t bytes = random_between(1, one_in(4) ? 20 : share) & ANY_OF(masks);
-    size_t from_offset = random_between(0, ROOM - bytes) & ANY_OF(masks);
+    size_t from_offset = random_between(0, from->buffer.size - bytes) & ANY_OF(masks);
     size_t to_offset = random_between(0, share - bytes) & ANY_OF(masks);
     return area_transfer(from, from_offset, to, start + to_offset, bytes);
 }
 
-static int64_t share_of(size_t count) {
-    return (int64_t)(ROOM / count / 16 * 16);
+static int64_t share_of(const circuit *c, size_t count) {
+    return (int64_t)(c->room / count / 16 * 16);
 }
 
 static void launch_once(circuit *c, int number, ab_replay *replay, bool blocking) {
@@ -70,12 +73,12 @@ static void launch_once(circuit *c, int number, ab_replay *replay, bool blocking
     ab_interval interval;
     size_t up = counts[number], down = counts[(number * 7 + 3) % LAUNCHES];
     for (size_t i = 0; i < up; i++)
-        uploads[i] = random_transfer(&c->sources[one_in(4)], &c->in, i * share_of(up), share_of(up));
+        uploads[i] = random_transfer(&c->sources[one_in(4)], &c->in, i * share_of(c, up), share_of(c, up));
     if (c->has_step)
-        memcpy(c->out.model, c->in.model, ROOM);
+        memcpy(c->out.model, c->in.model, c->room);
     for (size_t i = 0; i < down; i++)
         downloads[i] = random_transfer(c->has_step ? &c->out : &c->in, &c->sinks[one_in(4)],
-                                       (size_t)number * ROOM + i * share_of(down), share_of(down));
+                                       (size_t)number * c->room + i * share_of(c, down), share_of(c, down));
     ab_launch launch = {.program = c->compiled.program,
                         .replay = replay,
                         .slots = c->slots,
@@ -86,12 +89,13 @@ static void launch_once(circuit *c, int number, ab_replay *replay, bool blocking
                         .download_count = down,
                         .finished = blocking ? &interval : NULL};
     assert_ok(backend->launch(driver, c->queue, &launch));
-    size_t start = (size_t)number * ROOM;
-    if (blocking && memcmp((uint8_t *)c->sinks[0].buffer.host + start, c->sinks[0].model + start, ROOM) != 0)
+    size_t start = (size_t)number * c->room;
+    if (blocking &&
+        memcmp((uint8_t *)c->sinks[0].buffer.host + start, c->sinks[0].model + start, c->room) != 0)
         case_fail("wrong bytes after launch %d, with %zu uploads and %zu downloads", number, up, down);
 }
 
-static void check_transfers(bool has_step, bool by_replay, bool blocking) {
+static void check_transfers(size_t room, bool has_step, bool by_replay, bool blocking) {
     if (by_replay && !backend->replay_create)
         return;
     char description[80];
@@ -99,7 +103,7 @@ static void check_transfers(bool has_step, bool by_replay, bool blocking) {
              by_replay ? "replays" : "launches", has_step);
     case_begin(AB_DTYPE_NONE, description);
     circuit c;
-    circuit_init(&c, has_step);
+    circuit_init(&c, room, has_step);
     ab_replay *replay = NULL;
     if (by_replay)
         assert_ok(backend->replay_create(driver, c.queue, c.compiled.program, c.slots, SLOTS, &replay));
@@ -116,12 +120,19 @@ static void check_transfers(bool has_step, bool by_replay, bool blocking) {
 
 static void transfers_change_between_launches(void) {
     for (int variant = 0; variant < 4; variant++)
-        check_transfers(true, variant & 1, variant < 2);
+        check_transfers(SMALL, true, variant & 1, variant < 2);
 }
 
 static void transfers_need_no_steps(void) {
-    check_transfers(false, false, true);
-    check_transfers(false, true, false);
+    check_transfers(SMALL, false, false, true);
+    check_transfers(SMALL, false, true, false);
 }
 
-const test transfer_tests[] = {TEST(transfers_change_between_launches), TEST(transfers_need_no_steps), {0}};
+static void transfers_of_megabytes(void) {
+    check_transfers(LARGE, true, true, true);
+}
+
+const test transfer_tests[] = {TEST(transfers_of_megabytes),
+                               TEST(transfers_change_between_launches),
+                               TEST(transfers_need_no_steps),
+                               {0}};

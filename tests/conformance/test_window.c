@@ -96,6 +96,34 @@ static void conv_windows_and_strides(void) {
     for_each_type(AB_CONV, 96, window_case);
 }
 
+static void thin_window_case(ab_dtype dtype, int round) {
+    ab_window window = one_in(4) ? square_window(8, 8) : random_window();
+    check_conv(dtype, 1 + round % 4, random_channels(), window, 1, round / 4 % STYLE_COUNT);
+}
+
+static void conv_few_channels(void) {
+    for_each_type(AB_CONV, 4 * STYLE_COUNT, thin_window_case);
+}
+
+// Pixels that fill whole cache lines, in images of several tiles: a GPU's copy engine then walks the windows.
+static void deep_window_case(ab_dtype dtype, int round) {
+    ab_window window = random_window();
+    if (one_in(6))
+        window.pad_before[round % 2] += 3;
+    ab_layout x = random_images(dtype, &window, 64 * random_between(1, 2));
+    x = SHAPE(dtype, x.dims[0], x.dims[1] + round % 3 * 9, x.dims[2] + round % 4 * 7, x.dims[3]);
+    trial t = trial_of_model(AB_CONV, dtype);
+    t.pack = true;
+    t.options.reproducible = one_in(2);
+    convolve(&t, one_in(3) ? restyle(x, PADDED_ROWS) : x, random_channels() + round % 3 * 56, window, 1,
+             random_epilogue());
+    trial_check(&t);
+}
+
+static void conv_deep_windows(void) {
+    for_required_types(AB_CONV, 24, deep_window_case);
+}
+
 // Grouped, depthwise, and depthwise with a multiplier, in turn.
 static void group_case(ab_dtype dtype, int round) {
     int32_t groups = (int32_t)(round % 3 ? random_edge(65) : random_between(2, 4));
@@ -185,6 +213,22 @@ static void conv_resnet_layers(void) {
     for_required_types(AB_CONV, AB_COUNT_OF(resnet), resnet_case);
 }
 
+// As in matmul_large_tiles.
+static void large_tile_case(ab_dtype dtype, int round) {
+    static const layer layers[] = {{3, 54, 64, 56, 3, 1, USUAL},
+                                   {2, 28, 128, 2360, 1, 2, USUAL + WITH_ADDEND},
+                                   {8, 54, 704, 184, 1, 2, USUAL}};
+    trial t = layer_trial(dtype, layers[round]);
+    trial_check(&t);
+}
+
+static void conv_large_tiles(void) {
+    if (backend == &ab_cuda_backend)
+        for_required_types(AB_CONV, 3, large_tile_case);
+    else
+        case_decline();
+}
+
 static void conv_rows_case(ab_dtype dtype, int round) {
     static const layer layers[] = {{15, 7, 256, 64, 3, 1, USUAL + WITH_ADDEND},
                                    {15, 5, 1024, 72, 1, 1, USUAL},
@@ -230,8 +274,16 @@ static void pool_windows(void) {
     for_required_types(AB_POOL, 2, model_pool_case);
 }
 
-const test window_tests[] = {TEST(conv_channel_edges), TEST(conv_windows_and_strides),
-                             TEST(conv_groups),        TEST(conv_epilogues),
-                             TEST(conv_relu6),         TEST(conv_depthwise_rows),
-                             TEST(conv_resnet_layers), TEST(conv_reproducible_rows),
-                             TEST(pool_windows),       {0}};
+const test window_tests[] = {TEST(conv_channel_edges),
+                             TEST(conv_windows_and_strides),
+                             TEST(conv_few_channels),
+                             TEST(conv_deep_windows),
+                             TEST(conv_groups),
+                             TEST(conv_epilogues),
+                             TEST(conv_relu6),
+                             TEST(conv_depthwise_rows),
+                             TEST(conv_resnet_layers),
+                             TEST(conv_large_tiles),
+                             TEST(conv_reproducible_rows),
+                             TEST(pool_windows),
+                             {0}};

@@ -72,6 +72,14 @@ static launch launch_of(CUfunction kernel, void **arguments) {
     return (launch){(const char *)kernel, *(const ab_addresses *)arguments[0]};
 }
 
+#if AB_CUDA_HAS_BATCHED_COPIES
+static void copy_all(const CUdeviceptr *to, const CUdeviceptr *from, const size_t *sizes, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        memcpy(pointer(to[i]), pointer(from[i]), sizes[i]);
+    mock.copies += (int)count;
+}
+#endif
+
 static CUresult progress(void) {
     note_call();
     return mock.kernels_fault ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS;
@@ -102,6 +110,9 @@ MOCK(MemFree, destroy(pointer(address)), CUdeviceptr address)
 MOCK(MemHostAlloc, make(host, size), void **host, size_t size, unsigned flags)
 MOCK(MemFreeHost, destroy(host), void *host)
 MOCK(MemcpyAsync, (memcpy(pointer(to), pointer(from), size), mock.copies++, fallible()), CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+#if AB_CUDA_HAS_BATCHED_COPIES
+MOCK(MemcpyBatchAsync, (copy_all(to, from, sizes, count), fallible()), CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count, CUmemcpyAttributes *attributes, size_t *firsts, size_t attribute_count, CUstream stream)
+#endif
 MOCK(StreamCreateWithPriority, make(stream, sizeof(object)), CUstream *stream, unsigned flags, int priority)
 MOCK(StreamDestroy, destroy(stream), CUstream stream)
 MOCK(StreamQuery, progress(), CUstream stream)
@@ -113,6 +124,8 @@ MOCK(EventDestroy, destroy(event), CUevent event)
 MOCK(EventRecord, (mock_record(event, stream), fallible()), CUevent event, CUstream stream)
 MOCK(EventQuery, mock_is_held(event) ? CUDA_ERROR_NOT_READY : progress(), CUevent event)
 MOCK(EventElapsedTime, (*time = 1, fallible()), float *time, CUevent from, CUevent to)
+MOCK(TensorMapEncodeTiled, fallible(), CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *start, const cuuint64_t *dims, const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill)
+MOCK(TensorMapEncodeIm2col, fallible(), CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *start, const cuuint64_t *dims, const cuuint64_t *strides, const int *first, const int *last, cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill)
 MOCK(GraphCreate, make(graph, sizeof(object)), CUgraph *graph, unsigned flags)
 MOCK(GraphDestroy, destroy(graph), CUgraph graph)
 MOCK(GraphKernelNodeSetAttribute, fallible(), CUgraphNode node, CUkernelNodeAttrID name, const CUkernelNodeAttrValue *value)

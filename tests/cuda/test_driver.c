@@ -201,9 +201,10 @@ static void transfers_of_any_number_and_size_arrive(void **state) {
     static const struct {
         size_t count, bytes;
         bool by_kernels;
-    } cases[] = {{0, 0, true},       {3, 0, true},      {1, 1, true},
-                 {1, 262145, true},  {33, 2049, true},  {31, 70001, true},
-                 {288, 13000, true}, {MANY, 37, false}, {1, BYTES, false}};
+    } cases[] = {
+        {0, 0, true},      {3, 0, true},      {1, 1, true},      {1, 262145, true},
+        {33, 2049, true},  {31, 12001, true}, {288, 1300, true}, {200, 13000, !AB_CUDA_HAS_BATCHED_COPIES},
+        {MANY, 37, false}, {1, BYTES, false}};
     lane used;
     assert_ok(lane_open(&used));
     uint8_t *sent = used.pinned.host, *returned = sent + BYTES;

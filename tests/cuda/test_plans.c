@@ -4,7 +4,7 @@
 #include "base/alloc.h"
 #include "testing.h"
 
-static const ab_cuda_chip ampere = {108, false}, hopper = {132, true};
+static const ab_cuda_chip ampere = {108, false, false}, hopper = {132, true, true};
 
 static ab_operand matrix(int slot, int64_t rows, int64_t columns) {
     return (ab_operand){ab_layout_dense(AB_FLOAT16, 2, (int64_t[]){rows, columns}), slot,
@@ -51,14 +51,15 @@ static void check_product(ab_cuda_chip chip, bool reproducible, int64_t rows, in
     assert_ok(plan(chip, reproducible, product(rows, columns, depth), &planned));
     const ab_cuda_call *call = &planned.last;
     assert_int_equal(planned.calls, 1);
-    assert_true(call->shared_bytes <= AB_MAX_SHARED_BYTES);
+    assert_true(call->shared_bytes <=
+                (ab_cuda_is_bulk_kernel(call->kernel) ? AB_MAX_BULK_SHARED_BYTES : AB_MAX_SHARED_BYTES));
+    assert_true(chip.bulk || !ab_cuda_is_bulk_kernel(call->kernel));
     assert_true(call->grid[2] == 1 || (chip.hopper && !reproducible));
     if (call->kernel == AB_KERNEL_few_rows_f16) {
         assert_true(rows <= AB_FEW_ROWS && !reproducible);
         return;
     }
-    ab_cuda_tile tile = (ab_cuda_tile)((call->kernel - ab_cuda_product_kernel(AB_MATH_F16, 0, false)) / 2);
-    assert_true(ab_cuda_shape_of(tile).parts == 1 || !reproducible);
+    assert_true(ab_cuda_shape_of(ab_cuda_product_of(call->kernel).tile).parts == 1 || !reproducible);
     assert_true(call->args.product.steps_per_split * call->grid[2] * AB_STEP_CHUNKS >=
                 call->args.product.chunks);
 }

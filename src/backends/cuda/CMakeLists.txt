@@ -44,14 +44,16 @@ foreach(header chunks expression primitive)
   list(APPEND kernel_headers ${PROJECT_SOURCE_DIR}/src/primitives/${header}.h)
 endforeach()
 
-# An image holds machine code for sm_80 and sm_90 (with that chip's own instructions), and PTX that the driver
+# Most images hold machine code for sm_80 and sm_90 (with that chip's own instructions), and PTX that the driver
 # compiles for later chips.
+set(hopper -gencode=arch=compute_90a,code=sm_90a)
+set(all_chips -gencode=arch=compute_80,code=sm_80 ${hopper} -gencode=arch=compute_90,code=compute_90)
+
 function(add_image name source)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
   add_custom_command(
     OUTPUT ${image}
-    COMMAND ${nvcc} -fatbin -std=c++17 -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a
-            -gencode=arch=compute_90,code=compute_90 -Xfatbin=-compress-all $<$<BOOL:${ABREAST_WERROR}>:-Werror=all-warnings>
+    COMMAND ${nvcc} -fatbin -std=c++17 -Xfatbin=-compress-all $<$<BOOL:${ABREAST_WERROR}>:-Werror=all-warnings>
             -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src ${ARGN}
             -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${source}.cu
     DEPENDS kernels/${source}.cu ${kernel_headers}
@@ -60,19 +62,22 @@ function(add_image name source)
   set(images ${images} ${image} PARENT_SCOPE)
 endfunction()
 
-add_image(product_f32 product -DAB_MATH=float)
+add_image(product_f32 product ${all_chips} -DAB_MATH=float)
 foreach(math f16 bf16 tf32)
-  add_image(product_${math} product -DAB_MATH=${math})
+  add_image(product_${math} product ${all_chips} -DAB_MATH=${math})
+endforeach()
+foreach(math f16 bf16)
+  add_image(bulk_${math} bulk_product ${hopper} -DAB_MATH=${math})
 endforeach()
 foreach(name few_rows attention rows window reduce elementwise movement transfer)
-  add_image(${name} ${name})
+  add_image(${name} ${name} ${all_chips})
 endforeach()
 set_source_files_properties(catalog.c PROPERTIES OBJECT_DEPENDS "${images}"
                             COMPILE_DEFINITIONS AB_IMAGE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 
 abreast_layer(cuda USES primitives SOURCES
-  api.c backend.c catalog.c chain.c driver.c launch.c plan.c plan_attention.c plan_elementwise.c plan_folds.c
-  plan_movement.c plan_product.c program.c queue.c tiling.c)
+  api.c backend.c catalog.c chain.c driver.c launch.c maps.c plan.c plan_attention.c plan_elementwise.c plan_folds.c
+  plan_movement.c plan_product.c program.c queue.c thin.c tiling.c)
 target_include_directories(ab_cuda_objects SYSTEM PRIVATE ${cuda_headers})
 # Only this layer's own tests need the toolkit's headers.
 set_target_properties(ab_cuda PROPERTIES CUDA_HEADERS ${cuda_headers})

@@ -7,6 +7,14 @@
 
 #include "base/status.h"
 
+// Many copies in one call, which the copy engines run as fast as one large copy.
+#define AB_CUDA_HAS_BATCHED_COPIES (CUDA_VERSION >= 13000)
+#if AB_CUDA_HAS_BATCHED_COPIES
+#define AB_CUDA_NEWER_FUNCTIONS(X) X(MemcpyBatchAsync, 13000)
+#else
+#define AB_CUDA_NEWER_FUNCTIONS(X)
+#endif
+
 // X(name without "cu", the CUDA version whose form of it we call). The plain names change their arguments
 // from one version to the next.
 // clang-format off
@@ -21,9 +29,11 @@
     X(StreamSynchronize, 2000) X(StreamWaitEvent, 3020) X(StreamIsCapturing, 10000)                          \
     X(EventCreate, 2000) X(EventDestroy, 4000) X(EventRecord, 2000) X(EventQuery, 2000)                      \
     X(EventElapsedTime, 2000) X(LaunchKernelEx, 11060)                                                       \
+    X(TensorMapEncodeTiled, 12000) X(TensorMapEncodeIm2col, 12000)                                           \
     X(GraphCreate, 10000) X(GraphDestroy, 10000) X(GraphAddKernelNode, 12000)                                \
     X(GraphKernelNodeSetAttribute, 11000) X(GraphAddDependencies, 12030)                                     \
-    X(GraphInstantiateWithFlags, 11040) X(GraphExecDestroy, 10000) X(GraphLaunch, 10000)
+    X(GraphInstantiateWithFlags, 11040) X(GraphExecDestroy, 10000) X(GraphLaunch, 10000)                    \
+    AB_CUDA_NEWER_FUNCTIONS(X)
 // clang-format on
 
 typedef struct ab_cuda_api {

@@ -18,8 +18,19 @@ const void *ab_cuda_image_data(ab_cuda_image image) {
     return images[image];
 }
 
-ab_cuda_kernel ab_cuda_product_kernel(ab_cuda_math math, ab_cuda_tile tile, bool convolution) {
-    return (ab_cuda_kernel)(AB_KERNEL_FIRST_PRODUCT + (math * AB_TILE_COUNT + tile) * 2 + convolution);
+ab_cuda_kernel ab_cuda_product_kernel(ab_cuda_product product) {
+    return (ab_cuda_kernel)(AB_KERNEL_FIRST_PRODUCT + (product.math * AB_TILE_COUNT + product.tile) * 2 +
+                            product.convolution);
+}
+
+ab_cuda_product ab_cuda_product_of(ab_cuda_kernel kernel) {
+    int number = (int)kernel - AB_KERNEL_FIRST_PRODUCT;
+    return (ab_cuda_product){(ab_cuda_math)(number / 2 / AB_TILE_COUNT),
+                             (ab_cuda_tile)(number / 2 % AB_TILE_COUNT), number % 2};
+}
+
+bool ab_cuda_is_bulk_kernel(ab_cuda_kernel kernel) {
+    return kernel >= AB_KERNEL_FIRST_PRODUCT && ab_cuda_product_of(kernel).tile >= AB_FIRST_BULK_TILE;
 }
 
 const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_image *image) {
@@ -28,14 +39,19 @@ const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_image *image) {
         ab_cuda_image image;
         const char *name;
     } kernels[] = {AB_CUDA_KERNELS(KERNEL)};
-#define TILE(name, ...) "ab_matmul_" #name, "ab_conv_" #name,
-    static const char *const products[] = {AB_TILES(TILE)};
+#define TILE(name, ...) {"ab_matmul_" #name, "ab_conv_" #name},
+    static const char *const products[][2] = {AB_TILES(TILE) AB_BULK_TILES(TILE)};
 
     if (kernel < AB_KERNEL_FIRST_PRODUCT) {
         *image = kernels[kernel].image;
         return kernels[kernel].name;
     }
-    int product = (int)kernel - AB_KERNEL_FIRST_PRODUCT;
-    *image = (ab_cuda_image)(AB_IMAGE_product_f32 + product / (2 * AB_TILE_COUNT));
-    return products[product % (2 * AB_TILE_COUNT)];
+    ab_cuda_product product = ab_cuda_product_of(kernel);
+    if (product.tile < AB_FIRST_BULK_TILE)
+        *image = (ab_cuda_image)(AB_IMAGE_product_f32 + product.math);
+    else if (product.math == AB_MATH_F16 || product.math == AB_MATH_BF16)
+        *image = product.math == AB_MATH_F16 ? AB_IMAGE_bulk_f16 : AB_IMAGE_bulk_bf16;
+    else
+        return NULL;
+    return products[product.tile][product.convolution];
 }

@@ -4,10 +4,10 @@
 
 #include "backends/cuda/kernels/params.h"
 
-// An image for each file of kernels/, and for product.cu one for each kind of arithmetic.
+// An image for each file of kernels/, and for the products one for each kind of arithmetic.
 // clang-format off
 #define AB_CUDA_IMAGES(X)                                                                                    \
-    X(product_f32) X(product_f16) X(product_bf16) X(product_tf32)                                            \
+    X(product_f32) X(product_f16) X(product_bf16) X(product_tf32) X(bulk_f16) X(bulk_bf16)                   \
     X(few_rows) X(attention) X(rows) X(window) X(reduce) X(elementwise) X(movement) X(transfer)
 
 // X(image, kernel). Those that come in several float types do so in the order of ab_cuda_math.
@@ -15,10 +15,10 @@
 #define AB_CUDA_FLOATS(X, image, name) X(image, name##_f32) AB_CUDA_HALVES(X, image, name)
 #define AB_CUDA_KERNELS(X)                                                                                   \
     X(transfer, upload) X(transfer, download)                                                                \
-    X(movement, copy) X(movement, gather) X(movement, pad_rows)                                              \
+    X(movement, copy) X(movement, gather) X(movement, pad_rows) X(movement, unroll_rows)                     \
     X(elementwise, elementwise_float) X(elementwise, elementwise_any)                                        \
     X(reduce, reduce_float) X(reduce, reduce_double) X(reduce, reduce_signed) X(reduce, reduce_unsigned)     \
-    AB_CUDA_FLOATS(X, rows, norm) AB_CUDA_FLOATS(X, rows, softmax)                                           \
+    AB_CUDA_FLOATS(X, rows, norm) AB_CUDA_HALVES(X, rows, short_norm) AB_CUDA_FLOATS(X, rows, softmax)       \
     AB_CUDA_FLOATS(X, window, pool) AB_CUDA_FLOATS(X, window, grouped_conv)                                  \
     AB_CUDA_FLOATS(X, few_rows, few_rows) AB_CUDA_FLOATS(X, attention, attention)                            \
     AB_CUDA_HALVES(X, attention, flash_32) AB_CUDA_HALVES(X, attention, flash_64)                            \
@@ -36,15 +36,18 @@ typedef enum ab_cuda_image {
 typedef enum ab_cuda_tile {
 #define AB_ENUMERATOR(name, ...) AB_TILE_##name,
     AB_TILES(AB_ENUMERATOR)
+    AB_BULK_TILES(AB_ENUMERATOR)
 #undef AB_ENUMERATOR
-    AB_TILE_COUNT
+    AB_TILE_COUNT,
+    AB_FIRST_BULK_TILE = AB_TILE_bulk_64x64
 } ab_cuda_tile;
 
 typedef enum ab_cuda_kernel {
 #define AB_ENUMERATOR(image, name) AB_KERNEL_##name,
     AB_CUDA_KERNELS(AB_ENUMERATOR)
 #undef AB_ENUMERATOR
-    AB_KERNEL_FIRST_PRODUCT, // then a matmul and a conv, for each tile, for each kind of arithmetic
+    // Then a matmul and a conv, for each tile, for each kind of arithmetic. Some are absent.
+    AB_KERNEL_FIRST_PRODUCT,
     AB_KERNEL_COUNT = AB_KERNEL_FIRST_PRODUCT + AB_MATH_COUNT * AB_TILE_COUNT * 2
 } ab_cuda_kernel;
 // clang-format on
@@ -58,9 +61,23 @@ static inline ab_cuda_kernel ab_cuda_typed_kernel(ab_cuda_kernel for_float32, ab
     return (ab_cuda_kernel)(for_float32 + ab_cuda_math_of(dtype));
 }
 
-ab_cuda_kernel ab_cuda_product_kernel(ab_cuda_math math, ab_cuda_tile tile, bool convolution);
+typedef struct ab_cuda_product {
+    ab_cuda_math math;
+    ab_cuda_tile tile;
+    bool convolution;
+} ab_cuda_product;
 
-// The kernel's name in its image.
+ab_cuda_kernel ab_cuda_product_kernel(ab_cuda_product product);
+ab_cuda_product ab_cuda_product_of(ab_cuda_kernel kernel);
+
+// These exist for half types on sm_90 only, and take maps.
+bool ab_cuda_is_bulk_kernel(ab_cuda_kernel kernel);
+
+static inline bool ab_cuda_is_bulk_image(ab_cuda_image image) {
+    return image == AB_IMAGE_bulk_f16 || image == AB_IMAGE_bulk_bf16;
+}
+
+// The kernel's name in its image, or NULL if there is no such kernel.
 const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_image *image);
 const void *ab_cuda_image_data(ab_cuda_image image);
 

@@ -1,10 +1,13 @@
 #include "backends/cuda/chain.h"
 
+#include "backends/cuda/maps.h"
+
 // One kernel of a chain, ready for the driver. Not to be moved: it points into itself.
 typedef struct link {
+    ab_product_maps maps;
     CUDA_KERNEL_NODE_PARAMS kernel;
     ab_addresses addresses;
-    void *arguments[2];
+    void *arguments[3];
     bool early; // it may start before the link before it has ended
 } link;
 
@@ -26,6 +29,7 @@ static void link_call(const ab_cuda_driver *cuda, const ab_cuda_call *call, cons
     made->early = cuda->chip.hopper && !call->starts_late;
     made->arguments[0] = &made->addresses;
     made->arguments[1] = (void *)&call->args;
+    made->arguments[2] = &made->maps;
     made->kernel = (CUDA_KERNEL_NODE_PARAMS){
         .func = cuda->kernels[call->kernel],
         .gridDimX = (unsigned)call->grid[0],
@@ -50,14 +54,19 @@ static void link_transfer(const ab_cuda_driver *cuda, ab_cuda_kernel kernel, con
     made->addresses.output = times;
 }
 
-static void make_link(const ab_cuda_driver *cuda, const ab_cuda_chain *chain, size_t position, link *made) {
+static ab_status make_link(ab_cuda_driver *cuda, const ab_cuda_chain *chain, size_t position, link *made) {
     ab_cuda_mailbox *mailbox = chain->mailbox;
-    if (mailbox && position == 0)
+    if (mailbox && position == 0) {
         link_transfer(cuda, AB_KERNEL_upload, mailbox->uploads, &mailbox->begin, made);
-    else if (mailbox && position == count_links(chain) - 1)
+    } else if (mailbox && position == count_links(chain) - 1) {
         link_transfer(cuda, AB_KERNEL_download, mailbox->downloads, (void *)mailbox->ends, made);
-    else
-        link_call(cuda, &chain->program->calls.items[position - (mailbox ? 1 : 0)], chain->slots, made);
+    } else {
+        const ab_cuda_call *call = &chain->program->calls.items[position - (mailbox ? 1 : 0)];
+        link_call(cuda, call, chain->slots, made);
+        if (ab_cuda_is_bulk_kernel(call->kernel))
+            return ab_cuda_make_maps(cuda, call, &made->addresses, &made->maps);
+    }
+    return AB_OK;
 }
 
 static CUlaunchAttribute cluster_of(const CUDA_KERNEL_NODE_PARAMS *kernel) {
@@ -83,7 +92,7 @@ static ab_status launch_kernel(ab_cuda_driver *cuda, const CUDA_KERNEL_NODE_PARA
 ab_status ab_cuda_chain_launch(ab_cuda_driver *cuda, const ab_cuda_chain *chain, CUstream stream) {
     for (size_t position = 0; position < count_links(chain); position++) {
         link next;
-        make_link(cuda, chain, position, &next);
+        AB_TRY(make_link(cuda, chain, position, &next));
         // What comes before the first kernel may be writing the weights.
         AB_TRY(launch_kernel(cuda, &next.kernel, next.early && position > 0, stream));
     }
@@ -96,7 +105,7 @@ static ab_status add_nodes(ab_cuda_driver *cuda, const ab_cuda_chain *chain, CUg
     CUgraphNode previous = NULL, node = NULL;
     for (size_t position = 0; position < count_links(chain); position++, previous = node) {
         link next;
-        make_link(cuda, chain, position, &next);
+        AB_TRY(make_link(cuda, chain, position, &next));
         AB_TRY(AB_CUDA_CALL(cuda, GraphAddKernelNode, &node, graph, NULL, 0, &next.kernel));
         CUlaunchAttribute cluster = cluster_of(&next.kernel);
         if (next.kernel.gridDimZ > 1)

@@ -86,6 +86,7 @@ static ab_status inspect_chip(ab_cuda_driver *cuda, ab_driver_info *info) {
                        "a newer GPU, or the device \"cpu\".",
                        info->description, major, minor);
     cuda->chip.hopper = major >= HOPPER_MAJOR;
+    cuda->chip.bulk = major == HOPPER_MAJOR && minor == 0;
     return AB_CUDA_CALL(cuda, DeviceGetAttribute, &cuda->chip.multiprocessors,
                         CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, cuda->device);
 }
@@ -103,22 +104,27 @@ static ab_status load_image(ab_cuda_driver *cuda, ab_cuda_image image) {
     return AB_OK;
 }
 
-// Everything is loaded now, because loading a kernel later could stall every lane. All kernels divide a
-// multiprocessor's memory alike, since only then can they run on it side by side.
+// All kernels divide a multiprocessor's memory alike, since only then can they run on it side by side.
+static ab_status load_kernel(ab_cuda_driver *cuda, ab_cuda_kernel kernel) {
+    ab_cuda_image image;
+    const char *name = ab_cuda_kernel_name(kernel, &image);
+    if (!name || !cuda->modules[image])
+        return AB_OK;
+    CUfunction *function = &cuda->kernels[kernel];
+    AB_TRY(AB_CUDA_CALL(cuda, ModuleGetFunction, function, cuda->modules[image], name));
+    AB_TRY(AB_CUDA_CALL(cuda, FuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                        ab_cuda_is_bulk_image(image) ? AB_MAX_BULK_SHARED_BYTES : AB_MAX_SHARED_BYTES));
+    return AB_CUDA_CALL(cuda, FuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                        CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+}
+
+// Everything is loaded now, because loading a kernel later could stall every lane.
 static ab_status load_kernels(ab_cuda_driver *cuda) {
     for (int image = 0; image < AB_IMAGE_COUNT; image++)
-        AB_TRY(load_image(cuda, (ab_cuda_image)image));
-    for (int kernel = 0; kernel < AB_KERNEL_COUNT; kernel++) {
-        ab_cuda_image image;
-        const char *name = ab_cuda_kernel_name((ab_cuda_kernel)kernel, &image);
-        CUfunction *function = &cuda->kernels[kernel];
-        AB_TRY(AB_CUDA_CALL(cuda, ModuleGetFunction, function, cuda->modules[image], name));
-        AB_TRY(AB_CUDA_CALL(cuda, FuncSetAttribute, *function,
-                            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, AB_MAX_SHARED_BYTES));
-        AB_TRY(AB_CUDA_CALL(cuda, FuncSetAttribute, *function,
-                            CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                            CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
-    }
+        if (cuda->chip.bulk || !ab_cuda_is_bulk_image((ab_cuda_image)image))
+            AB_TRY(load_image(cuda, (ab_cuda_image)image));
+    for (int kernel = 0; kernel < AB_KERNEL_COUNT; kernel++)
+        AB_TRY(load_kernel(cuda, (ab_cuda_kernel)kernel));
     return AB_OK;
 }
 
@@ -157,8 +163,9 @@ ab_status ab_cuda_open(int ordinal, int threads, ab_driver_info *info, ab_driver
 void ab_cuda_close(ab_driver *driver) {
     ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
     if (cuda->context && ab_cuda_enter_quietly(cuda)) {
-        for (int image = 0; image < AB_IMAGE_COUNT && cuda->modules[image]; image++)
-            cuda->api.ModuleUnload(cuda->modules[image]);
+        for (int image = 0; image < AB_IMAGE_COUNT; image++)
+            if (cuda->modules[image])
+                cuda->api.ModuleUnload(cuda->modules[image]);
         ab_cuda_leave(cuda);
     }
     if (cuda->context && cuda->fork_generation == ab_fork_generation())

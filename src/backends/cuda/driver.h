@@ -10,6 +10,7 @@
 typedef struct ab_cuda_chip {
     int multiprocessors;
     bool hopper; // sm_90 or later: blocks can form clusters, and a kernel can start before the last has ended
+    bool bulk;   // sm_90 itself, which alone runs the bulk kernels
 } ab_cuda_chip;
 
 // Immutable once open, but for `ruin`.

@@ -1,5 +1,5 @@
-// A blocking launch is one call to the driver. Its transfers are made by the first and last kernels of the
-// chain, which read them from the queue's mailbox, and the last writes there when it is done.
+// A small blocking launch is one call to the driver. Its transfers are made by the first and last kernels of
+// the chain, which read them from the queue's mailbox, and the last writes there when it is done.
 //
 // A launch that does not block cannot use the mailbox, which the next one might overwrite too soon. It takes
 // the driver's copies and plain launches, even when it is given a replay.
@@ -11,13 +11,24 @@
 
 enum {
     LARGEST_PARCEL = 4 << 20, // beyond this the copy engines catch up, and leave the multiprocessors free
+    MANY_BYTES = 384 << 10,   // over the bus in one direction
     QUERY_INTERVAL_NS = 1000000,
 };
+
+// Kernels start sooner than the copy engines, but when traffic goes both ways they get half of the bus.
+static bool suit_engines(const ab_transfer *transfers, size_t count) {
+    size_t crossing = 0;
+    for (size_t i = 0; i < count; i++)
+        crossing += transfers[i].from.host || transfers[i].to.host ? transfers[i].bytes : 0;
+    return AB_CUDA_HAS_BATCHED_COPIES && crossing >= MANY_BYTES;
+}
 
 // Deals a leading part of the transfers out to the blocks, and returns its length. Cutting them into shares
 // adds at most one parcel for each block.
 static size_t fill_manifests(ab_manifest *manifests, const ab_transfer *transfers, size_t count) {
     size_t listed = 0, most = (size_t)(AB_MANIFEST_PARCELS - 1) * AB_TRANSFER_BLOCKS, total = 0, dealt = 0;
+    if (suit_engines(transfers, count))
+        most = 0;
     for (; listed < count && listed < most && transfers[listed].bytes <= LARGEST_PARCEL; listed++)
         total += transfers[listed].bytes;
     size_t share = ab_align(total, (size_t)AB_PIECE_BYTES * AB_TRANSFER_BLOCKS) / AB_TRANSFER_BLOCKS;
@@ -32,13 +43,6 @@ static size_t fill_manifests(ab_manifest *manifests, const ab_transfer *transfer
                             left < share ? left : share};
         }
     return listed;
-}
-
-static ab_status copy_rest(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfers,
-                           size_t first, size_t count) {
-    for (size_t i = first; i < count; i++)
-        AB_TRY(ab_cuda_copy(cuda, queue, &transfers[i]));
-    return AB_OK;
 }
 
 // The time at which the last kernel ended, or 0 if it has not.
@@ -79,10 +83,10 @@ static ab_status run_and_wait(ab_cuda_driver *cuda, ab_cuda_queue *queue, const 
     for (int block = 0; block < AB_TRANSFER_BLOCKS; block++) // relaxed: the driver's launch publishes them
         atomic_store_explicit(&mailbox->ends[block], 0, memory_order_relaxed);
 
-    AB_TRY(copy_rest(cuda, queue, launch->uploads, uploads, launch->upload_count));
+    AB_TRY(ab_cuda_copy_all(cuda, queue, launch->uploads, uploads, launch->upload_count));
     AB_TRY(launch->replay ? AB_CUDA_CALL(cuda, GraphLaunch, (CUgraphExec)launch->replay, queue->stream)
                           : ab_cuda_chain_launch(cuda, &chain, queue->stream));
-    AB_TRY(copy_rest(cuda, queue, launch->downloads, downloads, launch->download_count));
+    AB_TRY(ab_cuda_copy_all(cuda, queue, launch->downloads, downloads, launch->download_count));
     AB_TRY(await_end(cuda, queue, downloads < launch->download_count));
     uint64_t end = read_end(mailbox); // acquires `begin`
     *launch->finished = (ab_interval){(int64_t)mailbox->begin, (int64_t)end};
@@ -91,9 +95,9 @@ static ab_status run_and_wait(ab_cuda_driver *cuda, ab_cuda_queue *queue, const 
 
 static ab_status enqueue(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_launch *launch) {
     ab_cuda_chain chain = {(const ab_cuda_program *)launch->program, launch->slots, NULL};
-    AB_TRY(copy_rest(cuda, queue, launch->uploads, 0, launch->upload_count));
+    AB_TRY(ab_cuda_copy_all(cuda, queue, launch->uploads, 0, launch->upload_count));
     AB_TRY(ab_cuda_chain_launch(cuda, &chain, queue->stream));
-    return copy_rest(cuda, queue, launch->downloads, 0, launch->download_count);
+    return ab_cuda_copy_all(cuda, queue, launch->downloads, 0, launch->download_count);
 }
 
 ab_status ab_cuda_launch(ab_driver *driver, ab_queue *queue, const ab_launch *launch) {

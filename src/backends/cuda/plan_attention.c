@@ -13,6 +13,12 @@ static void choose_flash(ab_cuda_call *call, ab_dtype dtype, int64_t width) {
         (size_t)AB_FLASH_BUFFERS * AB_FLASH_TILE * (rounded + AB_FLASH_PADDING) * sizeof(uint16_t);
 }
 
+static bool is_paired(const ab_operand *mask) {
+    const int64_t *strides = mask->layout.strides;
+    return ab_operand_present(mask) && strides[3] == 1 && strides[0] % 2 == 0 && strides[1] % 2 == 0 &&
+           strides[2] % 2 == 0 && mask->offset % (2 * ab_dtype_size(mask->layout.dtype)) == 0;
+}
+
 static ab_attention_args describe(const ab_step *step, int64_t query_tiles) {
     const ab_layout *q = &step->inputs[AB_ATTENTION_Q].layout, *k = &step->inputs[AB_ATTENTION_K].layout;
     const ab_layout *v = &step->inputs[AB_ATTENTION_V].layout,
@@ -29,6 +35,7 @@ static ab_attention_args describe(const ab_step *step, int64_t query_tiles) {
         .v = {v->strides[0], v->strides[1], v->strides[2]},
         .mask = {mask->strides[0], mask->strides[1], mask->strides[2], mask->strides[3]},
         .float_mask = mask->dtype == AB_FLOAT32,
+        .paired_mask = is_paired(&step->inputs[AB_ATTENTION_MASK]),
         .params = step->primitive.attention,
     };
 }

@@ -6,7 +6,21 @@
 
 enum { LARGEST_BLOCK = 1024, SMALLEST_BLOCK = 128, TERMS_PER_PART = 4, ADJACENT_OUTPUTS = 16 };
 
-ab_status ab_cuda_plan_rows(ab_cuda_planner *planner, const ab_step *step) {
+static bool is_aligned_constant(const ab_operand *operand) {
+    return operand->slot == AB_SLOT_WEIGHTS && operand->offset % AB_CHUNK == 0;
+}
+
+// Nothing here depends on the number of rows.
+static bool is_short_norm(const ab_step *step) {
+    const ab_operand *scale = &step->inputs[AB_NORM_SCALE], *bias = &step->inputs[AB_NORM_BIAS];
+    int64_t width = ab_layout_last_dim(&step->output.layout);
+    return step->primitive.kind == AB_NORM && ab_dtype_is_half(step->output.layout.dtype) &&
+           width % AB_OCTET == 0 && width <= (int64_t)AB_SHORT_OCTETS * AB_WARP * AB_OCTET &&
+           ab_operand_present(scale) && is_aligned_constant(scale) &&
+           (!ab_operand_present(bias) || is_aligned_constant(bias));
+}
+
+static ab_rows_args describe_rows(const ab_step *step) {
     const ab_operand *x = &step->inputs[AB_NORM_X], *residual = &step->inputs[AB_NORM_RESIDUAL];
     int leading = x->layout.rank - 1;
     ab_layout rows[2] = {
@@ -18,21 +32,41 @@ ab_status ab_cuda_plan_rows(ab_cuda_planner *planner, const ab_step *step) {
                          .axes = ab_cuda_axes(rows, rows->rank),
                          .x = ab_cuda_strides(&rows[0]),
                          .residual = ab_cuda_strides(&rows[1])};
-    bool is_norm = step->primitive.kind == AB_NORM;
-    if (is_norm)
+    if (step->primitive.kind == AB_NORM)
         args.norm = step->primitive.norm;
     else
         args.softmax = step->primitive.softmax;
+    return args;
+}
 
-    int row_threads = (int)ab_min(ab_round_up(ab_ceil_div(args.width, AB_OCTET), AB_WARP), LARGEST_BLOCK);
-    int block_rows = (int)ab_ceil_div(SMALLEST_BLOCK, row_threads);
-    ab_cuda_kernel kernel =
-        ab_cuda_typed_kernel(is_norm ? AB_KERNEL_norm_f32 : AB_KERNEL_softmax_f32, x->layout.dtype);
+static ab_status add_rows(ab_cuda_planner *planner, const ab_step *step, ab_cuda_kernel kernel,
+                          int row_threads, int block_rows) {
+    ab_rows_args args = describe_rows(step);
     ab_cuda_call call = ab_cuda_call_of(step, kernel, args.rows, block_rows);
     call.block[0] = row_threads;
     call.block[1] = block_rows;
     call.args.rows = args;
     return ab_cuda_add_call(planner, &call);
+}
+
+static ab_status plan_short_norm(ab_cuda_planner *planner, ab_step step) {
+    AB_TRY(ab_cuda_make_chunked(planner, &step.inputs[AB_NORM_X]));
+    if (ab_operand_present(&step.inputs[AB_NORM_RESIDUAL]))
+        AB_TRY(ab_cuda_make_chunked(planner, &step.inputs[AB_NORM_RESIDUAL]));
+    bool is_float16 = step.output.layout.dtype == AB_FLOAT16;
+    return add_rows(planner, &step, is_float16 ? AB_KERNEL_short_norm_f16 : AB_KERNEL_short_norm_bf16,
+                    AB_WARP, AB_SHORT_ROWS);
+}
+
+ab_status ab_cuda_plan_rows(ab_cuda_planner *planner, const ab_step *step) {
+    if (is_short_norm(step))
+        return plan_short_norm(planner, *step);
+    const ab_layout *output = &step->output.layout;
+    int64_t octets = ab_ceil_div(ab_layout_last_dim(output), AB_OCTET);
+    int row_threads = (int)ab_min(ab_round_up(octets, AB_WARP), LARGEST_BLOCK);
+    ab_cuda_kernel kernel = step->primitive.kind == AB_NORM ? AB_KERNEL_norm_f32 : AB_KERNEL_softmax_f32;
+    return add_rows(planner, step, ab_cuda_typed_kernel(kernel, output->dtype), row_threads,
+                    (int)ab_ceil_div(SMALLEST_BLOCK, row_threads));
 }
 
 static ab_cuda_kernel reduce_kernel(ab_dtype dtype) {

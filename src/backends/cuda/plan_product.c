@@ -1,5 +1,7 @@
 // Matrix products, and convolutions as products.
+#include "backends/cuda/maps.h"
 #include "backends/cuda/plan.h"
+#include "backends/cuda/thin.h"
 #include "backends/cuda/tiling.h"
 
 _Static_assert((int)AB_CONV_WEIGHTS == AB_MATMUL_B && (int)AB_CONV_BIAS == AB_MATMUL_BIAS &&
@@ -39,37 +41,65 @@ static ab_status prepare(ab_cuda_planner *planner, const ab_step *step, product 
     return check_reach(&b->layout, axes);
 }
 
-static size_t shared_bytes(ab_cuda_tile_shape shape, int64_t steps) {
-    int64_t stages = ab_min(shape.stages, steps) * (shape.rows + shape.columns) * AB_STEP_CHUNKS * AB_CHUNK;
+static bool can_finish_in_panels(const product *made, ab_cuda_tiling tiling) {
+    const ab_operand *addend = &made->step.inputs[AB_MATMUL_ADDEND];
+    return tiling.tile >= AB_FIRST_BULK_TILE && tiling.splits == 1 &&
+           ab_cuda_can_map_matrix(made->step.output.offset, made->columns, made->columns) &&
+           (!ab_operand_present(addend) ||
+            ab_cuda_can_map_matrix(addend->offset, made->columns, made->args.addend_stride));
+}
+
+// A short sum takes only the stages that it fills, so that more blocks fit on a multiprocessor.
+static int32_t count_stages(const product *made, ab_cuda_tile_shape shape) {
+    int64_t panels = made->args.in_panels ? shape.columns / (AB_STEP_CHUNKS * AB_OCTET) : 0;
+    int64_t for_output = ab_ceil_div(panels, (shape.rows + shape.columns) / shape.rows);
+    int64_t steps = made->args.steps_per_split;
+    bool with_addend = ab_operand_present(&made->step.inputs[AB_MATMUL_ADDEND]);
+    return (int32_t)ab_min(shape.stages, with_addend ? steps + for_output : ab_max(steps, for_output));
+}
+
+static size_t shared_bytes(const ab_product_args *args, ab_cuda_tile_shape shape) {
+    int64_t stages = (int64_t)args->stages * (shape.rows + shape.columns) * AB_STEP_CHUNKS * AB_CHUNK;
     int64_t sums = (int64_t)sizeof(float) * shape.parts * shape.rows * (shape.columns + AB_TILE_PADDING);
-    return (size_t)ab_max(stages, sums);
+    return (size_t)(args->in_panels ? stages : ab_max(stages, sums));
+}
+
+static ab_cuda_problem problem_of(const ab_cuda_planner *planner, const product *made) {
+    ab_dtype dtype = made->step.output.layout.dtype;
+    return (ab_cuda_problem){
+        .batch = made->batch,
+        .rows = made->rows,
+        .columns = made->columns,
+        .steps = ab_ceil_div(made->chunks, AB_STEP_CHUNKS),
+        .math = dtype == AB_FLOAT32 && planner->options.tf32 ? AB_MATH_TF32 : ab_cuda_math_of(dtype),
+        .convolution = made->convolution,
+        .bulk = planner->chip.bulk && ab_dtype_is_half(dtype) && made->batch == 1 &&
+                ab_cuda_can_map_factors(&made->args, made->convolution),
+        .reproducible = planner->options.reproducible,
+    };
 }
 
 static ab_cuda_call tiled_call(const ab_cuda_planner *planner, product *made) {
-    ab_cuda_problem problem = {made->batch,
-                               made->rows,
-                               made->columns,
-                               ab_ceil_div(made->chunks, AB_STEP_CHUNKS),
-                               ab_cuda_math_of(made->step.output.layout.dtype),
-                               made->convolution,
-                               planner->options.reproducible};
-    if (problem.math == AB_MATH_F32 && planner->options.tf32)
-        problem.math = AB_MATH_TF32;
+    ab_cuda_problem problem = problem_of(planner, made);
     ab_cuda_tiling tiling = ab_cuda_choose_tiling(&planner->chip, &problem);
     ab_cuda_tile_shape shape = ab_cuda_shape_of(tiling.tile);
+    shape.stages = ab_cuda_most_stages(&planner->chip, &problem, tiling);
     int64_t row_tiles = ab_ceil_div(made->rows, shape.rows),
             column_tiles = ab_ceil_div(made->columns, shape.columns);
     made->args.row_tiles = ab_cuda_divisor(row_tiles);
     made->args.column_tiles = ab_cuda_divisor(column_tiles);
     made->args.rows_first = made->rows < made->columns; // the larger operand then leaves memory only once
     made->args.steps_per_split = (int32_t)ab_ceil_div(problem.steps, tiling.splits);
+    made->args.in_panels = can_finish_in_panels(made, tiling);
+    made->args.stages = count_stages(made, shape);
 
-    ab_cuda_call call = ab_cuda_call_of(
-        &made->step, ab_cuda_product_kernel(problem.math, tiling.tile, made->convolution), 0, shape.threads);
+    ab_cuda_kernel kernel =
+        ab_cuda_product_kernel((ab_cuda_product){problem.math, tiling.tile, made->convolution});
+    ab_cuda_call call = ab_cuda_call_of(&made->step, kernel, 0, shape.threads);
     call.grid[0] = made->batch * row_tiles * column_tiles;
     call.grid[2] = tiling.splits;
     call.starts_late = ab_cuda_should_start_late(&problem, tiling);
-    call.shared_bytes = shared_bytes(shape, made->args.steps_per_split);
+    call.shared_bytes = shared_bytes(&made->args, shape);
     return call;
 }
 
@@ -127,10 +157,18 @@ static bool is_pointwise(const ab_window *window, const ab_layout *x, const ab_l
     return pixels->rank == 1;
 }
 
-ab_status ab_cuda_plan_conv(ab_cuda_planner *planner, const ab_step *step) {
+// An axis of size 1 has no stride to speak of, but a map needs one that steps over the axes within.
+static void set_image_strides(const ab_layout *x, int64_t pixel_chunks, ab_image *image) {
+    int64_t within = pixel_chunks;
+    for (int axis = 2; axis >= 0; axis--) {
+        int64_t stride = x->dims[axis] == 1 ? within : stride_in_chunks(x, axis);
+        image->strides[axis] = (uint32_t)stride;
+        within = stride * x->dims[axis];
+    }
+}
+
+static ab_status plan_dense_conv(ab_cuda_planner *planner, const ab_step *step) {
     const ab_conv_params *conv = &step->primitive.conv;
-    if (conv->groups != 1)
-        return ab_cuda_plan_window(planner, step);
     product made;
     AB_TRY(prepare(planner, step, &made));
     const ab_layout *x = &made.step.inputs[AB_CONV_X].layout, *output = &step->output.layout;
@@ -138,14 +176,13 @@ ab_status ab_cuda_plan_conv(ab_cuda_planner *planner, const ab_step *step) {
     made.args.image = (ab_image){
         .height = (uint32_t)x->dims[1],
         .width = (uint32_t)x->dims[2],
-        .strides = {(uint32_t)stride_in_chunks(x, 0), (uint32_t)stride_in_chunks(x, 1),
-                    (uint32_t)stride_in_chunks(x, 2)},
         .out_height = ab_cuda_divisor(output->dims[1]),
         .out_width = ab_cuda_divisor(output->dims[2]),
         .pixel_chunks = ab_cuda_divisor(made.chunks),
         .window_width = ab_cuda_divisor(conv->window.size[1]),
         .window = conv->window,
     };
+    set_image_strides(x, made.chunks, &made.args.image);
     ab_layout pixels;
     made.convolution = !is_pointwise(&conv->window, x, output, &pixels);
     made.rows = ab_layout_elements(output) / made.columns;
@@ -156,4 +193,14 @@ ab_status ab_cuda_plan_conv(ab_cuda_planner *planner, const ab_step *step) {
     made.args.scale = 1;
     made.args.activation = conv->activation;
     return add_product(planner, &made);
+}
+
+ab_status ab_cuda_plan_conv(ab_cuda_planner *planner, const ab_step *step) {
+    if (step->primitive.conv.groups != 1)
+        return ab_cuda_plan_window(planner, step);
+    ab_step dense = *step;
+    const ab_operand *weights = &step->inputs[AB_CONV_WEIGHTS];
+    if (weights->packed && ab_cuda_is_thin(&step->primitive, &weights->layout))
+        AB_TRY(ab_cuda_unroll(planner, &dense));
+    return plan_dense_conv(planner, &dense);
 }

@@ -1,4 +1,5 @@
 #include "backends/cuda/plan.h"
+#include "backends/cuda/thin.h"
 #include "base/alloc.h"
 
 // The forms that the kernels lack, of primitives that they have.
@@ -33,14 +34,20 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
 size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
                            const ab_layout *layout) {
     (void)driver;
-    return ab_cuda_supports(primitive, layout->dtype, NULL) ? ab_weight_rows_size(primitive, input, layout)
-                                                            : 0;
+    if (!ab_cuda_supports(primitive, layout->dtype, NULL))
+        return 0;
+    bool thin = input == AB_CONV_WEIGHTS && ab_cuda_is_thin(primitive, layout);
+    ab_layout form = thin ? ab_cuda_thin_weights(layout) : *layout;
+    return ab_weight_rows_size(primitive, input, &form);
 }
 
 void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
                   const void *data, void *packed) {
     (void)driver, (void)input;
-    ab_weight_rows_write(primitive->kind, layout, data, packed);
+    if (ab_cuda_is_thin(primitive, layout))
+        ab_cuda_pack_thin(layout, data, packed);
+    else
+        ab_weight_rows_write(primitive->kind, layout, data, packed);
 }
 
 static ab_status plan_step(ab_cuda_planner *planner, const ab_step *step) {

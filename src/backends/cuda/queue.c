@@ -53,17 +53,49 @@ void *ab_cuda_queue_native(ab_queue *queue) {
     return ab_cuda_queue_of(queue)->stream;
 }
 
-ab_status ab_cuda_copy(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfer) {
+static ab_status copy(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfer) {
     if (transfer->bytes == 0)
         return AB_OK;
     return AB_CUDA_CALL(cuda, MemcpyAsync, ab_cuda_address(transfer->to), ab_cuda_address(transfer->from),
                         transfer->bytes, queue->stream);
 }
 
+#if AB_CUDA_HAS_BATCHED_COPIES
+enum { COPIES_PER_CALL = 64 };
+
+static ab_status copy_several(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfers,
+                              size_t count) {
+    CUdeviceptr to[COPIES_PER_CALL], from[COPIES_PER_CALL];
+    size_t sizes[COPIES_PER_CALL], listed = 0, first = 0;
+    for (const ab_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
+        to[listed] = ab_cuda_address(transfer->to);
+        from[listed] = ab_cuda_address(transfer->from);
+        sizes[listed] = transfer->bytes;
+        listed += transfer->bytes > 0;
+    }
+    if (listed == 0)
+        return AB_OK;
+    CUmemcpyAttributes all = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                              .flags = CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE};
+    return AB_CUDA_CALL(cuda, MemcpyBatchAsync, to, from, sizes, listed, &all, &first, 1, queue->stream);
+}
+#endif
+
+ab_status ab_cuda_copy_all(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfers,
+                           size_t first, size_t end) {
+#if AB_CUDA_HAS_BATCHED_COPIES
+    for (size_t count; (count = (size_t)ab_min((int64_t)(end - first), COPIES_PER_CALL)) > 1; first += count)
+        AB_TRY(copy_several(cuda, queue, transfers + first, count));
+#endif
+    for (; first < end; first++)
+        AB_TRY(copy(cuda, queue, &transfers[first]));
+    return AB_OK;
+}
+
 ab_status ab_cuda_queue_copy(ab_driver *driver, ab_queue *queue, const ab_transfer *transfer) {
     ab_cuda_driver *cuda = ab_cuda_driver_of(driver);
     AB_TRY(ab_cuda_enter(cuda));
-    ab_status status = ab_cuda_copy(cuda, ab_cuda_queue_of(queue), transfer);
+    ab_status status = copy(cuda, ab_cuda_queue_of(queue), transfer);
     ab_cuda_leave(cuda);
     return status;
 }

@@ -26,8 +26,9 @@ static inline ab_cuda_queue *ab_cuda_queue_of(ab_queue *queue) {
 // One turn of a loop that has been polling the device for `waited` nanoseconds, and gives up in `left`.
 void ab_cuda_pause(int64_t waited, int64_t left);
 
-// Inside the context.
-ab_status ab_cuda_copy(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfer);
+// Gives transfers [first, end) to the copy engines, in no order. Inside the context.
+ab_status ab_cuda_copy_all(ab_cuda_driver *cuda, ab_cuda_queue *queue, const ab_transfer *transfers,
+                           size_t first, size_t end);
 
 ab_status ab_cuda_queue_create(ab_driver *driver, int priority, ab_queue **queue);
 void ab_cuda_queue_destroy(ab_driver *driver, ab_queue *queue);

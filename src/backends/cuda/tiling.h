@@ -13,6 +13,7 @@ typedef struct ab_cuda_problem {
     int64_t batch, rows, columns, steps;
     ab_cuda_math math;
     bool convolution;
+    bool bulk;         // bulk tiles can serve
     bool reproducible; // the summed axis may not be split, among warps or blocks
 } ab_cuda_problem;
 
@@ -23,6 +24,7 @@ typedef struct ab_cuda_tiling {
 
 ab_cuda_tile_shape ab_cuda_shape_of(ab_cuda_tile tile);
 ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_problem *problem);
+int ab_cuda_most_stages(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling);
 
 // A kernel that starts early gets its blocks placed around those of the kernel before it, often unevenly.
 // Once blocks run long, two on one multiprocessor lose more than the early start saves.

@@ -32,11 +32,12 @@ template <class T> struct Head {
 // One query's softmax over the keys so far. Weights are relative to the greatest score.
 struct RunningSoftmax {
     float greatest = -INFINITY;
-    float total = 0; // of this lane's weights
+    float total = 0; // of the weights; the lanes of a query may each hold a part
 
     // The difference comes first: a mask of the lowest float would overflow if it were scaled on its own.
     AB_DEVICE float weigh(float score) const {
-        return __expf(score - (greatest == -INFINITY ? 0 : greatest));
+        constexpr float LOG2_E = 1.44269504F;
+        return power_of_two((score - (greatest == -INFINITY ? 0 : greatest)) * LOG2_E);
     }
 
     // Takes in the greatest of some new scores; returns the factor by which all earlier weights shrink.
@@ -110,7 +111,26 @@ template <class T, int WIDTH> struct Flash {
         return first_key + group * 8 + lane % 4 * 2 + i % 2;
     }
 
+    template <class Mask> AB_DEVICE void load_mask_pairs(Scores &mask, int first_key, int own) const {
+        struct alignas(2 * sizeof(Mask)) Pair {
+            Mask even, odd;
+        };
+        const Mask *row = input<Mask>(at, AB_ATTENTION_MASK) + head.mask +
+                          min(query + 8 * own, args.queries - 1) * args.mask[2] + key_of(first_key, 0, 0);
+#pragma unroll
+        for (int group = 0; group < KEY_GROUPS; group++) {
+            Pair pair = *reinterpret_cast<const Pair *>(row + group * 8);
+            mask[group][2 * own] = widen(pair.even);
+            mask[group][2 * own + 1] = widen(pair.odd);
+        }
+    }
+
     template <class Mask> AB_DEVICE void load_mask(Scores &mask, int first_key) const {
+        if (args.paired_mask && first_key + AB_FLASH_TILE <= args.keys) {
+            load_mask_pairs<Mask>(mask, first_key, 0);
+            load_mask_pairs<Mask>(mask, first_key, 1);
+            return;
+        }
 #pragma unroll
         for (int group = 0; group < KEY_GROUPS; group++)
 #pragma unroll
@@ -136,31 +156,38 @@ template <class T, int WIDTH> struct Flash {
         }
     }
 
+    AB_DEVICE void apply_mask(Scores &scores, const Scores &mask, int first_key) const {
+#pragma unroll
+        for (int j = 0; j < 4 * KEY_GROUPS; j++)
+            scores[j / 4][j % 4] = fmaf(scores[j / 4][j % 4], args.params.scale, mask[j / 4][j % 4]);
+        if (first_key + AB_FLASH_TILE > args.keys)
+#pragma unroll
+            for (int j = 0; j < 4 * KEY_GROUPS; j++)
+                if (key_of(first_key, j / 4, j % 4) >= args.keys)
+                    scores[j / 4][j % 4] = -INFINITY;
+    }
+
     // Turns the scores of this lane's query number `own` into weights.
-    AB_DEVICE void weigh(Scores &scores, const Scores &mask, int first_key, int own) {
+    AB_DEVICE void weigh(Scores &scores, int own) {
         float greatest = -INFINITY;
 #pragma unroll
-        for (int j = 0; j < 2 * KEY_GROUPS; j++) {
-            int group = j / 2, i = 2 * own + j % 2;
-            bool present = key_of(first_key, group, i) < args.keys;
-            scores[group][i] =
-                present ? fmaf(scores[group][i], args.params.scale, mask[group][i]) : -INFINITY;
-            greatest = fmaxf(greatest, scores[group][i]);
-        }
+        for (int j = 0; j < 2 * KEY_GROUPS; j++)
+            greatest = fmaxf(greatest, scores[j / 2][2 * own + j % 2]);
         float factor = softmax[own].raise(fold_lanes<4>(greatest, FastMax()));
 #pragma unroll
         for (int j = 0; j < 2 * KEY_GROUPS; j++) {
             float &entry = scores[j / 2][2 * own + j % 2];
-            // Rounded as the tensor cores will take it, so that the weights that are used add up to one.
-            entry = widen(narrow<T>(softmax[own].weigh(entry)));
-            softmax[own].total += entry;
+            entry = softmax[own].weigh(entry);
         }
 #pragma unroll
         for (int j = 0; j < WIDTH / 4; j++)
             sums[j / 2][2 * own + j % 2] *= factor;
     }
 
+    // The tensor cores also total the weights as they take them, rounded, so that they add up to one.
     AB_DEVICE void add_values(const Scores &weights, int first_key) {
+        const uint32_t ones[2] = {narrow_pair<T>(1, 1), narrow_pair<T>(1, 1)};
+        float totals[4] = {};
         FragmentLane in_v = lane_of_a(lane);
         uint32_t start = key_buffer(first_key) + BUFFER + in_v.row * PITCH + in_v.chunk * AB_CHUNK;
 #pragma unroll
@@ -168,6 +195,7 @@ template <class T, int WIDTH> struct Flash {
             const float *low = weights[group], *high = weights[group + 1];
             uint32_t p[4] = {narrow_pair<T>(low[0], low[1]), narrow_pair<T>(low[2], low[3]),
                              narrow_pair<T>(high[0], high[1]), narrow_pair<T>(high[2], high[3])};
+            multiply_add<T>(totals, p, ones);
 #pragma unroll
             for (int chunk = 0; chunk < WIDTH / 8; chunk += 2) {
                 uint32_t v[4];
@@ -176,25 +204,35 @@ template <class T, int WIDTH> struct Flash {
                 multiply_add<T>(sums[chunk + 1], p, v + 2);
             }
         }
+        softmax[0].total += totals[0];
+        softmax[1].total += totals[2];
     }
 
-    AB_DEVICE void store(int own) const {
-        float normaliser = softmax[own].template normaliser<4>(args);
-        if (query + 8 * own >= args.queries)
-            return;
-        T *row = head.output + (query + 8 * own) * head.output_stride;
-        bool in_pairs = args.value_width % 2 == 0 && is_aligned(row, sizeof(uint32_t));
+    // The results take the place of the warp's queries, and leave from there in whole chunks.
+    AB_DEVICE void store() const {
+        char *rows = shared_memory<char>() + warp_row * PITCH;
 #pragma unroll
-        for (int chunk = 0; chunk < WIDTH / 8; chunk++) {
-            int column = chunk * 8 + lane % 4 * 2;
-            uint32_t pair =
-                narrow_pair<T>(sums[chunk][2 * own] * normaliser, sums[chunk][2 * own + 1] * normaliser);
-            if (in_pairs && column < args.value_width)
-                *reinterpret_cast<uint32_t *>(row + column) = pair;
-            if (!in_pairs && column < args.value_width)
-                row[column].bits = uint16_t(pair);
-            if (!in_pairs && column + 1 < args.value_width)
-                row[column + 1].bits = uint16_t(pair >> 16);
+        for (int own = 0; own < 2; own++) {
+            float normaliser = softmax[own].template normaliser<1>(args);
+            uint32_t *pairs = reinterpret_cast<uint32_t *>(rows + (lane / 4 + 8 * own) * PITCH) + lane % 4;
+#pragma unroll
+            for (int chunk = 0; chunk < WIDTH / 8; chunk++)
+                pairs[4 * chunk] =
+                    narrow_pair<T>(sums[chunk][2 * own] * normaliser, sums[chunk][2 * own + 1] * normaliser);
+        }
+        __syncwarp();
+        const int first = head.first_query + warp_row, column = lane % (WIDTH / 8) * 8;
+        const int count = args.value_width - column;
+#pragma unroll 1
+        for (int row = lane / (WIDTH / 8); row < min(16, args.queries - first);
+             row += AB_WARP / (WIDTH / 8)) {
+            const T *from = reinterpret_cast<const T *>(rows + row * PITCH) + column;
+            T *to = head.output + (first + row) * head.output_stride + column;
+            if (count >= 8 && is_aligned(to, AB_CHUNK))
+                *reinterpret_cast<uint4 *>(to) = *reinterpret_cast<const uint4 *>(from);
+            else
+                for (int i = 0; i < min(count, 8); i++)
+                    to[i] = from[i];
         }
     }
 
@@ -214,13 +252,13 @@ template <class T, int WIDTH> struct Flash {
             await_fetches<1>();
             __syncthreads();
             score(scores, first_key);
-            weigh(scores, mask, first_key, 0);
-            weigh(scores, mask, first_key, 1);
+            apply_mask(scores, mask, first_key);
+            weigh(scores, 0);
+            weigh(scores, 1);
             add_values(scores, first_key);
             __syncthreads(); // the next turn fetches into this stage
         }
-        store(0);
-        store(1);
+        store();
     }
 };
 

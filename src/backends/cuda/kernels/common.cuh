@@ -9,17 +9,19 @@
     extern "C" __global__ void __launch_bounds__(__VA_ARGS__)                                                \
         ab_##name(const __grid_constant__ ab_addresses at, const __grid_constant__ Args args)
 
-// A kernel for each float type, from the function template of the same name.
-#define AB_FLOAT_KERNELS(name, Args, threads)                                                                \
-    AB_KERNEL(name##_f32, Args, threads) {                                                                   \
-        name<float>(at, args);                                                                               \
-    }                                                                                                        \
+// A kernel for each half or float type, from the function template of the same name.
+#define AB_HALF_KERNELS(name, Args, threads)                                                                 \
     AB_KERNEL(name##_f16, Args, threads) {                                                                   \
         name<f16>(at, args);                                                                                 \
     }                                                                                                        \
     AB_KERNEL(name##_bf16, Args, threads) {                                                                  \
         name<bf16>(at, args);                                                                                \
     }
+#define AB_FLOAT_KERNELS(name, Args, threads)                                                                \
+    AB_KERNEL(name##_f32, Args, threads) {                                                                   \
+        name<float>(at, args);                                                                               \
+    }                                                                                                        \
+    AB_HALF_KERNELS(name, Args, threads)
 
 constexpr unsigned ALL_LANES = 0xffffffff;
 
@@ -175,6 +177,12 @@ template <class T> AB_DEVICE void store_octet(T *to, int64_t count, const float 
             narrow_pair<T>(values[0], values[1]), narrow_pair<T>(values[2], values[3]),
             narrow_pair<T>(values[4], values[5]), narrow_pair<T>(values[6], values[7])};
     }
+}
+
+// To within two units in the last place; results under 2^-126 are 0.
+AB_DEVICE float power_of_two(float exponent) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+    return exponent;
 }
 
 struct Sum {

@@ -53,7 +53,7 @@ template <class T> AB_DEVICE void few_rows(const ab_addresses &at, const ab_prod
         b = next;
     }
     float value[1] = {fmaf(fold_lanes(sum, Sum()), args.scale, widen(bias)) + widen(addend)};
-    activate(args.activation, value);
+    activate<T>(args.activation, value);
     if (lane == 0)
         static_cast<T *>(at.output)[row * args.columns + column] = narrow<T>(value[0]);
 }

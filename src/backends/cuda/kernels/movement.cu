@@ -1,4 +1,4 @@
-// Kernels that move elements without looking at them: copy, gather, and the padding of rows.
+// Kernels that move elements without looking at them: copy, gather, and the laying out of rows.
 #include "backends/cuda/kernels/common.cuh"
 
 constexpr int THREADS = 256;
@@ -60,15 +60,22 @@ AB_KERNEL(gather, ab_gather_args, THREADS) {
         *flag = args.fault_tag;
 }
 
-template <class Element>
-AB_DEVICE uint4 collect_chunk(const Element *row, const ab_pad_args &args, int64_t chunk) {
+// Chunk number `chunk` of a row, whose elements are `fetch(row, column)`.
+template <class Element, class Fetch>
+AB_DEVICE uint4 collect(const Element *row, int64_t chunk, Fetch fetch) {
     constexpr int COUNT = AB_CHUNK / sizeof(Element), PER_WORD = COUNT / 4;
     uint32_t words[4] = {};
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        if (chunk * COUNT + i < args.width)
-            words[i / PER_WORD] |= uint32_t(row[(chunk * COUNT + i) * args.step]) << (i % PER_WORD * 16);
+        words[i / PER_WORD] |= uint32_t(fetch(row, chunk * COUNT + i)) << (i % PER_WORD * 16);
     return {words[0], words[1], words[2], words[3]};
+}
+
+template <class Fetch>
+AB_DEVICE uint4 collect_chunk(const ab_addresses &at, int element_bytes, int64_t start, int64_t chunk,
+                              Fetch fetch) {
+    return element_bytes == 2 ? collect(input<uint16_t>(at, 0) + start, chunk, fetch)
+                              : collect(input<uint32_t>(at, 0) + start, chunk, fetch);
 }
 
 // Lays out rows of any strides as whole chunks, padded with zeros. A thread makes one chunk.
@@ -83,6 +90,33 @@ AB_KERNEL(pad_rows, ab_pad_args, THREADS) {
     int64_t start = offset_of(args.axes, args.strides, row);
     await_earlier_kernels();
     static_cast<uint4 *>(at.output)[row * args.chunks + chunk] =
-        args.element_bytes == 2 ? collect_chunk(input<uint16_t>(at, 0) + start, args, chunk)
-                                : collect_chunk(input<uint32_t>(at, 0) + start, args, chunk);
+        collect_chunk(at, args.element_bytes, start, chunk, [&](auto *from, int64_t column) {
+            return column < args.width ? from[column * args.step] : 0;
+        });
+}
+
+// Makes a pixel of each row of each window, with zeros for what lies outside the image. A thread makes one
+// chunk.
+AB_KERNEL(unroll_rows, ab_unroll_args, THREADS) {
+    if (thread_index() >= args.chunks)
+        return;
+    const ab_window &window = args.window;
+    uint32_t image = thread_index(), chunk = split_off(image, args.pixel_chunks);
+    int64_t left = int64_t(split_off(image, args.out_width)) * window.stride[1] - window.pad_before[1];
+    int64_t y = split_off(image, args.height), start = image * args.x.along[0] + y * args.x.along[1];
+    uint32_t tap = chunk * (AB_CHUNK / args.element_bytes), channel = split_off(tap, args.channels);
+    int64_t x = left + int64_t(tap) * window.dilation[1];
+    int64_t pixel = x * args.x.along[2], within = channel * args.x.along[3];
+    await_earlier_kernels();
+    static_cast<uint4 *>(at.output)[thread_index()] =
+        collect_chunk(at, args.element_bytes, start, chunk, [&](auto *from, int64_t) {
+            bool present = int(tap) < window.size[1] && uint64_t(x) < uint64_t(args.width);
+            uint32_t element = present ? from[pixel + within] : 0;
+            within += args.x.along[3];
+            if (++channel == args.channels.value) {
+                channel = within = 0, tap++;
+                x += window.dilation[1], pixel += window.dilation[1] * args.x.along[2];
+            }
+            return element;
+        });
 }

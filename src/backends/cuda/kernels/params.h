@@ -5,12 +5,15 @@
 #ifndef AB_CUDA_KERNELS_PARAMS_H
 #define AB_CUDA_KERNELS_PARAMS_H
 
+#include <stdalign.h>
+
 #include "primitives/chunks.h"
 
 enum {
     AB_WARP = 32,
     AB_OCTET = 8, // neighbouring elements that one thread takes in the kernels that work along rows
     AB_MAX_SHARED_BYTES = 96 * 1024, // every chip from sm_80 on grants a block this much
+    AB_MAX_BULK_SHARED_BYTES = 160 * 1024,
 };
 
 // Absent operands are NULL.
@@ -86,6 +89,14 @@ typedef struct ab_pad_args {
     ab_strides strides;
 } ab_pad_args;
 
+typedef struct ab_unroll_args {
+    int64_t chunks, width; // of the whole output; pixels across the input
+    int32_t element_bytes;
+    ab_divisor height, out_width, pixel_chunks, channels;
+    ab_strides x;
+    ab_window window;
+} ab_unroll_args;
+
 // Elementwise programs.
 
 enum { AB_ELEMENTWISE_THREADS = 128, AB_QUAD = 4 };
@@ -99,6 +110,8 @@ typedef struct ab_elementwise_args {
 } ab_elementwise_args;
 
 // Norm and softmax.
+
+enum { AB_SHORT_OCTETS = 4, AB_SHORT_ROWS = 4 }; // of a lane in a short row; of those in a block
 
 typedef struct ab_rows_args {
     int64_t rows, width;
@@ -138,6 +151,8 @@ typedef struct ab_window_args {
 enum {
     AB_STEP_CHUNKS = 8,  // of each row, in one stage of the pipeline
     AB_TILE_PADDING = 8, // floats after each row of sums in shared memory, against bank conflicts
+    AB_WARP_ROWS = 16,   // of a bulk tile
+    AB_MOST_STAGES = 8,
     AB_FEW_ROWS = 4,
     AB_FEW_ROWS_COLUMNS = 4, // in a block
 };
@@ -150,6 +165,14 @@ enum {
     X(128x64, 128, 64, 4, 2, 1, 3, 3)                                                                        \
     X(128x128, 128, 128, 2, 4, 1, 3, 2)
 
+// The tiles that are fed by bulk copies. X(name, rows, columns, most stages, blocks per SM).
+#define AB_BULK_TILES(X)                                                                                     \
+    X(bulk_64x64, 64, 64, 6, 4)                                                                              \
+    X(bulk_64x128, 64, 128, 4, 3)                                                                            \
+    X(bulk_128x64, 128, 64, 4, 3)                                                                            \
+    X(bulk_128x128, 128, 128, 3, 2)                                                                          \
+    X(bulk_128x192, 128, 192, 4, 1)
+
 typedef struct ab_image {
     uint32_t height, width;
     uint32_t strides[3]; // along N, H and W
@@ -160,17 +183,29 @@ typedef struct ab_image {
 typedef struct ab_product_args {
     int32_t rows, columns, chunks;
     int32_t steps_per_split;
+    int32_t stages; // of a bulk tile
     uint32_t a_stride, b_stride;
     int64_t addend_stride;
     float scale;
     ab_activation activation;
     bool constant_b; // no earlier kernel writes B, so it may be read before they finish
     bool rows_first; // consecutive blocks walk down the rows, and so share their part of B
+    bool in_panels;  // bulk copies also move the addend and the output
     ab_divisor row_tiles, column_tiles;
     ab_image image; // a convolution's A
     ab_axes batch;
     ab_strides a_batch, b_batch, addend_batch;
 } ab_product_args;
+
+// The driver's CUtensorMap.
+typedef struct ab_tensor_map {
+    alignas(128) uint64_t words[16];
+} ab_tensor_map;
+
+// A bulk kernel's third argument.
+typedef struct ab_product_maps {
+    ab_tensor_map a, b, addend, output;
+} ab_product_maps;
 
 // Attention. Strides count elements.
 
@@ -190,6 +225,7 @@ typedef struct ab_attention_args {
     int64_t q[3], k[3], v[3]; // along the batch, the sequence and the heads
     int64_t mask[4];
     bool float_mask;
+    bool paired_mask; // the entries of every even key and the next lie together, and aligned
     ab_attention_params params;
 } ab_attention_args;
 
@@ -197,6 +233,7 @@ typedef union ab_kernel_args {
     ab_copy_args copy;
     ab_gather_args gather;
     ab_pad_args pad;
+    ab_unroll_args unroll;
     ab_elementwise_args elementwise;
     ab_rows_args rows;
     ab_reduce_args reduce;

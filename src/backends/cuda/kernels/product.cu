@@ -104,28 +104,15 @@ template <class Tile> AB_DEVICE void multiply_exactly(typename Tile::Sums &sums,
     }
 }
 
-template <class Math, class Tile>
-AB_DEVICE void start_on_warpgroups(typename Tile::Sums &sums, uint32_t stage) {
-    static_assert(Tile::M == 1);
-    uint32_t start = shared_address(shared_memory<char>()) + stage;
-    uint64_t a = describe_rows(start + Tile::warp_row() / WARPGROUP_ROWS * WARPGROUP_ROWS * ROW_BYTES);
-    uint64_t b = describe_rows(start + Tile::ROWS * ROW_BYTES);
-    begin_warpgroup_products(sums[0]);
-#pragma unroll
-    for (int chunk = 0; chunk < AB_STEP_CHUNKS; chunk += 2)
-        start_warpgroup_product<Math>(sums[0], a + chunk, b + chunk);
-    end_warpgroup_products();
-}
-
 // Multiplies this warp's part of a stage. `refill` starts the next fetch, once there is arithmetic to hide
 // it.
 template <class Math, class Tile, class Refill>
 AB_DEVICE void multiply_stage(typename Tile::Sums &sums, uint32_t stage, Refill refill) {
     [[maybe_unused]] int first = Tile::warp_part() * Tile::SLICES * 2;
     if constexpr (Tile::WARPGROUPS) {
-        start_on_warpgroups<Math, Tile>(sums, stage);
+        start_on_warpgroups<Math, Tile>(sums, shared_address(shared_memory<char>()) + stage);
         refill();
-        await_warpgroup_products(sums[0]);
+        await_warpgroup_products<0>(sums[0]);
     } else if constexpr (Arithmetic<Math>::TENSOR_CORES) {
 #pragma unroll
         for (int slice = 0; slice < Tile::SLICES; slice++) {
@@ -141,24 +128,9 @@ AB_DEVICE void multiply_stage(typename Tile::Sums &sums, uint32_t stage, Refill 
     }
 }
 
-template <class Tile> AB_DEVICE TilePlace place_tile(const ab_product_args &args) {
-    uint32_t index = blockIdx.x;
-    uint32_t inner = split_off(index, args.rows_first ? args.row_tiles : args.column_tiles);
-    uint32_t outer = split_off(index, args.rows_first ? args.column_tiles : args.row_tiles);
-    TilePlace place = {int(args.rows_first ? inner : outer) * Tile::ROWS,
-                       int(args.rows_first ? outer : inner) * Tile::COLUMNS};
-    place.output = int64_t(index) * args.rows * args.columns;
-    for_each_axis(args.batch, index, [&](int axis, int64_t position) {
-        place.a += position * args.a_batch.along[axis];
-        place.b += position * args.b_batch.along[axis];
-        place.addend += position * args.addend_batch.along[axis];
-    });
-    return place;
-}
-
 template <class Math, class Tile, template <int, int> class LeftRows>
 AB_DEVICE void product(const ab_addresses &at, const ab_product_args &args) {
-    constexpr int AHEAD = Tile::STAGES - 1, MOST_PREFETCHED_STEPS = 64;
+    constexpr int AHEAD = Tile::STAGES - 1;
     const TilePlace place = place_tile<Tile>(args);
     const LeftRows<Tile::ROWS, Tile::THREADS> a(args, input<uint4>(at, AB_MATMUL_A) + place.a, args.a_stride,
                                                 place.row, args.rows);
@@ -166,8 +138,7 @@ AB_DEVICE void product(const ab_addresses &at, const ab_product_args &args) {
                                                      args.b_stride, place.column, args.columns);
     const uint32_t a_stages = shared_address(shared_memory<char>()),
                    b_stages = a_stages + Tile::ROWS * ROW_BYTES;
-    const int first = blockIdx.z * args.steps_per_split;
-    const int steps = min(args.steps_per_split, (args.chunks + AB_STEP_CHUNKS - 1) / AB_STEP_CHUNKS - first);
+    const int first = first_step(args), steps = count_steps(args, first);
     using Finish = Epilogue<typename Arithmetic<Math>::Element, Tile>;
 
     // Weights set out from memory while the kernel before this one is still running.
@@ -195,7 +166,7 @@ AB_DEVICE void product(const ab_addresses &at, const ab_product_args &args) {
     for (int step = 0; step < steps; step++) {
         await_fetches<AHEAD - 1>();
         if constexpr (Tile::WARPGROUPS)
-            show_fetches_to_warpgroups();
+            show_shared_memory_to_engines();
         __syncthreads(); // this stage has arrived for every thread, and none reads the spent one any more
         multiply_stage<Math, Tile>(sums, stage, [&] {
             if (step + AHEAD < steps) {

@@ -6,23 +6,23 @@
 #pragma once
 
 #include "backends/cuda/kernels/activation.cuh"
+#include "backends/cuda/kernels/product_place.cuh"
 #include "backends/cuda/kernels/tensor_core.cuh"
 
-// Where a block works.
-struct TilePlace {
-    int row, column;
-    int64_t a, b, addend, output; // offsets of its matrices within the batch
-};
+// A barrier for the block's first COUNT threads, since a warp that only loads takes no part.
+template <int COUNT> AB_DEVICE void await_threads() {
+    asm volatile("bar.sync 1, %0;" ::"n"(COUNT) : "memory");
+}
 
-// Waits until every block that shares the tile has written its sums.
-AB_DEVICE void await_sums() {
+// Waits until every block that shares the tile has written its sums. Threads that have ended are not awaited.
+template <int THREADS> AB_DEVICE void await_sums() {
 #if __CUDA_ARCH__ >= 900
     if (gridDim.z > 1) {
         asm volatile("barrier.cluster.arrive.release;\n barrier.cluster.wait.acquire;" ::: "memory");
         return;
     }
 #endif
-    __syncthreads();
+    await_threads<THREADS>();
 }
 
 // A block's shared memory must outlive the others' reads of it.
@@ -40,14 +40,16 @@ template <class T, class Tile> struct Epilogue {
 
     // This thread finishes one octet of columns, in every ROW_STEPth row of its block's share of the tile.
     int first_row, end_row, column, width;
-    Octet<T> bias, addend;
+    Octet<T> bias = {}, addend = {};
 
     AB_DEVICE Epilogue(const ab_product_args &args, const TilePlace &place) {
         int share = Tile::ROWS >> (__ffs(gridDim.z) - 1);
         first_row = blockIdx.z * share + threadIdx.x / ROW_THREADS;
         column = threadIdx.x % ROW_THREADS * AB_OCTET;
         width = args.columns - place.column - column;
-        end_row = width > 0 ? min(int(blockIdx.z + 1) * share, args.rows - place.row) : 0;
+        end_row = width > 0 && threadIdx.x < ROW_STEP * ROW_THREADS
+                      ? min(int(blockIdx.z + 1) * share, args.rows - place.row)
+                      : 0;
     }
 
     AB_DEVICE const T *addend_at(const ab_addresses &at, const ab_product_args &args, const TilePlace &place,
@@ -75,7 +77,6 @@ template <class T, class Tile> struct Epilogue {
 
     AB_DEVICE void load_operands(const ab_addresses &at, const ab_product_args &args,
                                  const TilePlace &place) {
-        bias = addend = {};
         if (at.inputs[AB_MATMUL_BIAS])
             bias = load_octet(input<T>(at, AB_MATMUL_BIAS) + place.column + column, width);
         load_addend(at, args, place, first_row);
@@ -123,10 +124,10 @@ template <class T, class Tile> struct Epilogue {
 
     AB_DEVICE void finish(const ab_addresses &at, const ab_product_args &args, const TilePlace &place,
                           const typename Tile::Sums &sums) {
-        __syncthreads(); // the stages are no longer read
+        await_threads<Tile::THREADS>(); // the stages are no longer read
         write_sums(sums);
         load_operands(at, args, place);
-        await_sums();
+        await_sums<Tile::THREADS>();
         T *output = static_cast<T *>(at.output) + place.output + place.column + column;
 #pragma unroll 1
         for (int row = first_row; row < end_row; row += ROW_STEP) {
@@ -134,9 +135,13 @@ template <class T, class Tile> struct Epilogue {
             read_sums(values, row);
 #pragma unroll
             for (int i = 0; i < AB_OCTET; i++)
-                values[i] = fmaf(values[i], args.scale, bias[i]) + addend[i];
+                values[i] = fmaf(values[i], args.scale, bias[i]);
+            if (at.inputs[AB_MATMUL_ADDEND])
+#pragma unroll
+                for (int i = 0; i < AB_OCTET; i++)
+                    values[i] += addend[i];
             load_addend(at, args, place, row + ROW_STEP);
-            activate(args.activation, values);
+            activate<T>(args.activation, values);
             store_octet(output + int64_t(place.row + row) * args.columns, width, values);
         }
         await_readers();

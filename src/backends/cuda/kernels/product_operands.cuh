@@ -8,6 +8,7 @@
 #include "backends/cuda/kernels/tensor_core.cuh"
 
 constexpr int ROW_BYTES = AB_STEP_CHUNKS * AB_CHUNK;
+constexpr int MOST_PREFETCHED_STEPS = 64;
 
 AB_DEVICE uint32_t stage_offset(int row, int chunk) {
     return row * ROW_BYTES + (chunk ^ (row % 8)) * AB_CHUNK;

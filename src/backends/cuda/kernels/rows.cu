@@ -108,6 +108,57 @@ template <class T> AB_DEVICE void norm(const ab_addresses &at, const ab_rows_arg
     });
 }
 
+// The usual norm of a half type: a warp holds a whole row, of aligned octets, in its registers.
+template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_rows_args &args) {
+    const int64_t row = int64_t(blockIdx.x) * AB_SHORT_ROWS + threadIdx.y;
+    const int width = int(args.width), start = threadIdx.x * AB_OCTET;
+    if (row >= args.rows)
+        return;
+    auto for_each_octet = [&](auto visit) {
+#pragma unroll
+        for (int n = 0; n < AB_SHORT_OCTETS; n++)
+            if (start + n * AB_WARP * AB_OCTET < width)
+                visit(n, start + n * AB_WARP * AB_OCTET);
+    };
+    const int64_t x_start = offset_of(args.axes, args.x, row);
+    const int64_t residual_start = offset_of(args.axes, args.residual, row);
+    Octet<T> x[AB_SHORT_OCTETS], residual[AB_SHORT_OCTETS] = {}, scale[AB_SHORT_OCTETS],
+                                 bias[AB_SHORT_OCTETS] = {};
+    auto load = [&](Octet<T>(&octets)[AB_SHORT_OCTETS], int position, int64_t offset) {
+        if (const T *from = input<T>(at, position))
+            for_each_octet([&](int n, int column) {
+                octets[n] = *reinterpret_cast<const Octet<T> *>(from + offset + column);
+            });
+    };
+    load(scale, AB_NORM_SCALE, 0); // both are constants
+    load(bias, AB_NORM_BIAS, 0);
+    await_earlier_kernels();
+    load(x, AB_NORM_X, x_start);
+    load(residual, AB_NORM_RESIDUAL, residual_start);
+
+    float values[AB_SHORT_OCTETS][AB_OCTET], total = 0, squares = 0;
+    for_each_octet([&](int n, int) {
+#pragma unroll
+        for (int i = 0; i < AB_OCTET; i++)
+            total += values[n][i] = x[n][i] + residual[n][i];
+    });
+    const float mean = args.norm.root_mean_square ? 0 : fold_lanes(total, Sum()) / float(width);
+    for_each_octet([&](int n, int) {
+#pragma unroll
+        for (float &value : values[n]) {
+            value -= mean;
+            squares = fmaf(value, value, squares);
+        }
+    });
+    const float factor = rsqrtf(fold_lanes(squares, Sum()) / float(width) + args.norm.epsilon);
+    for_each_octet([&](int n, int column) {
+#pragma unroll
+        for (int i = 0; i < AB_OCTET; i++)
+            values[n][i] = fmaf(values[n][i] * factor, scale[n][i], bias[n][i]);
+        store_octet(static_cast<T *>(at.output) + row * width + column, AB_OCTET, values[n]);
+    });
+}
+
 template <class T> AB_DEVICE void softmax(const ab_addresses &at, const ab_rows_args &args) {
     Row<T> row(at, args);
     await_earlier_kernels();
@@ -128,4 +179,5 @@ template <class T> AB_DEVICE void softmax(const ab_addresses &at, const ab_rows_
 }
 
 AB_FLOAT_KERNELS(norm, ab_rows_args, MAX_THREADS)
+AB_HALF_KERNELS(short_norm, ab_rows_args, AB_SHORT_ROWS *AB_WARP)
 AB_FLOAT_KERNELS(softmax, ab_rows_args, MAX_THREADS)

@@ -3,7 +3,7 @@
 // `multiply_add` has them.
 #pragma once
 
-#include "backends/cuda/kernels/tensor_core.cuh"
+#include "backends/cuda/kernels/product_operands.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr bool HAS_WARPGROUPS = true;
@@ -20,8 +20,9 @@ AB_DEVICE uint64_t describe_rows(uint32_t address) {
     return PERMUTED_128 | GROUP_STRIDE | UNUSED_STRIDE | (address & 0x3ffff) / AB_CHUNK;
 }
 
-// Lets the instruction see what this thread has fetched. It comes before the block's barrier.
-AB_DEVICE void show_fetches_to_warpgroups() {
+// Lets the instruction, and bulk copies, see what this thread has put in shared memory. It comes before the
+// barrier.
+AB_DEVICE void show_shared_memory_to_engines() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -41,8 +42,9 @@ AB_DEVICE void end_warpgroup_products() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-template <int N> AB_DEVICE void await_warpgroup_products(float (&sums)[N][4]) {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+// Waits for all but the latest PENDING groups.
+template <int PENDING, int N> AB_DEVICE void await_warpgroup_products(float (&sums)[N][4]) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
     pin(sums);
 }
 
@@ -55,12 +57,16 @@ template <class T, int N> AB_DEVICE void start_warpgroup_product(float (&sums)[N
 #define AB_SUMS_32(n) AB_SUMS_8(n), AB_SUMS_8(n + 1), AB_SUMS_8(n + 2), AB_SUMS_8(n + 3)
 #define AB_SUMS_64(n) AB_SUMS_32(n), AB_SUMS_32(n + 4)
 #define AB_SUMS_128(n) AB_SUMS_64(n), AB_SUMS_64(n + 8)
+#define AB_SUMS_192(n) AB_SUMS_128(n), AB_SUMS_64(n + 16)
 #define AB_NAMES_32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
 #define AB_NAMES_64 AB_NAMES_32                                                                              \
     ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
 #define AB_NAMES_128 AB_NAMES_64                                                                             \
     ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"                       \
     ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
+#define AB_NAMES_192 AB_NAMES_128                                                                            \
+    ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"                       \
+    ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"
 // `a` and `b` pose as outputs so that they have the same numbers at every width.
 #define AB_WARPGROUP_PRODUCT(T, columns)                                                                     \
     template <>                                                                                              \
@@ -69,7 +75,22 @@ template <class T, int N> AB_DEVICE void start_warpgroup_product(float (&sums)[N
                      " {" AB_NAMES_##columns "}, %0, %1, 1, 1, 1, 0, 0;"                                     \
                      : "+l"(a), "+l"(b), AB_SUMS_##columns(0)::"memory");                                    \
     }
-AB_WARPGROUP_PRODUCT(f16, 32) AB_WARPGROUP_PRODUCT(f16, 64) AB_WARPGROUP_PRODUCT(f16, 128)
-AB_WARPGROUP_PRODUCT(bf16, 32) AB_WARPGROUP_PRODUCT(bf16, 64) AB_WARPGROUP_PRODUCT(bf16, 128)
+#define AB_WARPGROUP_PRODUCTS(columns) AB_WARPGROUP_PRODUCT(f16, columns) AB_WARPGROUP_PRODUCT(bf16, columns)
 // clang-format on
+AB_WARPGROUP_PRODUCTS(32)
+AB_WARPGROUP_PRODUCTS(64)
+AB_WARPGROUP_PRODUCTS(128)
+AB_WARPGROUP_PRODUCTS(192)
 #endif
+
+// Starts this warpgroup's products over the stage at `start` in shared memory.
+template <class T, class Tile> AB_DEVICE void start_on_warpgroups(typename Tile::Sums &sums, uint32_t start) {
+    static_assert(Tile::M == 1);
+    uint64_t a = describe_rows(start + Tile::warp_row() / WARPGROUP_ROWS * WARPGROUP_ROWS * ROW_BYTES);
+    uint64_t b = describe_rows(start + Tile::ROWS * ROW_BYTES);
+    begin_warpgroup_products(sums[0]);
+#pragma unroll
+    for (int chunk = 0; chunk < AB_STEP_CHUNKS; chunk += 2)
+        start_warpgroup_product<T>(sums[0], a + chunk, b + chunk);
+    end_warpgroup_products();
+}
