@@ -8,7 +8,6 @@
 
 // Immutable but for `ref` and `tracked`.
 struct ab_tensor {
-    ab_ref ref;
     ab_dtype dtype;
     int rank;
     int64_t shape[AB_MAX_RANK];
@@ -18,6 +17,7 @@ struct ab_tensor {
     ab_place place;
     ab_block block; // an id of 0 for ordinary memory, and for someone else's
     ab_tracked tracked;
+    ab_ref ref; // last, away from what runners read
 };
 
 // Declares that a channel which the caller has entered will have work on a pinned or device tensor, so that

@@ -16,6 +16,15 @@ typedef struct tally {
     ab_lane_report latest;
 } tally;
 
+// A runner that spins for a while before it sleeps. Waking a sleeper takes longer than a small batch does on
+// a GPU, and holds up the thread that submits.
+typedef struct lookout {
+    ab_list link;       // the scheduler's lock
+    atomic_bool called; // set under that lock, which the runner takes before it acts; so relaxed
+} lookout;
+
+enum { LOOKOUT_NANOSECONDS = 50000 };
+
 // The lowest, so that light traffic stays on one warm lane and the others take no memory.
 ab_berth *ab_free_berth_locked(ab_scheduler *scheduler) {
     if (scheduler->starving > 0)
@@ -38,7 +47,13 @@ ab_backlog *ab_dispatchable_locked(ab_scheduler *scheduler, ab_time *due) {
 }
 
 void ab_wake_runner_for_locked(ab_scheduler *scheduler, const ab_backlog *dispatchable, ab_time due) {
-    if (dispatchable || due < scheduler->alarm)
+    if (scheduler->answering || (!dispatchable && due >= scheduler->alarm))
+        return;
+    ab_list *link = ab_list_pop(&scheduler->lookouts);
+    scheduler->answering = link != NULL;
+    if (link)
+        atomic_store_explicit(&AB_CONTAINER_OF(link, lookout, link)->called, true, memory_order_relaxed);
+    else
         ab_cond_signal(&scheduler->work);
 }
 
@@ -48,15 +63,30 @@ void ab_wake_runner_locked(ab_scheduler *scheduler) {
     ab_wake_runner_for_locked(scheduler, dispatchable, due);
 }
 
+static void look_out_locked(ab_scheduler *scheduler, ab_time until) {
+    lookout self = {.called = false};
+    ab_list_append(&scheduler->lookouts, &self.link);
+    ab_mutex_unlock(&scheduler->lock);
+    while (!atomic_load_explicit(&self.called, memory_order_relaxed) && ab_clock_now() < until)
+        ab_thread_relax();
+    ab_scheduler_lock_promptly(scheduler);
+    if (atomic_load_explicit(&self.called, memory_order_relaxed))
+        scheduler->answering = false;
+    else
+        ab_list_remove(&self.link);
+}
+
 // One runner is enough to watch the clock.
-static void await_work_locked(ab_scheduler *scheduler, ab_time due) {
-    if (due >= scheduler->alarm) {
-        ab_cond_wait(&scheduler->work, &scheduler->lock, AB_NEVER);
-        return;
-    }
-    scheduler->alarm = due;
-    ab_cond_wait(&scheduler->work, &scheduler->lock, due);
-    if (scheduler->alarm == due)
+static void await_work_locked(ab_scheduler *scheduler, ab_time due, ab_time spin_until) {
+    bool watches = due < scheduler->alarm;
+    ab_time until = watches ? due : AB_NEVER;
+    if (watches)
+        scheduler->alarm = due;
+    if (ab_clock_now() < spin_until)
+        look_out_locked(scheduler, ab_min(until, spin_until));
+    else
+        ab_cond_wait(&scheduler->work, &scheduler->lock, until);
+    if (watches && scheduler->alarm == due)
         scheduler->alarm = AB_NEVER;
 }
 
@@ -208,7 +238,7 @@ void ab_serve(ab_scheduler *scheduler, ab_berth *berth, ab_future *const *future
     ab_time ended = ab_clock_now();
     ab_trace_batch(&berth->lane, futures, count, started, ended);
 
-    ab_mutex_lock(&scheduler->lock);
+    ab_scheduler_lock_promptly(scheduler);
     account_locked(scheduler, berth, &total, backlog);
     ab_backlog_end_batch(backlog, count, started, ended);
     for (size_t i = 0; i < count; i++)
@@ -237,14 +267,15 @@ void ab_dispatch_and_unlock(ab_scheduler *scheduler, ab_backlog *backlog, bool b
 void ab_runner_main(void *argument) {
     ab_scheduler *scheduler = argument;
     ab_mutex_lock(&scheduler->lock);
-    while (!scheduler->stopping) {
+    for (ab_time spin_until = 0; !scheduler->stopping;) {
         ab_time due;
         ab_backlog *backlog = ab_dispatchable_locked(scheduler, &due);
         if (backlog) {
             ab_dispatch_and_unlock(scheduler, backlog, true);
-            ab_mutex_lock(&scheduler->lock);
+            spin_until = ab_scheduler_has_spare_cores(scheduler) ? ab_clock_after(LOOKOUT_NANOSECONDS) : 0;
+            ab_scheduler_lock_promptly(scheduler);
         } else {
-            await_work_locked(scheduler, due);
+            await_work_locked(scheduler, due, spin_until);
         }
     }
     ab_mutex_unlock(&scheduler->lock);

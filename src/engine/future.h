@@ -7,14 +7,16 @@
 
 #include "engine/request.h"
 
+// It starts with what only the submitter touches, and ends in a message that is seldom written. So the
+// allocator's own records, at either end, stay in the submitter's cache.
 struct ab_future {
-    ab_request request;
+    ab_tracked tracked;
 
     // Immutable once queued.
-    bool submitted;                 // counted by `ref`, and holds its model until it has been delivered
     struct ab_scheduler *scheduler; // if submitted, retained: cancelling needs its lock, even after the model
     unsigned generation;
     size_t input_count, output_count;
+    bool submitted; // counted by `ref`, and holds its model until it has been delivered
     ab_time arrival;
     int64_t priority;
     ab_time turn;     // queue order: the time of queueing, brought forward by priority
@@ -31,7 +33,8 @@ struct ab_future {
     // Set under the scheduler's lock when the request stops counting as active, which is a moment before it
     // is published. Relaxed: whoever must see it, a closer, has taken that lock since.
     atomic_bool settled;
-    ab_tracked tracked;
+
+    ab_request request;
 };
 
 // Fills in a zeroed future, for a blocking run. Its request must be deinitialised either way.

@@ -4,6 +4,7 @@
 
 #include <abreast/function.h>
 
+#include "base/alloc.h"
 #include "device/tensor.h"
 #include "engine/host.h"
 #include "engine/plan.h"
@@ -14,8 +15,6 @@
 enum { AB_MODEL_NAME_SIZE = 64 };
 
 struct ab_model {
-    ab_ref ref;
-
     // Immutable once loaded.
     ab_device *device;              // retained
     struct ab_scheduler *scheduler; // the device's
@@ -32,14 +31,16 @@ struct ab_model {
     const struct ab_padding *padding; // NULL without `pad`
     ab_function function;             // `run` is NULL for a model from a file; the ports are not kept here
 
-    ab_plan_cache plans; // has its own lock
-    ab_backlog backlog;  // the scheduler's lock
-    ab_tracked tracked;
-
     // After a fork, the model that runs in this one's stead: the same graph and weights on a fresh device.
     // Set once; release publishes it to whoever acquires it.
     _Atomic(ab_model *) heir;
     bool is_heir; // immutable; its graph and weights are borrowed
+    ab_tracked tracked;
+
+    char gap[AB_CACHE_LINE]; // every request reads what is above, and writes what is below
+    ab_plan_cache plans;     // has its own lock
+    ab_ref ref;
+    ab_backlog backlog; // the scheduler's lock
 };
 
 // An empty model, which can be released at any stage of being filled in; NULL if there is no memory.

@@ -115,5 +115,5 @@ void ab_request_unpad(ab_request *request) {
         if (request->outcome.status == AB_OK && request->tensors[port] != request->own.tensors[port])
             copy_corner(request->tensors[port], request->own.tensors[port]);
     swap_sides(request);
-    ab_request_side_deinit(&request->own, ab_model_port_count(model));
+    ab_request_side_deinit(request, &request->own, ab_model_port_count(model));
 }

@@ -14,6 +14,8 @@ enum {
     LONGEST_PATIENCE = 200000, // nanoseconds to wait for a crowd's next request
     HAND_OFF_TIME = 50000,     // nanoseconds for a batch to reach a runner, and its callers to wake
     BRIEF_REQUEST = 150000, // nanoseconds of a batch for each request, below which its callers' return counts
+    LONG_BATCH = 1000000,   // nanoseconds
+    LIGHT_REQUEST = 16384,  // bytes of input
     LEAST_FILL = 8, // on the host, a crowd is not split into shares below one part in this of a full batch
 };
 
@@ -87,6 +89,17 @@ int64_t ab_queue_most_merged(const ab_request *request, double expansion) {
     return ab_max(1, ab_min(row_limit(request, expansion) / ab_max(request->rows, 1), AB_MAX_MERGED));
 }
 
+// Fewer shares make larger batches. A brief batch costs the same whatever it holds. A long one with little to
+// upload leaves the GPU so seldom that one other covers for it.
+static int64_t share_on_gpu(const ab_request *first) {
+    const ab_backlog *backlog = &first->model->backlog;
+    int64_t shares = backlog->batch_ns < HAND_OFF_TIME ? MOST_SHARES - 1 : MOST_SHARES;
+    if (backlog->batch_ns > LONG_BATCH && first->row_bytes * (size_t)first->rows < LIGHT_REQUEST)
+        shares = 2;
+    // One more, since a crowd is being forgotten even while it is all there.
+    return ab_min(backlog->crowd, (backlog->crowd + 1) / ab_min(first->model->device->info.lanes, shares));
+}
+
 // On the host, cores that each ran a few small requests would all wait for the same weights. They do better
 // to share one batch, unless handing it over would take as long as running it. And where callers take about
 // as long to come back as their requests to run, the cores need other shares to run meanwhile.
@@ -94,9 +107,9 @@ static int64_t share_of_crowd(const ab_request *first) {
     const ab_backlog *backlog = &first->model->backlog;
     const ab_driver_info *device = &first->model->device->info;
     int64_t full = ab_queue_most_merged(first, backlog->expansion);
-    int64_t share = ab_min(full, backlog->crowd / ab_min(device->lanes, MOST_SHARES));
     if (!device->shares_host_memory)
-        return share;
+        return ab_min(full, share_on_gpu(first));
+    int64_t share = ab_min(full, backlog->crowd / ab_min(device->lanes, MOST_SHARES));
     if (backlog->batch_ns < HAND_OFF_TIME)
         return 1;
     if (backlog->batch_ns < BRIEF_REQUEST * backlog->batch_count)

@@ -97,8 +97,10 @@ ab_status ab_request_init(ab_request *request, ab_model *model, const ab_input *
     request->own = (struct ab_request_side){0};
     request->home = (ab_output_home){0};
     request->outcome.status = AB_OK;
-    request->tensors = AB_NEW_ARRAY(ab_tensor *, ab_model_port_count(model));
-    request->symbols = AB_NEW_ARRAY(int64_t, model->symbol_count);
+    size_t ports = ab_model_port_count(model), symbols = model->symbol_count;
+    memset(request->few_tensors, 0, sizeof request->few_tensors);
+    request->tensors = ports <= AB_FEW_PORTS ? request->few_tensors : AB_NEW_ARRAY(ab_tensor *, ports);
+    request->symbols = symbols <= AB_FEW_PORTS ? request->few_symbols : AB_NEW_ARRAY(int64_t, symbols);
     if (!request->tensors || !request->symbols)
         return AB_FAIL_NO_MEMORY();
     for (size_t i = 0; i < model->symbol_count; i++)
@@ -170,17 +172,20 @@ ab_status ab_request_complete_outputs(ab_request *request, const int64_t *symbol
     return AB_OK;
 }
 
-void ab_request_side_deinit(struct ab_request_side *side, size_t port_count) {
+void ab_request_side_deinit(const ab_request *request, struct ab_request_side *side, size_t port_count) {
     for (size_t port = 0; side->tensors && port < port_count; port++)
         ab_tensor_release(side->tensors[port]);
-    ab_free(side->tensors);
-    ab_free(side->symbols);
+    if (side->tensors != request->few_tensors)
+        ab_free(side->tensors);
+    if (side->symbols != request->few_symbols)
+        ab_free(side->symbols);
     *side = (struct ab_request_side){0};
 }
 
 void ab_request_deinit(ab_request *request, size_t port_count) {
-    ab_request_side_deinit(&(struct ab_request_side){request->tensors, request->symbols}, port_count);
-    ab_request_side_deinit(&request->own, port_count);
+    ab_request_side_deinit(request, &(struct ab_request_side){request->tensors, request->symbols},
+                           port_count);
+    ab_request_side_deinit(request, &request->own, port_count);
 }
 
 // For tensors of one shape. This runs under the scheduler's lock, so large ones must be the very same memory.

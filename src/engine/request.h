@@ -13,6 +13,8 @@ typedef struct ab_output_home {
     ab_stream stream; // an id of 0 for memory that is on none
 } ab_output_home;
 
+enum { AB_FEW_PORTS = 4 };
+
 // One thread at a time owns a request: its caller, then whoever took it from the queue. The scheduler's lock
 // orders the hand-over.
 typedef struct ab_request {
@@ -26,6 +28,9 @@ typedef struct ab_request {
         int64_t *symbols;
     } own; // while those above are padded, the caller's
     ab_output_home home;
+    // Where the caller's side lies if it fits, as it mostly does. So a request cannot be moved.
+    ab_tensor *few_tensors[AB_FEW_PORTS];
+    int64_t few_symbols[AB_FEW_PORTS];
     ab_error outcome;
 } ab_request;
 
@@ -40,7 +45,7 @@ ab_status ab_request_add_outputs(ab_request *request, ab_tensor *const *outputs,
 ab_status ab_request_complete_outputs(ab_request *request, const int64_t *symbols);
 // The model may have gone by now, hence the count.
 void ab_request_deinit(ab_request *request, size_t port_count);
-void ab_request_side_deinit(struct ab_request_side *side, size_t port_count);
+void ab_request_side_deinit(const ab_request *request, struct ab_request_side *side, size_t port_count);
 
 // Whether two requests to one batchable model differ only in their rows.
 bool ab_requests_can_merge(const ab_request *a, const ab_request *b);

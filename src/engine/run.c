@@ -2,6 +2,14 @@
 #include "engine/model.h"
 #include "engine/padding.h"
 #include "engine/scheduler.h"
+#include "engine/staging.h"
+
+static ab_status run_blocking(ab_future *future) {
+    ab_scheduler *scheduler = future->request.model->scheduler;
+    if (ab_scheduler_has_waiters(scheduler))
+        ab_stage_early(&future->request);
+    return ab_scheduler_run(scheduler, future);
+}
 
 ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count, ab_tensor **outputs,
                        size_t output_count) {
@@ -14,7 +22,7 @@ ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_cou
     if (status == AB_OK)
         status = ab_request_pad(&future.request, model->padding);
     if (status == AB_OK)
-        status = ab_scheduler_run(model->scheduler, &future);
+        status = run_blocking(&future);
     if (status == AB_OK)
         status = ab_future_status(&future);
     for (size_t i = 0; status == AB_OK && i < output_count; i++)
@@ -39,7 +47,7 @@ ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t input_
     int cancellation = ab_thread_defer_cancel();
     ab_status status = ab_request_pad(&made->request, model->padding);
     if (status == AB_OK)
-        status = options.run_here ? ab_scheduler_run(model->scheduler, made)
+        status = options.run_here ? run_blocking(made)
                                   : ab_scheduler_submit(model->scheduler, made, options.wait_for_room);
     ab_thread_restore_cancel(cancellation);
     return ab_future_hand_over(made, status, future);

@@ -115,7 +115,7 @@ static ab_status await_room_locked(ab_scheduler *scheduler, const ab_backlog *ba
 
 ab_status ab_scheduler_submit(ab_scheduler *scheduler, ab_future *future, ab_timeout wait_for_room) {
     ab_backlog *backlog = &future->request.model->backlog;
-    ab_mutex_lock(&scheduler->lock);
+    ab_scheduler_lock_promptly(scheduler);
     ab_status status = await_room_locked(scheduler, backlog, ab_deadline(wait_for_room));
     if (status == AB_OK)
         status = admit_locked(scheduler, future);
@@ -232,6 +232,18 @@ ab_stats ab_scheduler_stats(ab_scheduler *scheduler, const ab_backlog *backlog) 
     return stats;
 }
 
+bool ab_scheduler_has_waiters(const ab_scheduler *scheduler) {
+    return atomic_load_explicit(&scheduler->waiters, memory_order_relaxed) > 0;
+}
+
+bool ab_scheduler_has_spare_cores(const ab_scheduler *scheduler) {
+    return atomic_load_explicit(&scheduler->waiters, memory_order_relaxed) < scheduler->most_spinners;
+}
+
+void ab_scheduler_lock_promptly(ab_scheduler *scheduler) {
+    (ab_scheduler_has_spare_cores(scheduler) ? ab_mutex_lock_eagerly : ab_mutex_lock)(&scheduler->lock);
+}
+
 bool ab_scheduler_begin_wait(ab_scheduler *scheduler) {
     return atomic_fetch_add_explicit(&scheduler->waiters, 1, memory_order_relaxed) < scheduler->most_spinners;
 }
@@ -296,6 +308,7 @@ static ab_scheduler *create(ab_device *device) {
     ab_cond_init(&scheduler->errand);
     ab_cond_init(&scheduler->relief);
     ab_list_init(&scheduler->queue.rotation);
+    ab_list_init(&scheduler->lookouts);
     ab_list_init(&scheduler->deliveries);
     scheduler->next_deadline = scheduler->alarm = AB_NEVER;
     for (int i = 0; i < lanes; i++)

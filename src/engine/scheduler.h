@@ -40,5 +40,7 @@ ab_stats ab_scheduler_stats(ab_scheduler *scheduler, const ab_backlog *backlog);
 // crowd, spinners hold the cores that woken threads are sent to.
 bool ab_scheduler_begin_wait(ab_scheduler *scheduler);
 void ab_scheduler_end_wait(ab_scheduler *scheduler);
+// A hint that requests are being queued.
+bool ab_scheduler_has_waiters(const ab_scheduler *scheduler);
 
 #endif

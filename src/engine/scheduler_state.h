@@ -2,6 +2,7 @@
 #ifndef AB_ENGINE_SCHEDULER_STATE_H
 #define AB_ENGINE_SCHEDULER_STATE_H
 
+#include "base/alloc.h"
 #include "engine/scheduler.h"
 
 // Waking a batch's callers can take longer than a GPU took to run it, so a second runner keeps the lane busy
@@ -23,11 +24,14 @@ struct ab_scheduler {
     int lane_count, most_runners, most_spinners;
     atomic_int waiters; // relaxed: a mere count
 
-    ab_mutex lock;  // guards everything below, and every model's backlog
-    ab_cond work;   // for runners: there is a batch and a free lane, or it is time to stop
+    char gap[AB_CACHE_LINE]; // the lock's line is fought over
+    ab_mutex lock;           // guards everything below, and every model's backlog
+    ab_cond work;            // for runners: there is a batch and a free lane, or it is time to stop
     ab_cond errand; // for the courier: a callback is due, a deadline is nearer, or it is time to stop
     ab_cond relief; // for submitters, closers and borrowers: a backlog has shrunk, or a lane has come back
     ab_batch_queue queue;
+    ab_list lookouts;      // runners that wait for `work` by spinning
+    bool answering;        // one has been called, and will call the next if it leaves work
     ab_list deliveries;    // published futures whose callbacks are due
     ab_time next_deadline; // when the courier should look for requests that have expired
     ab_time alarm;         // when a waiting runner will look at the queue unasked
@@ -42,6 +46,11 @@ struct ab_scheduler {
 // The threads' bodies. The argument is the scheduler, to which each drops a reference as it ends.
 void ab_runner_main(void *argument);
 void ab_courier_main(void *argument);
+
+// Whether few enough callers are waiting that a thread may spin.
+bool ab_scheduler_has_spare_cores(const ab_scheduler *scheduler);
+// Takes the lock, by spinning if there are. For runners and submitters, who set the pace of small requests.
+void ab_scheduler_lock_promptly(ab_scheduler *scheduler);
 
 // A lane that ordinary work may take, or NULL.
 ab_berth *ab_free_berth_locked(ab_scheduler *scheduler);

@@ -25,6 +25,22 @@ static route route_of(const ab_lane *lane, const ab_plan *plan, const ab_tensor 
     return (route){.host = mirror.host, .transferred = true, .near = mirror, .far = far};
 }
 
+void ab_stage_early(ab_request *request) {
+    enum { LEAST_BYTES = 32 << 10, MOST_BYTES = 8 << 20 }; // every caller at once may hold the most
+    const ab_model *model = request->model;
+    for (size_t port = 0; port < model->input_count && !model->device->info.shares_host_memory; port++) {
+        ab_tensor *given = request->tensors[port], *pinned;
+        if (given->device == model->device || given->bytes < LEAST_BYTES || given->bytes > MOST_BYTES ||
+            !ab_model_port_has_rows(model, port) ||
+            ab_tensor_create_on(model->device, AB_MEMORY_PINNED, given->dtype, given->rank, given->shape,
+                                &pinned) != AB_OK)
+            continue;
+        memcpy(pinned->place.host, given->place.host, given->bytes);
+        request->tensors[port] = pinned;
+        ab_tensor_release(given);
+    }
+}
+
 static bool follows(ab_place first, size_t bytes, ab_place second) {
     return first.handle == second.handle && first.offset + bytes == second.offset;
 }

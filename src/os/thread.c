@@ -51,13 +51,40 @@ void ab_mutex_deinit(ab_mutex *mutex) {
     pthread_mutex_destroy(&mutex->native);
 }
 
-void ab_mutex_lock(ab_mutex *mutex) {
+static void note_rank(const ab_mutex *mutex) {
 #ifndef NDEBUG
     assert(held_ranks >> mutex->rank == 0 && "locks taken out of order");
     held_ranks |= 1U << mutex->rank;
 #endif
-    if (!mutex->spins) {
+    (void)mutex;
+}
+
+// Trying a lock takes its cache line from the holder, so it is mostly just watched.
+static bool spin_for(ab_mutex *mutex) {
+    enum { TURNS = 200, BLIND_EVERY = 32 };
+    for (int turn = 0; turn < TURNS; turn++, ab_thread_relax())
+        if ((turn % BLIND_EVERY == 0 || !atomic_load_explicit(&mutex->taken, memory_order_relaxed)) &&
+            pthread_mutex_trylock(&mutex->native) == 0)
+            return true;
+    return false;
+}
+
+static void lock_native(ab_mutex *mutex, bool eagerly) {
+    if (!eagerly || !spin_for(mutex))
         pthread_mutex_lock(&mutex->native);
+    atomic_store_explicit(&mutex->taken, true, memory_order_relaxed);
+}
+
+void ab_mutex_lock_eagerly(ab_mutex *mutex) {
+    assert(!mutex->spins);
+    note_rank(mutex);
+    lock_native(mutex, true);
+}
+
+void ab_mutex_lock(ab_mutex *mutex) {
+    note_rank(mutex);
+    if (!mutex->spins) {
+        lock_native(mutex, false);
         return;
     }
     while (atomic_exchange_explicit(&mutex->taken, true, memory_order_acquire))
@@ -70,6 +97,7 @@ void ab_mutex_unlock(ab_mutex *mutex) {
     held_ranks &= ~(1U << mutex->rank);
 #endif
     if (!mutex->spins) {
+        atomic_store_explicit(&mutex->taken, false, memory_order_relaxed);
         pthread_mutex_unlock(&mutex->native);
         return;
     }

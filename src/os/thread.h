@@ -28,7 +28,9 @@ typedef struct ab_mutex {
     pthread_mutex_t native;
     ab_lock_rank rank;
     bool spins;
-    atomic_bool taken; // in the place of `native`, if it spins; acquire to take it and release to give it up
+    // In the place of `native`, if it spins: acquire to take it, and release to give it up. Otherwise a
+    // relaxed hint, which a wait on a condition leaves stale.
+    atomic_bool taken;
 } ab_mutex;
 #define AB_MUTEX_INIT(rank)                                                                                  \
     { PTHREAD_MUTEX_INITIALIZER, (rank), false, false }
@@ -39,6 +41,9 @@ void ab_mutex_init(ab_mutex *mutex, ab_lock_rank rank);
 void ab_mutex_init_spinning(ab_mutex *mutex, ab_lock_rank rank);
 void ab_mutex_deinit(ab_mutex *mutex);
 void ab_mutex_lock(ab_mutex *mutex);
+// For a thread that others depend on to keep going: it tries for some microseconds before it sleeps. Not for
+// a spinning lock, and not for callers that may outnumber the cores.
+void ab_mutex_lock_eagerly(ab_mutex *mutex);
 void ab_mutex_unlock(ab_mutex *mutex);
 
 typedef struct ab_cond {

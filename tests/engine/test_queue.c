@@ -111,6 +111,39 @@ static void merging_obeys_the_options_and_the_proof(void **state) {
     assert_int_equal(batches_for_nine_requests(ROW_MIXER, (ab_model_options){0}), 9);
 }
 
+static void a_lone_caller_never_gathers(void **state) {
+    (void)state;
+    for (int variant = 0; variant < 8; variant++) {
+        ab_device device = {.info = {.lanes = 1 + variant / 2, .shares_host_memory = variant % 2}};
+        ab_model model = {.device = &device, .batching.proven = true};
+        ab_backlog_init(&model.backlog);
+        ab_backlog_admit(&model.backlog, 1);
+        for (model.backlog.batch_ns = 1; model.backlog.batch_ns < patience; model.backlog.batch_ns *= 3)
+            assert_int_equal(ab_queue_due(&(ab_request){.model = &model, .rows = 1}, 1), 0);
+    }
+}
+
+static void blocking_callers_in_a_crowd_stage_their_own_large_inputs(void **state) {
+    (void)state;
+    jam j;
+    jam_open(&j, LINEAR, (ab_model_options){0}, 0);
+    ab_submit_options blocking = AB_SUBMIT_OPTIONS_INIT;
+    blocking.run_here = true;
+    for (int turn = 0; turn < 4; turn++) {
+        bool in_crowd = turn / 2, large = turn % 2;
+        if (in_crowd)
+            ab_scheduler_begin_wait(j.model->scheduler);
+        ab_tensor *x = make_input(j.model, large ? 300 : 3, 0, (uint64_t)turn);
+        const ab_tensor *queued = jam_submit(&j, x, &blocking)->request.tensors[0];
+        assert_int_equal(queued->memory == AB_MEMORY_PINNED,
+                         in_crowd && large && !j.device->info.shares_host_memory);
+        if (in_crowd)
+            ab_scheduler_end_wait(j.model->scheduler);
+    }
+    assert_int_equal(jam_drain(&j).failures, 0);
+    jam_close(&j);
+}
+
 // With NaN for floats, and a bad value for indices.
 static void poison_lane(const jam *j) {
     ab_lane *lane = ab_scheduler_borrow(j->model->scheduler, 0);
@@ -502,6 +535,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(waiting_requests_merge_and_keep_their_bits),
         cmocka_unit_test(merging_obeys_the_options_and_the_proof),
+        cmocka_unit_test(a_lone_caller_never_gathers),
+        cmocka_unit_test(blocking_callers_in_a_crowd_stage_their_own_large_inputs),
         cmocka_unit_test(batches_of_10_2_and_10_are_right_over_poisoned_buffers),
         cmocka_unit_test(only_equal_lengths_merge),
         cmocka_unit_test(inputs_without_a_batch_axis_merge_only_when_equal),

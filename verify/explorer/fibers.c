@@ -225,6 +225,10 @@ void ab_mutex_lock(ab_mutex *mutex) {
     self->locks[self->lock_count++] = mutex;
 }
 
+void ab_mutex_lock_eagerly(ab_mutex *mutex) {
+    ab_mutex_lock(mutex);
+}
+
 void ab_mutex_unlock(ab_mutex *mutex) {
     check_alive(mutex);
     int i = 0;

@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 #include "engine/model.h"
 #include "engine/padding.h"
-#include "engine/scheduler.h"
+#include "engine/scheduler_state.h"
 #include "engine/trace.h"
 #include "lazy_backend.h"
 
@@ -173,6 +173,15 @@ static void a_caller_leads_a_batch(void) {
     lazy_require_closed();
 }
 
+// With cores to spare, a runner spins after its batch. A request may come before, during or after that.
+static void a_runner_looks_out(void) {
+    load(1, MOST_REQUESTS);
+    model->scheduler->most_spinners = MOST_REQUESTS;
+    for (int i = 0; i < MOST_REQUESTS; i++)
+        submit_and_wait();
+    lazy_require_closed();
+}
+
 static void run_unless_closed(void) {
     ab_future *future = AB_NEW(ab_future);
     history *past = prepare(future);
@@ -202,6 +211,7 @@ const scenario scenarios[] = {
     {"cancel_expire_or_launch", cancel_expire_or_launch},
     {"gathering_ends", gathering_ends},
     {"a_caller_leads_a_batch", a_caller_leads_a_batch},
+    {"a_runner_looks_out", a_runner_looks_out},
     {"closing_drains_or_cancels", closing_drains_or_cancels},
     {NULL, NULL},
 };
