@@ -21,6 +21,7 @@ static const struct {
     PASS(fuse_norms),
     PASS(fuse_activations),
     PASS(fuse_attention),
+    PASS(widen_log_sums),
     PASS(simplify_views),
 
     // Out with the transposes, in with the epilogues. Twice, because each uncovers work for the other.

@@ -27,7 +27,7 @@ BFLOAT16_TOLERANCE = 2**-6  # what the package's own runner allows
 FLAWED = {
     r"test_bernoulli.*_expanded": "hold NumPy's random numbers",
     r"test_dft_inverse(_opset19)?": "hold the rounding errors of NumPy's transform where the answer is 0",
-    r"test_logsoftmax_small_log_probability_float(16|32|64).*_expanded.*": (
+    r"test_logsoftmax_small_log_probability_float(32|64).*_expanded.*": (
         "spell out a sum that rounds away the digits which they then ask for"
     ),
 }

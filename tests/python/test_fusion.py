@@ -254,6 +254,14 @@ def test_a_log_softmax_is_one_launch_on_the_cpu(launches, device):
     assert_agrees(model, {"x": 9 * normal(3, 50)}, device)
 
 
+def test_a_half_log_of_a_sum_of_exponentials_keeps_its_digits_and_its_range(device):
+    nodes = [node("Exp", "x", "terms"), node("ReduceSum", "terms axis", "total"), node("Log", "total", "y")]
+    ports = {"x": (np.float16, ["batch", 2])}, {"y": (np.float16, ["batch", 1])}
+    model = abreast.load(make_model(nodes, *ports, {"axis": [1]}), device)
+    x = np.float16([[0, -9], [12, 12]])
+    np.testing.assert_allclose(model.run({"x": x})["y"][:, 0], np.logaddexp(*np.float64(x).T), 2e-3)
+
+
 def masked_pooling(fill):
     """Attention pooling and a clamped mean: the constants that half precision is apt to ruin."""
     nodes = [

@@ -33,8 +33,7 @@ def test_right_or_refused(cases, device):
     assert not device.startswith("cuda") or 900 <= len(whole) < len(right)
     version, record = node_cases.read_record()
     recorded = {name for name, (_, verdict) in record.items() if verdict == "right" and name in cases}
-    if device != "cpu":  # the CPU computes half types in float32, which hides the flaw of a few
-        recorded -= {name for name, (verdict, _) in outcomes.items() if verdict == "flawed"}
+    if device != "cpu":
         refused = (name for name, (verdict, _) in outcomes.items() if verdict == "refused")
         assert not [name for name in refused if node_cases.outcome(cases[name], "cpu")[0] != "refused"]
     if version == onnx.__version__:
