@@ -66,13 +66,14 @@ def measure_cpu(args: argparse.Namespace, export: exports.Export) -> Iterator[Ce
 
 
 def native_rates(export: exports.Export, args: argparse.Namespace, pattern: str, *flags: str) -> list[float]:
+    """A count's rounds follow each other, as the peer's do, so both meet a GPU's power limit alike."""
     program = args.build / ("bin/abreast" if pattern == "bench" else "bench/bench_traffic")
     shape = f"--shape={'input_ids' if export.takes_text else 'x'}={'x'.join(map(str, export.shape))}"
-    clients = ",".join(map(str, args.clients * args.rounds))
+    clients = ",".join(str(count) for count in args.clients for _ in range(args.rounds))
     line = [program, pattern, export.path, "--json", "--device", args.device, "--clients", clients]
     answer = exports.run_child(*line, "--seconds", args.seconds, shape, *flags, timeout=args.timeout)
     rates = [json.loads(row)["rps"] for row in answer.splitlines()]
-    return [statistics.median(rates[i :: len(args.clients)]) for i in range(len(args.clients))]
+    return [statistics.median(rates[i : i + args.rounds]) for i in range(0, len(rates), args.rounds)]
 
 
 GPU_SIDES = {
@@ -119,7 +120,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     exports.add_arguments(parser)
     torch_peer.add_arguments(parser)
-    parser.add_argument("--seconds", type=float, help="of one round; default: 1 on the CPU, 0.2 on a GPU")
+    parser.add_argument("--seconds", type=float, help="of one round; default: 1 on the CPU, 0.3 on a GPU")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--at-once", type=int, default=1, help="workloads that PyTorch compiles together, in 16 GB each"
@@ -129,7 +130,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build"), help="the CMake build directory")
     parser.add_argument("--plot", type=Path, help="default: throughput.png in that directory")
     args = parser.parse_intermixed_args()
-    args.seconds = args.seconds or (1.0 if args.device == "cpu" else 0.2)
+    args.seconds = args.seconds or (1.0 if args.device == "cpu" else torch_peer.SECONDS)
     args.plot = args.plot or args.build / "throughput.png"
     return args
 

@@ -5,10 +5,8 @@
 #include "engine/staging.h"
 
 static ab_status run_blocking(ab_future *future) {
-    ab_scheduler *scheduler = future->request.model->scheduler;
-    if (ab_scheduler_has_waiters(scheduler))
-        ab_stage_early(&future->request);
-    return ab_scheduler_run(scheduler, future);
+    ab_stage_early(&future->request);
+    return ab_scheduler_run(future->request.model->scheduler, future);
 }
 
 ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count, ab_tensor **outputs,

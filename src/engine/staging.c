@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "engine/model.h"
+#include "engine/scheduler.h"
 
 // How a tensor's bytes reach, or leave, a position in its port's slot: the host copies between the tensor
 // and `host`, and the device between `near` and `far`. Either may have nothing to do.
@@ -25,15 +26,21 @@ static route route_of(const ab_lane *lane, const ab_plan *plan, const ab_tensor 
     return (route){.host = mirror.host, .transferred = true, .near = mirror, .far = far};
 }
 
-void ab_stage_early(ab_request *request) {
+static bool is_worth_staging_early(const ab_request *request, size_t port) {
     enum { LEAST_BYTES = 32 << 10, MOST_BYTES = 8 << 20 }; // every caller at once may hold the most
     const ab_model *model = request->model;
-    for (size_t port = 0; port < model->input_count && !model->device->info.shares_host_memory; port++) {
+    const ab_tensor *given = request->tensors[port];
+    return !model->device->info.shares_host_memory && given->device != model->device &&
+           given->bytes >= LEAST_BYTES && given->bytes <= MOST_BYTES && ab_model_port_has_rows(model, port) &&
+           ab_scheduler_has_waiters(model->scheduler);
+}
+
+void ab_stage_early(ab_request *request) {
+    for (size_t port = 0; port < request->model->input_count; port++) {
         ab_tensor *given = request->tensors[port], *pinned;
-        if (given->device == model->device || given->bytes < LEAST_BYTES || given->bytes > MOST_BYTES ||
-            !ab_model_port_has_rows(model, port) ||
-            ab_tensor_create_on(model->device, AB_MEMORY_PINNED, given->dtype, given->rank, given->shape,
-                                &pinned) != AB_OK)
+        if (!is_worth_staging_early(request, port) ||
+            ab_tensor_create_on(request->model->device, AB_MEMORY_PINNED, given->dtype, given->rank,
+                                given->shape, &pinned) != AB_OK)
             continue;
         memcpy(pinned->place.host, given->place.host, given->bytes);
         request->tensors[port] = pinned;
