@@ -92,8 +92,9 @@ def shapes(args: argparse.Namespace) -> Rows:
         model = abreast.load(export.make(), args.device)
         model.run(make_request((1, 32), True))
         requests = [make_request((1, length), True) for length in range(1, 32)]
-        extras = [seconds_of(model.run, request) - seconds_of(model.run, request) for request in requests]
-        yield [export.name, export.exporter, f"{statistics.median(extras) * 1e3:.2f}"]
+        runs = [[seconds_of(model.run, request) for _ in range(4)] for request in requests]
+        extras = [statistics.median(run[turn] - run[-1] for run in runs) for turn in (0, 1)]
+        yield [export.name, export.exporter, *(f"{extra * 1e3:.2f}" for extra in extras)]
 
 
 def save_model(path: Path, nodes: list[Any], shape: list[int | str]) -> Path:
@@ -147,7 +148,7 @@ def python(args: argparse.Namespace) -> Rows:
 
 PARTS = {
     start: "workload|exporter|seconds|MB|MB later|ONNX Runtime, seconds|MB|MB later",
-    shapes: "workload|exporter|extra ms for a new length",
+    shapes: "workload|exporter|extra ms for a new length|for its second use, when a GPU records it",
     nodes: "nodes|seconds to the first answer",
     attention: "length|MB",
     python: "us from C|us from Python",

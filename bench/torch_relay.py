@@ -4,11 +4,14 @@ Compiling is most of the peer's time, and takes only a core. Whatever PyTorch de
 its process's turn.
 """
 
+import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -17,13 +20,13 @@ import exports
 import torch_peer
 
 Figure = dict[str, Any]
-TURN_SECONDS = 600
+COMPILE_SECONDS, TURN_SECONDS = 1800, 600
 
 
 class Runner:
     def __init__(self, stack: ExitStack, name: str, modes: Sequence[str], counts: Sequence[int]) -> None:
         options = ["--modes", ",".join(modes), "--clients", ",".join(map(str, counts)), "--await-turn"]
-        self.name = name
+        self.name, self.ready = name, False
         self.errors = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         self.process = stack.enter_context(
             subprocess.Popen(
@@ -37,23 +40,35 @@ class Runner:
         )
         stack.callback(self.process.kill)
 
-    def await_readiness(self) -> None:
+    def await_readiness(self, deadline: float) -> None:
         """Also returns if the process has failed, which its turn then reports."""
         assert self.process.stdout
-        for line in self.process.stdout:
-            if line.strip() == torch_peer.READY:
-                return
-
-    def take_turn(self) -> list[Figure]:
+        watchdog = threading.Timer(deadline - time.monotonic(), self.process.kill)
+        watchdog.start()
         try:
-            answer, _ = self.process.communicate("\n", timeout=TURN_SECONDS)
+            self.ready = any(line.strip() == torch_peer.READY for line in self.process.stdout)
+        finally:
+            watchdog.cancel()
+
+    @functools.cached_property
+    def answer(self) -> str:
+        """Gives the process its turn."""
+        try:
+            return self.process.communicate("\n", timeout=TURN_SECONDS)[0]
         except subprocess.TimeoutExpired:
             self.process.kill()
-            raise exports.Failure(f"PyTorch gave no result in {TURN_SECONDS} s") from None
+            self.process.wait()
+            return ""
+
+    def figures(self) -> list[Figure]:
+        lines = self.answer.splitlines()
         if self.process.returncode != 0:
             self.errors.seek(0)
-            raise exports.Failure("PyTorch failed: " + self.errors.read().strip().rpartition("\n")[2])
-        return [json.loads(line) for line in answer.splitlines() if '"rps"' in line]
+            last_line = self.errors.read().strip().rpartition("\n")[2]
+            raise exports.Failure(f"PyTorch ended with status {self.process.returncode}: {last_line}")
+        if not self.ready:
+            raise exports.Failure("PyTorch ran out of turn, as it does when torch.compile is disabled")
+        return [json.loads(line) for line in lines if '"rps"' in line]
 
 
 class Relay(ExitStack):
@@ -69,16 +84,14 @@ class Relay(ExitStack):
         if plain := [mode for mode in modes if mode not in torch_peer.COMPILED_MODES]:
             legs.append((plain, counts))
         self.runners = [Runner(self, name, *leg) for name in names for leg in legs]
-        self.figures: dict[str, list[Figure]] = {}
 
     def await_readiness(self) -> None:
         """From here on the machine is quiet."""
+        deadline = time.monotonic() + COMPILE_SECONDS
         for runner in self.runners:
-            runner.await_readiness()
+            runner.await_readiness(deadline)
 
     def best(self, name: str, count: int) -> tuple[float, str]:
         """The best rate, and its mode."""
-        if name not in self.figures:
-            turns = [runner.take_turn() for runner in self.runners if runner.name == name]
-            self.figures[name] = [figure for turn in turns for figure in turn]
-        return max((row["rps"], row["mode"]) for row in self.figures[name] if row["clients"] == count)
+        figures = [figure for runner in self.runners if runner.name == name for figure in runner.figures()]
+        return max((row["rps"], row["mode"]) for row in figures if row["clients"] == count)

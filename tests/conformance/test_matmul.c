@@ -1,5 +1,6 @@
 // Matrix products.
 #include "epilogue.h"
+#include "large_tiles.h"
 
 typedef struct product {
     int64_t m, k, n;
@@ -158,19 +159,17 @@ static void matmul_workloads(void) {
     for_required_types(AB_MATMUL, AB_COUNT_OF(workloads), workload_case);
 }
 
-// The least that get CUDA's largest tiles, with ragged edges. They would be slow on the others, and show
-// nothing new.
+// They would be slow on the other back ends, and show nothing new.
 static void large_tile_case(ab_dtype dtype, int round) {
-    static const product sizes[] = {{8531, 312, 56, 0}, {395, 312, 2360, 0}, {5768, 704, 184, 0}};
-    product p = sizes[round / 2];
-    p.epilogue = round % 2 ? WITH_BIAS + WITH_ADDEND + WITH(GELU) : 0;
+    const struct large_tile *size = &large_tiles[round / 2];
+    product p = {size->m, size->k, size->n, round % 2 ? WITH_BIAS + WITH_ADDEND + WITH(GELU) : 0};
     trial t = build(trial_of_model(AB_MATMUL, dtype), p, true);
     trial_check(&t);
 }
 
 static void matmul_large_tiles(void) {
     if (backend == &ab_cuda_backend)
-        for_required_types(AB_MATMUL, 6, large_tile_case);
+        for_required_types(AB_MATMUL, 2 * AB_COUNT_OF(large_tiles), large_tile_case);
     else
         case_decline();
 }

@@ -2,6 +2,7 @@
 #include "backends/cuda/plan.h"
 #include "backends/cuda/tiling.h"
 #include "base/alloc.h"
+#include "conformance/large_tiles.h"
 #include "testing.h"
 
 static const ab_cuda_chip ampere = {108, false, false}, hopper = {132, true, true};
@@ -73,6 +74,18 @@ static void sums_are_split_only_where_that_is_allowed(void **state) {
                     check_product(variant / 2 ? hopper : ampere, variant % 2, rows, columns, depth);
 }
 
+static void the_conformance_suite_reaches_the_largest_tiles(void **state) {
+    (void)state;
+    for (const struct large_tile *size = large_tiles; size < large_tiles + AB_COUNT_OF(large_tiles); size++) {
+        outcome planned;
+        assert_ok(plan(hopper, false, product(size->m, size->n, size->k), &planned));
+        ab_cuda_tile_shape tile = ab_cuda_shape_of(ab_cuda_product_of(planned.last.kernel).tile);
+        assert_true(ab_cuda_is_bulk_kernel(planned.last.kernel) && tile.rows == 128);
+        assert_int_equal(tile.columns, size->tile_columns);
+        assert_int_equal(planned.last.grid[2] > 1, size->split);
+    }
+}
+
 static void an_odd_operand_is_copied_once_however_often_it_repeats(void **state) {
     (void)state;
     outcome planned;
@@ -133,6 +146,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(divisors_are_exact),
         cmocka_unit_test(sums_are_split_only_where_that_is_allowed),
+        cmocka_unit_test(the_conformance_suite_reaches_the_largest_tiles),
         cmocka_unit_test(an_odd_operand_is_copied_once_however_often_it_repeats),
         cmocka_unit_test(only_weights_are_read_early),
         cmocka_unit_test(sizes_past_32_bits_are_refused),

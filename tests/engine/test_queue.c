@@ -6,6 +6,7 @@
 #include "engine/model.h"
 #include "engine/models.h"
 #include "engine/scheduler.h"
+#include "engine/staging.h"
 
 enum { MOST = 16 };
 static const ab_timeout patience = AB_MILLISECONDS(60000);
@@ -141,6 +142,30 @@ static void blocking_callers_in_a_crowd_stage_their_own_large_inputs(void **stat
             ab_scheduler_end_wait(j.model->scheduler);
     }
     assert_int_equal(jam_drain(&j).failures, 0);
+    jam_close(&j);
+}
+
+static void inputs_of_many_sizes_share_a_block_for_staging(void **state) {
+    (void)state;
+    jam j;
+    jam_open(&j, LINEAR, (ab_model_options){0}, 0);
+    ab_memory_stats before = AB_MEMORY_STATS_INIT, after = AB_MEMORY_STATS_INIT;
+    ab_scheduler_begin_wait(j.model->scheduler);
+    ab_device_memory_stats(j.device, AB_MEMORY_PINNED, &before);
+    for (int64_t rows = 520; rows < 1024; rows += 50) {
+        ab_tensor *x = make_input(j.model, rows, 0, 0);
+        ab_request request;
+        assert_ok(ab_request_init(&request, j.model, &(ab_input){"x", x}, 1));
+        ab_stage_early(&request);
+        assert_true(same_bits(request.tensors[0], x));
+        ab_request_deinit(&request, ab_model_port_count(j.model));
+        ab_tensor_release(x);
+    }
+    ab_device_memory_stats(j.device, AB_MEMORY_PINNED, &after);
+    ab_scheduler_end_wait(j.model->scheduler);
+    assert_int_equal(after.driver_allocations - before.driver_allocations,
+                     !j.device->info.shares_host_memory);
+    jam_drain(&j);
     jam_close(&j);
 }
 
@@ -537,6 +562,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(merging_obeys_the_options_and_the_proof),
         cmocka_unit_test(a_lone_caller_never_gathers),
         cmocka_unit_test(blocking_callers_in_a_crowd_stage_their_own_large_inputs),
+        cmocka_unit_test(inputs_of_many_sizes_share_a_block_for_staging),
         cmocka_unit_test(batches_of_10_2_and_10_are_right_over_poisoned_buffers),
         cmocka_unit_test(only_equal_lengths_merge),
         cmocka_unit_test(inputs_without_a_batch_axis_merge_only_when_equal),

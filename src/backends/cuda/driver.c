@@ -94,6 +94,10 @@ static ab_status inspect_chip(ab_cuda_driver *cuda, ab_driver_info *info) {
 static ab_status load_image(ab_cuda_driver *cuda, ab_cuda_image image) {
     CUmodule module = NULL;
     CUresult result = cuda->api.ModuleLoadData(&module, ab_cuda_image_data(image));
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU && ab_cuda_is_bulk_image(image)) { // under CUDA_FORCE_PTX_JIT
+        cuda->chip.bulk = false;
+        return AB_OK;
+    }
     if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         return AB_FAIL(AB_UNAVAILABLE,
                        "the NVIDIA driver is too old to compile this build's kernels for this GPU. Update "
