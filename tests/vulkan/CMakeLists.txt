@@ -18,10 +18,10 @@ add_test(NAME conformance.vulkan.plain COMMAND test_conformance vulkan copies_ q
 set_tests_properties(conformance.vulkan.plain PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS vulkan
                      FAIL_REGULAR_EXPRESSION ${vulkan_complaint} ENVIRONMENT ABREAST_VULKAN_WITHOUT=queues,mapping,matrices)
 
-# MoltenVK translates kernels with SPIRV-Cross. It has no cooperative matrices, so it is never given that kernel.
+# MoltenVK translates kernels with SPIRV-Cross. It has no cooperative matrices, so it is never given those kernels.
 # The source must keep none of a kernel's names, and have no specialisation constant that became a macro.
 find_program(ABREAST_SPIRV_CROSS spirv-cross)
-list(REMOVE_ITEM kernels cooperative)
+list(FILTER kernels EXCLUDE REGEX cooperative)
 foreach(kernel ${kernels})
   add_test(NAME vulkan_metal.${kernel}
            COMMAND ${ABREAST_SPIRV_CROSS} --msl --msl-version 20300 ${PROJECT_BINARY_DIR}/src/backends/vulkan/${kernel}.spv)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "backends/vulkan/program.h"
+#include "base/checked.h"
 #include "device/device.h"
 #include "engine/models.h"
 
@@ -98,6 +99,64 @@ static void a_missing_feature_is_named(void **state) {
     assert_fails(ab_vulkan_find_chip(&api, 0, &(ab_vulkan_chip){0}), AB_UNAVAILABLE,
                  "lacks shaderInt64. Update");
     ab_device_release(device);
+}
+
+static void list_nvidias_families(VkPhysicalDevice device, uint32_t *count,
+                                  VkQueueFamilyProperties *families) {
+    (void)device;
+    const VkQueueFlags copies = VK_QUEUE_TRANSFER_BIT, computes = copies | VK_QUEUE_COMPUTE_BIT;
+    families[0] = (VkQueueFamilyProperties){computes | VK_QUEUE_GRAPHICS_BIT, 16, 64, {0}};
+    families[1] = (VkQueueFamilyProperties){copies, 2, 64, {0}};
+    families[2] = (VkQueueFamilyProperties){computes, 8, 64, {0}};
+    *count = 3;
+}
+
+static void queues_without_graphics_are_preferred(void **state) {
+    (void)state;
+    ab_device *device = open_private();
+    ab_vulkan_api api = vulkan_of(device)->api;
+    api.GetPhysicalDeviceQueueFamilyProperties = list_nvidias_families;
+    ab_vulkan_chip chip = {0};
+    assert_ok(ab_vulkan_find_chip(&api, 0, &chip));
+    assert_int_equal(chip.family, 2);
+    ab_device_release(device);
+}
+
+// What cooperative.comp takes for granted.
+static void assert_fits(ab_vulkan_matrices matrices, ab_vulkan_tiling tiling) {
+    uint32_t subgroups = tiling.bands * tiling.strips * tiling.slices;
+    uint32_t lines_at_once = subgroups * matrices.subgroup_size / tiling.step;
+    require(subgroups <= AB_COOPERATIVE_SUBGROUPS && lines_at_once > 0, "%u subgroups", subgroups);
+    assert_true(tiling.rows % lines_at_once == 0 && tiling.columns % lines_at_once == 0);
+    assert_true(tiling.rows % (tiling.bands * matrices.m) == 0);
+    assert_true(tiling.columns % (tiling.strips * matrices.n) == 0);
+    assert_true(tiling.step * AB_RUN % (tiling.slices * matrices.k) == 0);
+    int64_t lines = (int64_t)(tiling.rows + tiling.columns) * (tiling.step + 1);
+    int64_t sums = (int64_t)tiling.slices * tiling.bands * matrices.m * (tiling.columns / 4 + 1);
+    assert_true((ab_max(lines, sums) + tiling.rows) * AB_CHUNK <= AB_COOPERATIVE_SHARED_BYTES);
+}
+
+// And cooperative_attention.comp.
+static void assert_fits_attention(ab_vulkan_matrices matrices, ab_vulkan_tiling tiling) {
+    uint32_t threads = tiling.bands * tiling.strips * matrices.subgroup_size, parts = threads / tiling.rows;
+    assert_true(tiling.bands * tiling.strips <= AB_COOPERATIVE_SUBGROUPS);
+    assert_true(parts > 0 && parts <= matrices.subgroup_size && tiling.columns % (parts * AB_RUN) == 0);
+    assert_true(tiling.rows == tiling.bands * matrices.m &&
+                tiling.columns % (tiling.strips * matrices.n) == 0);
+    assert_true(tiling.columns % (threads * AB_RUN / AB_NARROWEST_HEAD) == 0);
+}
+
+static void every_tiling_fits_every_form_of_matrix(void **state) {
+    (void)state;
+    for (uint32_t form = 0; form < 32; form++) {
+        ab_vulkan_chip chip = {
+            .multiprocessors = 100,
+            .matrices = {8U << (form & 1), 8U << (form >> 1 & 1), 8U << (form >> 2 & 1), 8U << (form >> 3)}};
+        for (int64_t rows = 1; rows < 100000; rows += 1 + rows / 8)
+            assert_fits(chip.matrices,
+                        ab_vulkan_choose_tiling(&chip, (ab_vulkan_product_size){1, rows, 64, false}));
+        assert_fits_attention(chip.matrices, ab_vulkan_attention_tiling(&chip));
+    }
 }
 
 static ab_tensor *bytes_in(ab_device *device, ab_memory memory, int64_t count) {
@@ -195,6 +254,21 @@ static void a_reproducible_product_has_one_kernel_for_any_rows(void **state) {
     ab_device_release(device);
 }
 
+static void equal_steps_share_their_parameters(void **state) {
+    (void)state;
+    ab_device *device = open_private();
+    ab_step steps[] = {product_of(100), product_of(200), product_of(100)};
+    size_t scratch_bytes[AB_COUNT_OF(steps)];
+    for (size_t i = 0; i < AB_COUNT_OF(steps); i++) {
+        ab_program *program;
+        assert_ok(ab_vulkan_program_create(vulkan_of(device), steps, i + 1, &(ab_program_options){0},
+                                           &scratch_bytes[i], &program));
+        ab_vulkan_program_destroy(device->driver, program);
+    }
+    assert_true(scratch_bytes[0] < scratch_bytes[1] && scratch_bytes[1] == scratch_bytes[2]);
+    ab_device_release(device);
+}
+
 static PFN_vkWaitSemaphores real_wait;
 
 // The work is let finish, as the real device still has it.
@@ -256,10 +330,13 @@ int main(int argc, char **argv) {
         cmocka_unit_test(memory_is_chosen_to_suit_the_device),
         cmocka_unit_test(the_portability_subset_is_enabled_where_it_is_listed),
         cmocka_unit_test(a_missing_feature_is_named),
+        cmocka_unit_test(queues_without_graphics_are_preferred),
+        cmocka_unit_test(every_tiling_fits_every_form_of_matrix),
         cmocka_unit_test(large_copies_pass_through_the_bounce_buffer),
         cmocka_unit_test(only_the_devices_own_memory_is_accepted),
         cmocka_unit_test(sizes_beyond_32_bits_are_refused),
         cmocka_unit_test(a_reproducible_product_has_one_kernel_for_any_rows),
+        cmocka_unit_test(equal_steps_share_their_parameters),
         cmocka_unit_test(a_lost_device_fails_every_request_and_can_be_opened_again),
     };
     int refusal = choose_backend(argc, argv);

@@ -4,9 +4,15 @@
 static const uint32_t attention[] = {
 #include "attention.words"
 };
+static const uint32_t chunking[] = {
+#include "chunking.words"
+};
 #ifdef AB_VULKAN_COOPERATIVE
 static const uint32_t cooperative[] = {
 #include "cooperative.words"
+};
+static const uint32_t cooperative_attention[] = {
+#include "cooperative_attention.words"
 };
 #endif
 static const uint32_t copy[] = {
@@ -20,6 +26,9 @@ static const uint32_t elementwise[] = {
 };
 static const uint32_t gather[] = {
 #include "gather.words"
+};
+static const uint32_t pool[] = {
+#include "pool.words"
 };
 static const uint32_t reduce[] = {
 #include "reduce.words"
@@ -39,15 +48,18 @@ static const uint32_t window[] = {
 
 const VkShaderModuleCreateInfo ab_vulkan_catalog[AB_SHADER_COUNT] = {
     [AB_SHADER_ATTENTION] = CODE(attention),
+    [AB_SHADER_CHUNKING] = CODE(chunking),
     [AB_SHADER_COPY] = CODE(copy),
     [AB_SHADER_DOTS] = CODE(dots),
     [AB_SHADER_ELEMENTWISE] = CODE(elementwise),
     [AB_SHADER_GATHER] = CODE(gather),
+    [AB_SHADER_POOL] = CODE(pool),
     [AB_SHADER_REDUCE] = CODE(reduce),
     [AB_SHADER_ROWS] = CODE(rows),
     [AB_SHADER_TILED] = CODE(tiled),
     [AB_SHADER_WINDOW] = CODE(window),
 #ifdef AB_VULKAN_COOPERATIVE
     [AB_SHADER_COOPERATIVE] = CODE(cooperative),
+    [AB_SHADER_COOPERATIVE_ATTENTION] = CODE(cooperative_attention),
 #endif
 };

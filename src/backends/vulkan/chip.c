@@ -13,7 +13,9 @@ enum {
     MOST_DEVICES = 64,
     MOST_FAMILIES = 16,
     LLVMPIPE_TRIPS = 65535, // after that it silently leaves every loop
-    COOPERATIVE_SHARED_BYTES = 32768,
+    USUAL_MULTIPROCESSORS = 32,
+    LEAST_SUBGROUP = 8, // for the cooperative kernels
+    LARGEST_SUBGROUP = 64,
 };
 
 // The features that are asked for, in the chain that Vulkan takes. The last two are for cooperative matrices.
@@ -109,17 +111,24 @@ static bool is_switched_off(const char *part) {
     return parts && strstr(parts, part);
 }
 
+// A family without graphics is the best: on NVIDIA's chips only its queues run at the same time.
+static uint32_t merit_of(VkQueueFamilyProperties family) {
+    if (!(family.queueFlags & VK_QUEUE_COMPUTE_BIT) || family.timestampValidBits == 0)
+        return 0;
+    uint32_t queues = (uint32_t)ab_min(family.queueCount, AB_VULKAN_MOST_QUEUES);
+    return 2 * queues + !(family.queueFlags & VK_QUEUE_GRAPHICS_BIT);
+}
+
 static ab_status choose_family(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
     VkQueueFamilyProperties families[MOST_FAMILIES];
-    uint32_t count = MOST_FAMILIES, most = is_switched_off("queues") ? 1 : AB_VULKAN_MOST_QUEUES;
+    uint32_t count = MOST_FAMILIES, most = is_switched_off("queues") ? 1 : AB_VULKAN_MOST_QUEUES, best = 0;
     api->GetPhysicalDeviceQueueFamilyProperties(chip->physical, &count, families);
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t queues = (uint32_t)ab_min(families[i].queueCount, most),
-                 bits = families[i].timestampValidBits;
-        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT && bits > 0 && queues > chip->queues) {
+        if (merit_of(families[i]) > best) {
+            best = merit_of(families[i]);
             chip->family = i;
-            chip->queues = queues;
-            chip->tick_mask = UINT64_MAX >> (64 - bits);
+            chip->queues = (uint32_t)ab_min(families[i].queueCount, most);
+            chip->tick_mask = UINT64_MAX >> (64 - families[i].timestampValidBits);
         }
     }
     return chip->queues > 0 ? AB_OK : lacks(chip, "a compute queue with timestamps");
@@ -127,7 +136,7 @@ static ab_status choose_family(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
 
 #ifdef AB_VULKAN_COOPERATIVE
 static bool divides_tile(uint32_t size) {
-    return size == 8 || size == 16 || size == AB_TILE / 2;
+    return size == 8 || size == 16;
 }
 
 static bool will_do(const VkCooperativeMatrixPropertiesKHR *form) {
@@ -171,6 +180,30 @@ static ab_status find_matrices(const ab_vulkan_api *api, ab_vulkan_chip *chip, u
 }
 #endif
 
+static bool suits_cooperative_kernels(const VkPhysicalDeviceProperties *core,
+                                      const VkPhysicalDeviceVulkan11Properties *v11,
+                                      const VkPhysicalDeviceVulkan12Properties *v12) {
+    uint32_t threads = AB_COOPERATIVE_SUBGROUPS * v11->subgroupSize;
+    return core->apiVersion >= VK_API_VERSION_1_3 && v11->subgroupSize >= LEAST_SUBGROUP &&
+           v11->subgroupSize <= LARGEST_SUBGROUP &&
+           v11->subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT &&
+           core->limits.maxComputeWorkGroupInvocations >= threads &&
+           core->limits.maxComputeWorkGroupSize[0] >= threads &&
+           core->limits.maxComputeSharedMemorySize >= AB_COOPERATIVE_SHARED_BYTES &&
+           v12->shaderRoundingModeRTEFloat16;
+}
+
+static ab_status count_multiprocessors(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV told = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+    bool tells = false;
+    AB_TRY(ab_vulkan_offers(api, chip->physical, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME, &tells));
+    if (tells)
+        properties_of(api, chip->physical, &told);
+    chip->multiprocessors = told.shaderSMCount ? told.shaderSMCount : USUAL_MULTIPROCESSORS;
+    return AB_OK;
+}
+
 static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
     VkPhysicalDeviceVulkan12Properties v12 = {.sType =
                                                   VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
@@ -187,8 +220,8 @@ static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
         (size_t)ab_min(core.limits.maxStorageBufferRange, INT32_MAX); // kernels count in 32 bits
     chip->largest_buffer = v11.maxMemoryAllocationSize;
     chip->most_trips = v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE ? LLVMPIPE_TRIPS : INT64_MAX;
-    bool fits = core.apiVersion >= VK_API_VERSION_1_3 && v11.subgroupSize <= AB_TILE &&
-                core.limits.maxComputeSharedMemorySize >= COOPERATIVE_SHARED_BYTES;
+    AB_TRY(count_multiprocessors(api, chip));
+    bool fits = suits_cooperative_kernels(&core, &v11, &v12);
     return fits && !is_switched_off("matrices") ? find_matrices(api, chip, v11.subgroupSize) : AB_OK;
 }
 

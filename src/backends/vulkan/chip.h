@@ -5,6 +5,8 @@
 #include "backends/vulkan/api.h"
 
 enum { AB_VULKAN_MOST_QUEUES = 4 };
+// The most that a workgroup of the cooperative kernels has.
+enum { AB_COOPERATIVE_SUBGROUPS = 8, AB_COOPERATIVE_SHARED_BYTES = 32768 };
 
 typedef struct ab_vulkan ab_vulkan; // an opened device
 
@@ -22,7 +24,8 @@ typedef struct ab_vulkan_chip {
     uint64_t tick_mask;      // the bits of a timestamp that count
     double tick_nanoseconds;
     size_t widest_binding, largest_buffer; // in bytes
-    int64_t most_trips;                    // that a thread may make through all its loops
+    uint32_t multiprocessors; // that each run their own workgroups; a guess if the driver does not say
+    int64_t most_trips;       // that a thread may make through all its loops
     VkPhysicalDeviceMemoryProperties memory;
     bool maps_device_memory; // where it is of a type that allows that
     ab_vulkan_matrices matrices;

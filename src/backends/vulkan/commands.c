@@ -29,6 +29,13 @@ void ab_vulkan_barrier(const ab_vulkan *vk, VkCommandBuffer commands) {
                                0, NULL);
 }
 
+void ab_vulkan_dispatch_barrier(const ab_vulkan *vk, VkCommandBuffer commands) {
+    const VkPipelineStageFlags stage = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+    VkMemoryBarrier barrier = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_SHADER_WRITE_BIT,
+                               VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+    vk->api.CmdPipelineBarrier(commands, stage, stage, 0, 1, &barrier, 0, NULL, 0, NULL);
+}
+
 ab_status ab_vulkan_record_transfers(ab_vulkan *vk, VkCommandBuffer commands, const ab_transfer *transfers,
                                      size_t count) {
     for (size_t i = 0; i < count; i++) {

@@ -14,6 +14,9 @@ ab_status ab_vulkan_begin(ab_vulkan *vk, VkCommandPool pool, VkCommandBufferUsag
 // has waited.
 void ab_vulkan_barrier(const ab_vulkan *vk, VkCommandBuffer commands);
 
+// The same between two dispatches alone.
+void ab_vulkan_dispatch_barrier(const ab_vulkan *vk, VkCommandBuffer commands);
+
 // Between pinned or device buffers, in any order.
 ab_status ab_vulkan_record_transfers(ab_vulkan *vk, VkCommandBuffer commands, const ab_transfer *transfers,
                                      size_t count);

@@ -1,17 +1,25 @@
-#include "backends/vulkan/driver.h"
+#include <string.h>
 
-enum { BINDINGS = AB_BINDING_PARAMS + 1, CONSTANTS = AB_CONSTANT_K + 1 };
+#include "backends/vulkan/driver.h"
+#include "base/checked.h"
+
+enum { CONSTANTS = AB_CONSTANT_TILING + sizeof(ab_vulkan_tiling) / sizeof(uint32_t) };
+
+typedef struct ab_vulkan_compiled {
+    ab_vulkan_variant variant;
+    VkPipeline pipeline;
+} compiled;
 
 ab_status ab_vulkan_pipelines_init(ab_vulkan *vk) {
     ab_vulkan_pipelines *all = &vk->pipelines;
     ab_mutex_init(&all->lock, AB_LOCK_LEAF);
-    VkDescriptorSetLayoutBinding bindings[BINDINGS];
-    for (uint32_t i = 0; i < BINDINGS; i++)
+    VkDescriptorSetLayoutBinding bindings[AB_VULKAN_BINDINGS];
+    for (uint32_t i = 0; i < AB_VULKAN_BINDINGS; i++)
         bindings[i] = (VkDescriptorSetLayoutBinding){i, ab_vulkan_binding_type(i), 1,
                                                      VK_SHADER_STAGE_COMPUTE_BIT, NULL};
     VkDescriptorSetLayoutCreateInfo set = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                            .flags = VK_DESCRIPTOR_SET_LAYOUT_CREATE_PUSH_DESCRIPTOR_BIT_KHR,
-                                           .bindingCount = BINDINGS,
+                                           .bindingCount = AB_VULKAN_BINDINGS,
                                            .pBindings = bindings};
     AB_TRY(AB_VULKAN_CREATE(vk, DescriptorSetLayout, &set, &all->bindings));
     VkPipelineLayoutCreateInfo layout = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
@@ -22,10 +30,9 @@ ab_status ab_vulkan_pipelines_init(ab_vulkan *vk) {
 
 void ab_vulkan_pipelines_deinit(ab_vulkan *vk) {
     ab_vulkan_pipelines *all = &vk->pipelines;
-    for (int kernel = 0; kernel < AB_SHADER_COUNT; kernel++)
-        for (int type = 0; type < AB_SHADER_TYPES; type++)
-            for (int form = 0; form < AB_SHADER_FORMS; form++)
-                vk->api.DestroyPipeline(vk->device, all->made[kernel][type][form], NULL);
+    for (size_t i = 0; i < all->made.count; i++)
+        vk->api.DestroyPipeline(vk->device, all->made.items[i].pipeline, NULL);
+    ab_free(all->made.items);
     vk->api.DestroyPipelineLayout(vk->device, all->layout, NULL);
     vk->api.DestroyDescriptorSetLayout(vk->device, all->bindings, NULL);
     ab_mutex_deinit(&all->lock);
@@ -34,22 +41,26 @@ void ab_vulkan_pipelines_deinit(ab_vulkan *vk) {
 static ab_status specialise(ab_vulkan *vk, VkShaderModule module, ab_vulkan_variant variant,
                             VkPipeline *pipeline) {
     ab_vulkan_matrices matrices = vk->chip.matrices;
-    bool cooperative = variant.kernel == AB_SHADER_COOPERATIVE;
-    const uint32_t values[CONSTANTS] = {
+    uint32_t subgroups = variant.tiling.bands * variant.tiling.strips * variant.tiling.slices;
+    bool has_tiles = variant.kernel == AB_SHADER_TILED || variant.kernel == AB_SHADER_ATTENTION;
+    uint32_t values[CONSTANTS] = {
         [AB_CONSTANT_DTYPE] = variant.dtype,
         [AB_CONSTANT_FORM] = (uint32_t)variant.form,
-        [AB_CONSTANT_THREADS] = cooperative ? AB_TILE_SUBGROUPS * matrices.subgroup_size : AB_GROUP,
+        [AB_CONSTANT_THREADS] = subgroups   ? subgroups * matrices.subgroup_size
+                                : has_tiles ? AB_TILE
+                                            : AB_GROUP,
         [AB_CONSTANT_M] = matrices.m,
         [AB_CONSTANT_N] = matrices.n,
         [AB_CONSTANT_K] = matrices.k,
     };
+    memcpy(values + AB_CONSTANT_TILING, &variant.tiling, sizeof variant.tiling);
     VkSpecializationMapEntry entries[CONSTANTS];
     for (uint32_t i = 0; i < CONSTANTS; i++)
         entries[i] = (VkSpecializationMapEntry){i, i * sizeof *values, sizeof *values};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                  .flags = cooperative ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
+                  .flags = subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = module,
                   .pName = "main",
@@ -67,23 +78,29 @@ static ab_status compile(ab_vulkan *vk, ab_vulkan_variant variant, VkPipeline *p
     return status;
 }
 
-// Puts `offered` in the variant's place if that is empty, and returns what is there.
-static VkPipeline settle(ab_vulkan_pipelines *all, ab_vulkan_variant variant, VkPipeline offered) {
-    int type = variant.dtype == AB_FLOAT16 ? 1 : variant.dtype == AB_BFLOAT16 ? 2 : 0;
-    ab_mutex_lock(&all->lock);
-    VkPipeline *place = &all->made[variant.kernel][type][variant.form];
-    VkPipeline settled = *place = *place ? *place : offered;
-    ab_mutex_unlock(&all->lock);
-    return settled;
+// Under the lock.
+static VkPipeline find(const ab_vulkan_pipelines *all, ab_vulkan_variant variant) {
+    for (size_t i = 0; i < all->made.count; i++)
+        if (memcmp(&all->made.items[i].variant, &variant, sizeof variant) == 0)
+            return all->made.items[i].pipeline;
+    return VK_NULL_HANDLE;
 }
 
 // Compiling is too slow to hold a lock for. If two threads do it at once, the later one's work is dropped.
 ab_status ab_vulkan_pipeline(ab_vulkan *vk, ab_vulkan_variant variant, VkPipeline *pipeline) {
-    VkPipeline made = VK_NULL_HANDLE;
-    if ((*pipeline = settle(&vk->pipelines, variant, VK_NULL_HANDLE)))
+    ab_vulkan_pipelines *all = &vk->pipelines;
+    ab_mutex_lock(&all->lock);
+    *pipeline = find(all, variant);
+    ab_mutex_unlock(&all->lock);
+    if (*pipeline)
         return AB_OK;
-    AB_TRY(compile(vk, variant, &made));
-    if ((*pipeline = settle(&vk->pipelines, variant, made)) != made)
-        vk->api.DestroyPipeline(vk->device, made, NULL);
-    return AB_OK;
+    compiled made = {variant, VK_NULL_HANDLE};
+    AB_TRY(compile(vk, variant, &made.pipeline));
+    ab_mutex_lock(&all->lock);
+    ab_status status = find(all, variant) ? AB_OK : AB_ARRAY_PUSH(&all->made, made);
+    *pipeline = find(all, variant);
+    ab_mutex_unlock(&all->lock);
+    if (*pipeline != made.pipeline)
+        vk->api.DestroyPipeline(vk->device, made.pipeline, NULL);
+    return status;
 }

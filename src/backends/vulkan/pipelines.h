@@ -1,18 +1,22 @@
-// The kernels, each compiled by the driver for a type and a form when a program first needs that.
+// The kernels, each compiled by the driver in a variant when a program first needs that.
 #ifndef AB_VULKAN_PIPELINES_H
 #define AB_VULKAN_PIPELINES_H
 
-#include "backends/vulkan/chip.h"
 #include "backends/vulkan/kernels/params.h"
+#include "backends/vulkan/tilings.h"
+#include "base/array.h"
 #include "os/thread.h"
 
 typedef enum ab_vulkan_kernel {
     AB_SHADER_ATTENTION,
+    AB_SHADER_CHUNKING,
     AB_SHADER_COOPERATIVE,
+    AB_SHADER_COOPERATIVE_ATTENTION,
     AB_SHADER_COPY,
     AB_SHADER_DOTS,
     AB_SHADER_ELEMENTWISE,
     AB_SHADER_GATHER,
+    AB_SHADER_POOL,
     AB_SHADER_REDUCE,
     AB_SHADER_ROWS,
     AB_SHADER_TILED,
@@ -20,19 +24,20 @@ typedef enum ab_vulkan_kernel {
     AB_SHADER_COUNT
 } ab_vulkan_kernel;
 
-enum { AB_SHADER_TYPES = 3, AB_SHADER_FORMS = 3 };
+enum { AB_VULKAN_BINDINGS = AB_BINDING_PARAMS + 1 };
 
 typedef struct ab_vulkan_variant {
     ab_vulkan_kernel kernel;
     ab_dtype dtype; // float32 or a half type; none for a kernel that takes its types from the frame
     int form;
+    ab_vulkan_tiling tiling; // a cooperative kernel's, and otherwise all 0
 } ab_vulkan_variant;
 
 typedef struct ab_vulkan_pipelines {
     VkDescriptorSetLayout bindings;
     VkPipelineLayout layout;
     ab_mutex lock;
-    VkPipeline made[AB_SHADER_COUNT][AB_SHADER_TYPES][AB_SHADER_FORMS]; // guarded by `lock`
+    AB_ARRAY(struct ab_vulkan_compiled) made; // guarded by `lock`
 } ab_vulkan_pipelines;
 
 extern const VkShaderModuleCreateInfo ab_vulkan_catalog[AB_SHADER_COUNT];

@@ -6,6 +6,7 @@
 enum {
     MOST_THREADS = 1 << 30, // with room for the spare workgroups
     SHORT_TRIPS = 512,      // more than a thread makes outside its longer loops
+    DISPATCHES_COMPARED = 64,
 };
 
 ab_vulkan_draft ab_vulkan_draft_of(const ab_step *step, ab_vulkan_variant variant, const ab_layout *walked) {
@@ -23,6 +24,12 @@ ab_vulkan_draft ab_vulkan_draft_of(const ab_step *step, ab_vulkan_variant varian
 void ab_vulkan_follow(ab_vulkan_draft *draft, int binding, const int64_t *strides) {
     for (int axis = 0; axis < draft->frame.rank; axis++)
         draft->frame.operands[binding].strides[axis] = draft->frame.dims[axis] > 1 ? (int)strides[axis] : 0;
+}
+
+ab_layout ab_vulkan_rows_of(const ab_layout *output, const int64_t *strides) {
+    ab_layout rows = ab_layout_some_axes(output, 0, output->rank - 1);
+    memcpy(rows.strides, strides, sizeof rows.strides);
+    return rows;
 }
 
 // From an aligned place before the operand's lowest element, to the end of the chunk that holds its highest.
@@ -88,6 +95,17 @@ static ab_status check_work(const ab_vulkan_chip *chip, const ab_vulkan_draft *d
     return AB_OK;
 }
 
+// A model's layers mostly have the same parameters, and each launch has to write all that differ.
+static const ab_vulkan_range *find_params(const ab_vulkan_program *program, const char *wanted, size_t size) {
+    size_t count = program->dispatches.count;
+    for (size_t back = 1; back <= count && back <= DISPATCHES_COMPARED; back++) {
+        const ab_vulkan_range *range = &program->dispatches.items[count - back].ranges[AB_BINDING_PARAMS];
+        if (range->size == size && memcmp(program->params.items + range->offset, wanted, size) == 0)
+            return range;
+    }
+    return NULL;
+}
+
 static ab_status keep_params(ab_vulkan_program *program, const ab_vulkan_frame *frame, const void *params,
                              size_t size, ab_vulkan_range *range) {
     *range = (ab_vulkan_range){AB_SLOT_SCRATCH, program->params.count,
@@ -96,7 +114,11 @@ static ab_status keep_params(ab_vulkan_program *program, const ab_vulkan_frame *
     char *kept = memset(program->params.items + range->offset, 0, range->size);
     memcpy(kept, frame, sizeof *frame);
     memcpy(kept + sizeof *frame, params, size);
-    program->params.count += range->size;
+    const ab_vulkan_range *same = find_params(program, kept, range->size);
+    if (same)
+        *range = *same;
+    else
+        program->params.count += range->size;
     return AB_OK;
 }
 
@@ -110,6 +132,22 @@ ab_status ab_vulkan_add(ab_vulkan_planner *planner, ab_vulkan_draft *draft, cons
     AB_TRY(ab_vulkan_pipeline(planner->vk, draft->variant, &dispatch.pipeline));
     AB_TRY(keep_params(planner->program, &draft->frame, params, size, &dispatch.ranges[AB_BINDING_PARAMS]));
     return AB_ARRAY_PUSH(&planner->program->dispatches, dispatch);
+}
+
+static bool has_aligned_rows(const ab_operand *operand) {
+    const ab_layout *layout = &operand->layout;
+    bool aligned = operand->offset % AB_CHUNK == 0;
+    for (int axis = 0; axis < layout->rank - 1; axis++)
+        aligned = aligned &&
+                  (layout->dims[axis] == 1 || layout->strides[axis] % ab_chunk_width(layout->dtype) == 0);
+    return aligned;
+}
+
+bool ab_vulkan_runs_in_chunks(const ab_step *step, int first_input) {
+    bool whole = ab_layout_last_dim(&step->output.layout) % AB_RUN == 0 && has_aligned_rows(&step->output);
+    for (int i = first_input; i < AB_MAX_INPUTS; i++)
+        whole = whole && (!ab_operand_present(&step->inputs[i]) || has_aligned_rows(&step->inputs[i]));
+    return whole;
 }
 
 ab_vulkan_side ab_vulkan_side_of(const ab_step *step, const ab_window *window, int axis) {

@@ -2,32 +2,30 @@
 #include "backends/vulkan/plan.h"
 #include "primitives/moves.h"
 
-static ab_status add_copy(ab_vulkan_planner *planner, const ab_step *step, const ab_copy_moves *moves,
-                          int64_t width) {
-    ab_vulkan_draft draft =
-        ab_vulkan_draft_of(step, (ab_vulkan_variant){.kernel = AB_SHADER_COPY}, &moves->to);
-    ab_vulkan_follow(&draft, 0, moves->from.strides);
-    ab_vulkan_follow(&draft, AB_BINDING_OUTPUT, moves->to.strides);
-    ab_vulkan_copy params = {moves->unit_bytes, (int)width};
-    return AB_VULKAN_ADD(planner, &draft, &params);
-}
-
 ab_status ab_vulkan_plan_copy(ab_vulkan_planner *planner, const ab_step *step) {
     ab_copy_moves moves = ab_moves_of_copy(step);
-    return add_copy(planner, step, &moves, ab_layout_last_dim(&moves.to));
+    ab_vulkan_draft draft =
+        ab_vulkan_draft_of(step, (ab_vulkan_variant){.kernel = AB_SHADER_COPY}, &moves.to);
+    ab_vulkan_follow(&draft, 0, moves.from.strides);
+    ab_vulkan_follow(&draft, AB_BINDING_OUTPUT, moves.to.strides);
+    ab_vulkan_copy params = {moves.unit_bytes};
+    return AB_VULKAN_ADD(planner, &draft, &params);
 }
 
 ab_status ab_vulkan_make_chunked(ab_vulkan_planner *planner, ab_operand *operand) {
     ab_row_copy copy;
     if (!ab_move_into_chunks(operand, &planner->scratch_used, &copy))
         return AB_OK;
-    ab_layout from = copy.rows;
-    from.dims[from.rank] = copy.chunks * ab_chunk_width(from.dtype);
-    from.strides[from.rank++] = copy.step;
-    ab_copy_moves moves = {(int)ab_dtype_size(from.dtype), from,
-                           ab_layout_dense(from.dtype, from.rank, from.dims)};
+    ab_layout chunks = copy.rows;
+    int64_t chunk_width = ab_chunk_width(chunks.dtype);
+    chunks.dims[chunks.rank] = copy.chunks;
+    chunks.strides[chunks.rank++] = copy.step * chunk_width;
     ab_step step = {.inputs = {copy.source}, .output = *operand};
-    return add_copy(planner, &step, &moves, copy.width);
+    ab_vulkan_variant variant = {.kernel = AB_SHADER_CHUNKING, .dtype = chunks.dtype};
+    ab_vulkan_draft draft = ab_vulkan_draft_of(&step, variant, &chunks);
+    ab_vulkan_follow(&draft, 0, chunks.strides);
+    ab_vulkan_chunking params = {(int)copy.width, (int)copy.step};
+    return AB_VULKAN_ADD(planner, &draft, &params);
 }
 
 ab_status ab_vulkan_plan_gather(ab_vulkan_planner *planner, const ab_step *step) {

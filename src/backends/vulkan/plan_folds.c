@@ -5,7 +5,7 @@
 #include "backends/vulkan/plan.h"
 
 enum {
-    TERMS_PER_PART = 8,
+    TERMS_PER_PART = AB_RUN,
     SLICE_TERMS = 16384,
     MOST_TERMS = INT32_MAX - AB_GROUP, // a thread counts up to that far past the last
 };
@@ -17,24 +17,36 @@ static int count_parts(int64_t terms) {
     return parts;
 }
 
-ab_status ab_vulkan_plan_rows(ab_vulkan_planner *planner, const ab_step *step) {
+static ab_vulkan_draft draft_of_rows(const ab_step *step) {
     const ab_layout *output = &step->output.layout;
+    const int bindings[] = {AB_NORM_X, AB_NORM_RESIDUAL};
+    ab_layout rows[AB_COUNT_OF(bindings)];
+    for (size_t i = 0; i < AB_COUNT_OF(rows); i++)
+        rows[i] = ab_vulkan_rows_of(output, step->inputs[bindings[i]].layout.strides);
+    ab_layouts_coalesce(rows, AB_COUNT_OF(rows));
+    ab_vulkan_variant variant = {.kernel = AB_SHADER_ROWS, .dtype = output->dtype, .form = AB_ROWS_SOFTMAX};
+    ab_vulkan_draft draft = ab_vulkan_draft_of(step, variant, rows);
+    for (size_t i = 0; i < AB_COUNT_OF(rows); i++)
+        ab_vulkan_follow(&draft, bindings[i], rows[i].strides);
+    return draft;
+}
+
+ab_status ab_vulkan_plan_rows(ab_vulkan_planner *planner, const ab_step *step) {
     bool is_norm = step->primitive.kind == AB_NORM;
-    int64_t width = ab_layout_last_dim(output);
-    ab_layout rows = ab_layout_some_axes(output, 0, output->rank - 1);
-    ab_vulkan_draft draft =
-        ab_vulkan_draft_of(step, (ab_vulkan_variant){AB_SHADER_ROWS, output->dtype, is_norm}, &rows);
-    ab_vulkan_follow(&draft, AB_NORM_X, step->inputs[AB_NORM_X].layout.strides);
-    ab_vulkan_follow(&draft, AB_NORM_RESIDUAL, step->inputs[AB_NORM_RESIDUAL].layout.strides);
-    ab_vulkan_rows params = {.width = (int)width, .parts = count_parts(width)};
+    int64_t width = ab_layout_last_dim(&step->output.layout);
+    ab_vulkan_draft draft = draft_of_rows(step);
+    ab_vulkan_rows params = {
+        .width = (int)width, .parts = count_parts(width), .in_chunks = ab_vulkan_runs_in_chunks(step, 0)};
     if (is_norm) {
+        bool is_short = params.in_chunks && width <= (int64_t)AB_GROUP * AB_RUN;
+        draft.variant.form = is_short ? AB_ROWS_SHORT_NORM : AB_ROWS_NORM;
         params.root_mean_square = step->primitive.norm.root_mean_square;
         params.epsilon = step->primitive.norm.epsilon;
     } else {
         params.logarithm = step->primitive.softmax.logarithm;
     }
     draft.groups = ab_ceil_div(draft.count * params.parts, AB_GROUP);
-    draft.trips = 3 * ab_ceil_div(width, params.parts);
+    draft.trips = 3 * ab_ceil_div(width, (int64_t)params.parts * AB_RUN);
     return AB_VULKAN_ADD(planner, &draft, &params);
 }
 
@@ -110,22 +122,36 @@ ab_status ab_vulkan_plan_reduce(ab_vulkan_planner *planner, const ab_step *step)
     return add_reduction(planner, &rest, 1, all_terms);
 }
 
-// A pool, or a convolution in groups.
+ab_status ab_vulkan_plan_pool(ab_vulkan_planner *planner, const ab_step *step) {
+    const ab_layout *x = &step->inputs[0].layout;
+    const ab_window *window = &step->primitive.pool.window;
+    ab_vulkan_pool params = {.pooling = (int)step->primitive.pool.pooling,
+                             .channels = (int)x->dims[3],
+                             .in_chunks = ab_vulkan_runs_in_chunks(step, 0),
+                             .down = ab_vulkan_side_of(step, window, 0),
+                             .across = ab_vulkan_side_of(step, window, 1)};
+    ab_layout runs = step->output.layout;
+    runs.dims[3] = ab_ceil_div(runs.dims[3], AB_RUN);
+    ab_vulkan_draft draft =
+        ab_vulkan_draft_of(step, (ab_vulkan_variant){.kernel = AB_SHADER_POOL, .dtype = x->dtype}, &runs);
+    ab_vulkan_follow(&draft, 0, (int64_t[AB_MAX_RANK]){x->strides[0]});
+    draft.trips = (int64_t)window->size[0] * (2 + window->size[1]);
+    return AB_VULKAN_ADD(planner, &draft, &params);
+}
+
+// A convolution in groups.
 ab_status ab_vulkan_plan_window(ab_vulkan_planner *planner, const ab_step *step) {
     const ab_layout *x = &step->inputs[0].layout, *output = &step->output.layout;
-    bool is_pool = step->primitive.kind == AB_POOL;
-    const ab_window *window = is_pool ? &step->primitive.pool.window : &step->primitive.conv.window;
-    int64_t groups = is_pool ? x->dims[3] : step->primitive.conv.groups;
-    ab_vulkan_window params = {.pooling = is_pool ? (int)step->primitive.pool.pooling : 0,
-                               .activation = is_pool ? 0 : (int)step->primitive.conv.activation,
-                               .group_inputs = (int)(x->dims[3] / groups),
-                               .group_outputs = (int)(output->dims[3] / groups),
+    const ab_conv_params *conv = &step->primitive.conv;
+    ab_vulkan_window params = {.activation = (int)conv->activation,
+                               .group_inputs = (int)(x->dims[3] / conv->groups),
+                               .group_outputs = (int)(output->dims[3] / conv->groups),
                                .channel_pitch = (int)x->strides[3],
-                               .down = ab_vulkan_side_of(step, window, 0),
-                               .across = ab_vulkan_side_of(step, window, 1)};
+                               .down = ab_vulkan_side_of(step, &conv->window, 0),
+                               .across = ab_vulkan_side_of(step, &conv->window, 1)};
     ab_vulkan_draft draft =
-        ab_vulkan_draft_of(step, (ab_vulkan_variant){AB_SHADER_WINDOW, x->dtype, !is_pool}, output);
+        ab_vulkan_draft_of(step, (ab_vulkan_variant){.kernel = AB_SHADER_WINDOW, .dtype = x->dtype}, output);
     ab_vulkan_follow(&draft, 0, (int64_t[AB_MAX_RANK]){x->strides[0]});
-    draft.trips = (int64_t)window->size[0] * window->size[1] * (2 + params.group_inputs);
+    draft.trips = (int64_t)conv->window.size[0] * conv->window.size[1] * (2 + params.group_inputs);
     return AB_VULKAN_ADD(planner, &draft, &params);
 }

@@ -11,8 +11,6 @@ static bool uses_float64(const ab_expression *expression) {
     return false;
 }
 
-_Static_assert(AB_NARROWEST_HEAD << (AB_SHADER_FORMS - 1) == AB_WIDEST_HEAD, "each width needs a form");
-
 static bool is_known_and_narrow(int64_t head) {
     return head > 0 && head <= AB_WIDEST_HEAD;
 }
@@ -60,7 +58,7 @@ static ab_status plan_step(ab_vulkan_planner *planner, const ab_step *step) {
     static ab_vulkan_plan *const plans[AB_PRIMITIVE_KIND_COUNT] = {
         [AB_COPY] = ab_vulkan_plan_copy,     [AB_ELEMENTWISE] = ab_vulkan_plan_elementwise,
         [AB_MATMUL] = ab_vulkan_plan_matmul, [AB_CONV] = ab_vulkan_plan_conv,
-        [AB_POOL] = ab_vulkan_plan_window,   [AB_ATTENTION] = ab_vulkan_plan_attention,
+        [AB_POOL] = ab_vulkan_plan_pool,     [AB_ATTENTION] = ab_vulkan_plan_attention,
         [AB_NORM] = ab_vulkan_plan_rows,     [AB_SOFTMAX] = ab_vulkan_plan_rows,
         [AB_REDUCE] = ab_vulkan_plan_reduce, [AB_GATHER] = ab_vulkan_plan_gather,
     };

@@ -14,7 +14,7 @@ typedef struct ab_vulkan_range {
 typedef struct ab_vulkan_dispatch {
     VkPipeline pipeline;
     uint32_t groups;
-    ab_vulkan_range ranges[AB_BINDING_PARAMS + 1];
+    ab_vulkan_range ranges[AB_VULKAN_BINDINGS];
 } ab_vulkan_dispatch;
 
 typedef struct ab_vulkan_program {

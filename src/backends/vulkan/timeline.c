@@ -2,6 +2,7 @@
 #include "base/checked.h"
 
 #define RETRY_PERIOD AB_MILLISECONDS(1)
+#define POLLING_TIME AB_MILLISECONDS(2)    // waking from a sleep takes longer than many requests
 #define LONGEST_SLEEP AB_MILLISECONDS(200) // before looking whether another thread has found the device lost
 
 void ab_vulkan_timelines_init(ab_vulkan *vk) {
@@ -105,8 +106,10 @@ static VkResult wait_for(ab_vulkan *vk, ab_vulkan_point point, ab_time deadline)
                                 .semaphoreCount = 1,
                                 .pSemaphores = &point.timeline->semaphore,
                                 .pValues = &point.value};
+    ab_time sleep_from = vk->chip.is_processor ? 0 : ab_clock_after(POLLING_TIME);
     for (;;) {
-        int64_t left = ab_max(deadline - ab_clock_now(), 0);
+        ab_time now = ab_clock_now();
+        int64_t left = now < sleep_from ? 0 : ab_max(deadline - now, 0);
         VkResult result = vk->api.WaitSemaphores(vk->device, &info, (uint64_t)ab_min(left, LONGEST_SLEEP));
         if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST)
             return result;
@@ -116,6 +119,8 @@ static VkResult wait_for(ab_vulkan *vk, ab_vulkan_point point, ab_time deadline)
             return VK_TIMEOUT;
         if (result != VK_TIMEOUT)
             ab_clock_sleep(RETRY_PERIOD);
+        else
+            ab_thread_yield();
     }
 }
 

@@ -28,7 +28,7 @@ void fetch_query(int offset) {
 }
 
 void share_block(int key_offset, int value_offset, int count) {
-    for (int i = thread_in_group(); i < count * CHUNKS_IN_HEAD; i += AB_GROUP) {
+    for (int i = thread_in_group(); i < count * CHUNKS_IN_HEAD; i += AB_TILE) {
         int key = i / CHUNKS_IN_HEAD, chunk = i % CHUNKS_IN_HEAD;
         uvec4 k = uvec4(0), v = uvec4(0);
         if (chunk < params.key_chunks)
@@ -75,10 +75,10 @@ void store_results(int offset) {
 }
 
 void main() {
-    int queries = frame.dims[2], bands = ceil_div(queries, AB_GROUP), head = group_number() / bands;
+    int queries = frame.dims[2], bands = ceil_div(queries, AB_TILE), head = group_number() / bands;
     if (head >= frame.count / queries)
         return;
-    int own = group_number() % bands * AB_GROUP + thread_in_group(), index = head * queries + min(own, queries - 1);
+    int own = group_number() % bands * AB_TILE + thread_in_group(), index = head * queries + min(own, queries - 1);
     int key_offset = offset_of(AB_ATTENTION_K, index), value_offset = offset_of(AB_ATTENTION_V, index);
     int mask_offset = offset_of(AB_ATTENTION_MASK, index), mask_type = frame.operands[AB_ATTENTION_MASK].dtype;
     fetch_query(offset_of(AB_ATTENTION_Q, index));

@@ -2,15 +2,15 @@
 
 const int CHUNK_QUADS = DTYPE == AB_FLOAT32 ? 1 : 2; // a quad is four elements
 
-#define CHUNKS(number) layout(binding = number) readonly buffer Chunks##number { uvec4 chunks[]; } chunked##number
-CHUNKS(0);
-CHUNKS(1);
-CHUNKS(2);
-
 // Chunk number `chunk` of the row at `offset`.
 uvec4 load_chunk(int binding, int offset, int chunk) {
     int at = (address_of(binding, offset, size_of(DTYPE)) >> 4) + chunk;
-    return binding == 0 ? chunked0.chunks[at] : binding == 1 ? chunked1.chunks[at] : chunked2.chunks[at];
+    switch (binding) {
+    case 0: return chunked0.chunks[at];
+    case 1: return chunked1.chunks[at];
+    case 2: return chunked2.chunks[at];
+    default: return chunked3.chunks[at];
+    }
 }
 
 vec4 quad_of(uvec4 chunk, int quad) {

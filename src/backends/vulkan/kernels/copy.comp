@@ -7,6 +7,5 @@
 void main() {
     int index = thread_number();
     if (index < frame.count)
-        move_unit(params.unit_bytes, index % frame.dims[frame.rank - 1] < params.width, offset_of(0, index),
-                  offset_of(AB_BINDING_OUTPUT, index));
+        move_unit(params.unit_bytes, true, offset_of(0, index), offset_of(AB_BINDING_OUTPUT, index));
 }

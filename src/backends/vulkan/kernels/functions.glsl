@@ -26,7 +26,11 @@ float exp_of_sum(float x, float little) {
 }
 
 float exponential(float x) {
+#ifdef ONLY_FLOAT16 // GLSL's own is far finer than that
+    return x < -80 ? 0 : exp(x);
+#else
     return exp_of_sum(x, 0);
+#endif
 }
 
 float sigmoid(float x) {

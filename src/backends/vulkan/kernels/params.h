@@ -43,17 +43,18 @@ AB_VULKAN_BORROWED_CONSTANTS(AB_BORROW)
 #define AB_BINDING_FAULTS 9
 #define AB_BINDING_PARAMS 10
 
-// The specialisation constants. The last four are the cooperative kernel's.
+// The specialisation constants. Those from M on are the cooperative kernels'.
 #define AB_CONSTANT_DTYPE 0
 #define AB_CONSTANT_FORM 1
 #define AB_CONSTANT_THREADS 2
 #define AB_CONSTANT_M 3
 #define AB_CONSTANT_N 4
 #define AB_CONSTANT_K 5
+#define AB_CONSTANT_TILING 6 // and on, for each field of ab_vulkan_tiling
 
-#define AB_GROUP 64          // threads in a workgroup, but for the cooperative kernel's
-#define AB_TILE 64           // rows and columns of a product that a workgroup computes
-#define AB_TILE_SUBGROUPS 4  // that share them in the cooperative kernel
+#define AB_GROUP 128 // threads in a workgroup, unless the kernel has tiles
+#define AB_TILE 64   // without matrix units: a workgroup's threads, and its rows and columns, or its queries
+#define AB_RUN 8     // elements that a thread takes together: one chunk of a half type
 #define AB_NARROWEST_HEAD 32 // attention's form says how often this is doubled
 #define AB_WIDEST_HEAD 128
 
@@ -74,7 +75,11 @@ AB_STRUCT(ab_vulkan_frame) {
 // The axes are those of the units.
 AB_STRUCT(ab_vulkan_copy) {
     int unit_bytes;
-    int width; // along the last axis, units from here on are 0
+};
+
+// The last axis counts a row's chunks.
+AB_STRUCT(ab_vulkan_chunking) {
+    int width, step; // a row's elements, and their stride
 };
 
 AB_STRUCT(ab_vulkan_index) {
@@ -105,16 +110,20 @@ AB_STRUCT(ab_vulkan_side) {
 // The axes are the output's but for its last, so a position is a row. The form is 1 for a convolution.
 AB_STRUCT(ab_vulkan_product) {
     int rows, columns, chunks; // of one matrix
-    int b_pitch, activation;
+    int b_pitch, activation, in_chunks;
     float scale;
     int pixel_chunks;
     ab_vulkan_side down, across;
 };
 
-// The axes are the output's. The form is 1 for a convolution in groups, and 0 for a pool.
+AB_STRUCT(ab_vulkan_pool) {
+    int pooling, channels, in_chunks;
+    ab_vulkan_side down, across;
+};
+
+// The axes are the output's.
 AB_STRUCT(ab_vulkan_window) {
-    int pooling, activation;
-    int group_inputs, group_outputs, channel_pitch;
+    int activation, group_inputs, group_outputs, channel_pitch;
     ab_vulkan_side down, across;
 };
 
@@ -122,13 +131,16 @@ AB_STRUCT(ab_vulkan_window) {
 AB_STRUCT(ab_vulkan_attention) {
     int keys, key_chunks, value_width, value_chunks;
     int key_pitch, value_pitch, mask_pitch;
-    int zero_masked_rows;
+    int zero_masked_rows, in_chunks;
     float scale;
 };
 
-// A position is a row, which `parts` threads share. The form is 1 for a norm, and 0 for a softmax.
+// A position is a row, which `parts` threads share.
+#define AB_ROWS_SOFTMAX 0
+#define AB_ROWS_NORM 1
+#define AB_ROWS_SHORT_NORM 2 // in chunks, with at most one run for each thread
 AB_STRUCT(ab_vulkan_rows) {
-    int width, parts;
+    int width, parts, in_chunks;
     int logarithm, root_mean_square;
     float epsilon;
 };

@@ -37,12 +37,14 @@ int ceil_div(int count, int unit) {
     return (count + unit - 1) / unit;
 }
 
-// An operand's offset at position number `index` of the axes from `first` up to `end`.
+// An operand's offset at position number `index` of the axes from `first` up to `end`. These loops are short,
+// and unrolled they would only be more code for a brief kernel to fetch.
 int offset_along(int binding, int index, int first, int end) {
     int offset = 0;
-    for (int axis = end - 1; axis > first; axis--) {
-        offset += index % frame.dims[axis] * frame.operands[binding].strides[axis];
-        index /= frame.dims[axis];
+    [[dont_unroll]] for (int axis = end - 1; axis > first; axis--) {
+        int outer = int(uint(index) / uint(frame.dims[axis])); // which is cheaper without signs
+        offset += (index - outer * frame.dims[axis]) * frame.operands[binding].strides[axis];
+        index = outer;
     }
     return offset + index * frame.operands[binding].strides[first];
 }
@@ -52,9 +54,9 @@ int offset_of(int binding, int index) {
 }
 
 int coordinate(int index, int axis) {
-    for (int inner = frame.rank - 1; inner > axis; inner--)
-        index /= frame.dims[inner];
-    return index % frame.dims[axis];
+    [[dont_unroll]] for (int inner = frame.rank - 1; inner > axis; inner--)
+        index = int(uint(index) / uint(frame.dims[inner]));
+    return int(uint(index) % uint(frame.dims[axis]));
 }
 
 #include "types.glsl"

@@ -11,6 +11,20 @@ struct line {
     ivec2 corner; // a convolution's row is a window, which starts at this pixel
 };
 
+// A workgroup's share of a product.
+struct tile {
+    int first_row, first_column, rows; // there are no rows in a spare workgroup's
+};
+
+// Neighbouring workgroups share their rows of A.
+tile own_tile(int height, int width) {
+    uint across = ceil_div(params.columns, width), down = ceil_div(params.rows, height);
+    uint band = uint(group_number()) / across, matrix = band / down;
+    int start = int(matrix) * params.rows, row = int(band - matrix * down) * height;
+    int rows = start < frame.count ? min(params.rows - row, height) : 0;
+    return tile(start + row, int(group_number() - band * across) * width, rows);
+}
+
 // `row` is a position in the frame.
 line row_of_a(int row, bool exists) {
     ivec2 corner = ivec2(0);

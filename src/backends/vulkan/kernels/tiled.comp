@@ -5,7 +5,7 @@
 #define PARAMS ab_vulkan_product
 #include "prelude.glsl"
 
-#include "tiles.glsl"
+#include "product.glsl"
 
 const int EACH = 8, STEP_QUADS = 4, STEP_CHUNKS = STEP_QUADS / CHUNK_QUADS;
 const int PITCH = STEP_QUADS + 1; // odd, so that neighbouring lines fall in different banks
@@ -41,8 +41,15 @@ float sum_at(int row, int column) {
     return room[row * SUM_PITCH + j / 4 * EACH + column % EACH][j % 4];
 }
 
+// Neighbouring threads store neighbours.
+void finish_tile(tile own) {
+    int column = thread_in_group();
+    for (int row = 0; row < own.rows && own.first_column + column < params.columns; row++)
+        finish_element(own.first_row + row, own.first_column + column, sum_at(row, column));
+}
+
 void main() {
-    tile own = own_tile();
+    tile own = own_tile(AB_TILE, AB_TILE);
     if (own.rows == 0)
         return;
     int thread = thread_in_group();

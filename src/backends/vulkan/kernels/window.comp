@@ -1,4 +1,4 @@
-// A pool, or a convolution in groups, with a thread for each result.
+// A convolution in groups, with a thread for each result.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #define PARAMS ab_vulkan_window
@@ -6,27 +6,12 @@
 
 #include "functions.glsl"
 
-const bool IS_CONVOLUTION = FORM == 1;
-
 // Adds the products of one pixel's channels.
 float add_pixel(float sum, int pixel, int weights) {
     for (int i = 0; i < params.group_inputs; i++)
         sum = fma(load_real(AB_CONV_X, DTYPE, pixel + i * params.channel_pitch),
                   load_real(AB_CONV_WEIGHTS, DTYPE, weights + i), sum);
     return sum;
-}
-
-float pool_pixel(float result, bool is_first, int pixel) {
-    float x = load_real(0, DTYPE, pixel);
-    return is_first ? x : params.pooling == AB_POOL_MAX ? greatest(result, x) : result + x;
-}
-
-float finish_convolution(float sum, int index, int channel) {
-    if (is_present(AB_CONV_BIAS))
-        sum += load_real(AB_CONV_BIAS, DTYPE, channel);
-    if (is_present(AB_CONV_ADDEND))
-        sum += load_real(AB_CONV_ADDEND, DTYPE, index);
-    return activate(params.activation, sum);
 }
 
 void main() {
@@ -37,23 +22,17 @@ void main() {
     int start = offset_of(0, index) + channel / params.group_outputs * params.group_inputs * params.channel_pitch;
     int top = coordinate(index, 1) * params.down.stride - params.down.pad_before;
     int left = coordinate(index, 2) * params.across.stride - params.across.pad_before;
-    int inside = 0, inside_padding = 0;
-    float result = 0;
+    float sum = 0;
     for (int tap = 0; tap < taps; tap++) {
         int y = top + tap / params.across.size * params.down.dilation;
         int x = left + tap % params.across.size * params.across.dilation;
-        inside_padding +=
-            int(y - params.down.image < params.down.pad_after && x - params.across.image < params.across.pad_after);
-        if (y < 0 || y >= params.down.image || x < 0 || x >= params.across.image)
-            continue;
-        int pixel = start + y * params.down.pitch + x * params.across.pitch;
-        result = IS_CONVOLUTION ? add_pixel(result, pixel, (channel * taps + tap) * params.group_inputs)
-                                : pool_pixel(result, inside == 0, pixel);
-        inside++;
+        if (y >= 0 && y < params.down.image && x >= 0 && x < params.across.image)
+            sum = add_pixel(sum, start + y * params.down.pitch + x * params.across.pitch,
+                            (channel * taps + tap) * params.group_inputs);
     }
-    if (IS_CONVOLUTION)
-        result = finish_convolution(result, index, channel);
-    else if (params.pooling != AB_POOL_MAX)
-        result /= params.pooling == AB_POOL_MEAN ? inside : inside_padding;
-    store_real(DTYPE, index, result);
+    if (is_present(AB_CONV_BIAS))
+        sum += load_real(AB_CONV_BIAS, DTYPE, channel);
+    if (is_present(AB_CONV_ADDEND))
+        sum += load_real(AB_CONV_ADDEND, DTYPE, index);
+    store_real(DTYPE, index, activate(params.activation, sum));
 }

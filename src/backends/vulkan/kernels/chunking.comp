@@ -1,0 +1,21 @@
+// Copies rows of any stride into chunks that are padded with zeros, with a thread for each chunk.
+#version 450
+#extension GL_GOOGLE_include_directive : require
+#define PARAMS ab_vulkan_chunking
+#include "prelude.glsl"
+
+void main() {
+    int index = thread_number();
+    if (index >= frame.count)
+        return;
+    int size = size_of(DTYPE), per_word = 4 / size;
+    int first = index % frame.dims[frame.rank - 1] * 4 * per_word, offset = offset_of(0, index);
+    uvec4 chunk = uvec4(0);
+    [[unroll]] for (int i = 0; i < AB_RUN; i++) {
+        if (i < 4 * per_word && first + i < params.width) {
+            uint bits = load_bytes(0, address_of(0, offset + i * params.step, size));
+            chunk[i / per_word % 4] |= size == 4 ? bits : (bits & 0xffff) << i % 2 * 16;
+        }
+    }
+    output_chunks[(frame.operands[AB_BINDING_OUTPUT].first >> 4) + index] = chunk;
+}
