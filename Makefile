@@ -43,7 +43,7 @@ $(python) -m pytest tests/python $(2) $(PYTEST_FLAGS)
 endef
 
 .PHONY: all demo lint clean test test-gpu test-vulkan test-fallback test-long test-arm test-workloads test-models soak verify verify-quick
-.PHONY: speech fuzz fuzz-quick bench bench-gpu bench-batching bench-costs bench-serving
+.PHONY: speech fuzz fuzz-quick bench bench-gpu bench-batching bench-costs bench-serving bench-vulkan
 .PHONY: install test-torch test-ray test-packages abi-record
 .NOTPARALLEL:
 
@@ -143,6 +143,10 @@ bench-batching:
 bench-costs:
 	$(call prepare,workloads,$(with_python))
 	$(python) bench/costs.py --models $(MODELS) --command $(BUILD)/bin/abreast --device $(DEVICE) $(ARGS)
+
+bench-vulkan:
+	$(call prepare,workloads,$(with_python))
+	$(python) bench/vulkan_share.py --models $(MODELS) --command $(BUILD)/bin/abreast $(ARGS)
 
 bench-serving:
 	$(call prepare,serving,$(with_python))
