@@ -93,6 +93,11 @@ void *ab_pages_alloc(size_t size) {
     return pages;
 }
 
+void *ab_fixed_pages_alloc(size_t size) {
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
 void ab_pages_free(void *pages, size_t size) {
     if (pages)
         munmap(pages, size);

@@ -34,6 +34,8 @@ int ab_usable_cores(void);
 
 // Zeroed, page-aligned memory straight from the system, on huge pages where it can be; NULL if there is none.
 void *ab_pages_alloc(size_t size);
+// These are not copied on a write after a fork, so a device that has been given them goes on seeing them.
+void *ab_fixed_pages_alloc(size_t size);
 void ab_pages_free(void *pages, size_t size);
 
 #endif

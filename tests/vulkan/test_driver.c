@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "backends/vulkan/program.h"
+#include "backends/vulkan/queue.h"
 #include "base/checked.h"
 #include "device/device.h"
 #include "engine/models.h"
@@ -183,6 +184,53 @@ static void large_copies_pass_through_the_bounce_buffer(void **state) {
     ab_device_release(device);
 }
 
+static PFN_vkAllocateMemory real_allocate;
+
+static VkResult refuse_imports(VkDevice device, const VkMemoryAllocateInfo *info,
+                               const VkAllocationCallbacks *allocator, VkDeviceMemory *memory) {
+    return info->pNext ? VK_ERROR_INVALID_EXTERNAL_HANDLE : real_allocate(device, info, allocator, memory);
+}
+
+static VkResult refuse_the_rest(VkDevice device, const VkMemoryAllocateInfo *info,
+                                const VkAllocationCallbacks *allocator, VkDeviceMemory *memory) {
+    return info->pNext ? real_allocate(device, info, allocator, memory) : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+static void assert_pinned_memory_works(ab_vulkan *vk, ab_queue *queue) {
+    enum { BYTES = 5000 };
+    ab_buffer buffer;
+    assert_ok(ab_vulkan_buffer_create(vk, AB_MEMORY_PINNED, (size_t)2 * BYTES, &buffer));
+    uint8_t *bytes = buffer.host;
+    for (int i = 0; i < 2 * BYTES; i++)
+        bytes[i] = (uint8_t)(i % 251);
+    ab_transfer transfer = {ab_buffer_place(&buffer, 0), ab_buffer_place(&buffer, BYTES), BYTES};
+    assert_ok(ab_vulkan_queue_copy(vk, (ab_vulkan_queue *)queue, &transfer));
+    assert_ok(ab_vulkan_drain(vk, (ab_vulkan_queue *)queue));
+    assert_memory_equal(bytes, bytes + BYTES, BYTES);
+    ab_vulkan_buffer_destroy((ab_driver *)vk, AB_MEMORY_PINNED, &buffer);
+}
+
+static void pinned_pages_are_imported_where_the_drivers_would_not_last(void **state) {
+    (void)state;
+    ab_device *device = open_private();
+    ab_vulkan *vk = vulkan_of(device);
+    if (!vk->chip.imports_pages) {
+        ab_device_release(device);
+        skip();
+    }
+    ab_queue *queue;
+    assert_ok(ab_vulkan_queue_create(vk, &queue));
+    vk->chip.unmaps_at_exit = true;
+    real_allocate = vk->api.AllocateMemory;
+    vk->api.AllocateMemory = refuse_the_rest;
+    assert_pinned_memory_works(vk, queue);
+    vk->api.AllocateMemory = refuse_imports;
+    assert_pinned_memory_works(vk, queue);
+    vk->api.AllocateMemory = real_allocate;
+    ab_vulkan_queue_destroy(device->driver, queue);
+    ab_device_release(device);
+}
+
 static void only_the_devices_own_memory_is_accepted(void **state) {
     (void)state;
     static _Alignas(256) char foreign[64];
@@ -333,6 +381,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(queues_without_graphics_are_preferred),
         cmocka_unit_test(every_tiling_fits_every_form_of_matrix),
         cmocka_unit_test(large_copies_pass_through_the_bounce_buffer),
+        cmocka_unit_test(pinned_pages_are_imported_where_the_drivers_would_not_last),
         cmocka_unit_test(only_the_devices_own_memory_is_accepted),
         cmocka_unit_test(sizes_beyond_32_bits_are_refused),
         cmocka_unit_test(a_reproducible_product_has_one_kernel_for_any_rows),

@@ -204,6 +204,18 @@ static ab_status count_multiprocessors(const ab_vulkan_api *api, ab_vulkan_chip 
     return AB_OK;
 }
 
+static ab_status check_imports(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
+    VkPhysicalDeviceExternalMemoryHostPropertiesEXT told = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT};
+    bool offered = false;
+    AB_TRY(ab_vulkan_offers(api, chip->physical, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME, &offered));
+    if (offered)
+        properties_of(api, chip->physical, &told);
+    chip->imports_pages =
+        offered && told.minImportedHostPointerAlignment <= AB_VULKAN_PAGE && !is_switched_off("pages");
+    return AB_OK;
+}
+
 static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
     VkPhysicalDeviceVulkan12Properties v12 = {.sType =
                                                   VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
@@ -220,6 +232,8 @@ static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
         (size_t)ab_min(core.limits.maxStorageBufferRange, INT32_MAX); // kernels count in 32 bits
     chip->largest_buffer = v11.maxMemoryAllocationSize;
     chip->most_trips = v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE ? LLVMPIPE_TRIPS : INT64_MAX;
+    chip->unmaps_at_exit = v12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY;
+    AB_TRY(check_imports(api, chip));
     AB_TRY(count_multiprocessors(api, chip));
     bool fits = suits_cooperative_kernels(&core, &v11, &v12);
     return fits && !is_switched_off("matrices") ? find_matrices(api, chip, v11.subgroupSize) : AB_OK;
@@ -240,10 +254,12 @@ ab_status ab_vulkan_find_chip(const ab_vulkan_api *api, int ordinal, ab_vulkan_c
 
 ab_status ab_vulkan_create_device(const ab_vulkan_api *api, const ab_vulkan_chip *chip, VkDevice *device) {
     static const float priorities[AB_VULKAN_MOST_QUEUES] = {0.5F, 0.5F, 0.5F, 0.5F};
-    const char *extensions[3] = {VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME};
+    const char *extensions[4] = {VK_KHR_PUSH_DESCRIPTOR_EXTENSION_NAME};
     uint32_t extension_count = 1;
     if (chip->is_portability)
         extensions[extension_count++] = PORTABILITY_SUBSET;
+    if (chip->imports_pages)
+        extensions[extension_count++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
     if (chip->matrices.m)
         extensions[extension_count++] = COOPERATIVE_MATRIX;
     features chain;

@@ -4,7 +4,7 @@
 
 #include "backends/vulkan/api.h"
 
-enum { AB_VULKAN_MOST_QUEUES = 4 };
+enum { AB_VULKAN_MOST_QUEUES = 4, AB_VULKAN_PAGE = 4096 };
 // The most that a workgroup of the cooperative kernels has.
 enum { AB_COOPERATIVE_SUBGROUPS = 8, AB_COOPERATIVE_SHARED_BYTES = 32768 };
 
@@ -28,6 +28,8 @@ typedef struct ab_vulkan_chip {
     int64_t most_trips;       // that a thread may make through all its loops
     VkPhysicalDeviceMemoryProperties memory;
     bool maps_device_memory; // where it is of a type that allows that
+    bool imports_pages;      // it can be given the host's own, of AB_VULKAN_PAGE bytes
+    bool unmaps_at_exit;     // what it has mapped, under threads that may still be using that
     ab_vulkan_matrices matrices;
 } ab_vulkan_chip;
 

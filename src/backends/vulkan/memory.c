@@ -2,10 +2,12 @@
 
 #include "backends/vulkan/driver.h"
 #include "base/checked.h"
+#include "os/system.h"
 
 // A pinned buffer's handle is its address. The others' start where no address can be, so that a program which
 // takes one for a pointer stops at once.
 #define FIRST_DEVICE_HANDLE ((uint64_t)1 << 55)
+#define HOSTS_OWN VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
 
 enum {
     MAPPABLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
@@ -17,6 +19,7 @@ typedef struct ab_vulkan_buffer {
     uint64_t handle;
     VkDeviceMemory memory;
     ab_vulkan_spot start;
+    size_t imported_bytes; // of pages that are the library's own; 0 if the memory is the driver's
 } entry;
 
 void ab_vulkan_buffers_init(ab_vulkan_buffers *buffers) {
@@ -107,6 +110,11 @@ uint32_t ab_vulkan_memory_type(const ab_vulkan_chip *chip, ab_memory memory, uin
     return chosen;
 }
 
+static ab_status allocate(ab_vulkan *vk, const VkMemoryAllocateInfo *info, entry *made) {
+    return ab_vulkan_forget_unless(AB_VULKAN_CALL(vk, AllocateMemory, vk->device, info, NULL, &made->memory),
+                                   &made->memory);
+}
+
 // A mapping need only be aligned to 64 bytes, so a pinned buffer may have to start a little way into its
 // memory.
 static ab_status back_with_memory(ab_vulkan *vk, ab_memory memory, entry *made) {
@@ -117,8 +125,7 @@ static ab_status back_with_memory(ab_vulkan *vk, ab_memory memory, entry *made) 
                                  .allocationSize = needs.size + (pinned ? AB_SLOT_ALIGNMENT : 0),
                                  .memoryTypeIndex =
                                      ab_vulkan_memory_type(&vk->chip, memory, needs.memoryTypeBits)};
-    AB_TRY(ab_vulkan_forget_unless(AB_VULKAN_CALL(vk, AllocateMemory, vk->device, &info, NULL, &made->memory),
-                                   &made->memory));
+    AB_TRY(allocate(vk, &info, made));
     VkMemoryPropertyFlags flags = vk->chip.memory.memoryTypes[info.memoryTypeIndex].propertyFlags;
     size_t skew = 0;
     if (pinned || (vk->chip.maps_device_memory && (flags & MAPPABLE) == MAPPABLE)) {
@@ -131,23 +138,74 @@ static ab_status back_with_memory(ab_vulkan *vk, ab_memory memory, entry *made) 
     return AB_VULKAN_CALL(vk, BindBufferMemory, vk->device, made->start.buffer, made->memory, skew);
 }
 
-static ab_status create(ab_vulkan *vk, ab_memory memory, size_t size, entry *made) {
-    if (size > vk->chip.largest_buffer - 2 * (size_t)AB_SLOT_ALIGNMENT)
-        return AB_FAIL(AB_OUT_OF_MEMORY, "the device's buffers hold less than %zu", vk->chip.largest_buffer);
-    made->start.room = ab_align(size, AB_SLOT_ALIGNMENT); // kernels read whole words and chunks
+static ab_status create_handle(ab_vulkan *vk, const void *options, entry *made) {
     VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                               .pNext = options,
                                .size = made->start.room,
                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
                                         VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
                                         VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    AB_TRY(AB_VULKAN_CREATE(vk, Buffer, &info, &made->start.buffer));
-    AB_TRY(back_with_memory(vk, memory, made));
-    return enter(&vk->buffers, memory, made);
+    return AB_VULKAN_CREATE(vk, Buffer, &info, &made->start.buffer);
+}
+
+static ab_status find_type_for_pages(ab_vulkan *vk, const entry *made, uint32_t *type) {
+    PFN_vkGetMemoryHostPointerPropertiesEXT ask =
+        (PFN_vkGetMemoryHostPointerPropertiesEXT)vk->api.GetDeviceProcAddr(
+            vk->device, "vkGetMemoryHostPointerPropertiesEXT");
+    VkMemoryHostPointerPropertiesEXT pages = {.sType = VK_STRUCTURE_TYPE_MEMORY_HOST_POINTER_PROPERTIES_EXT};
+    AB_TRY(ab_vulkan_check(vk, "vkGetMemoryHostPointerPropertiesEXT",
+                           ask(vk->device, HOSTS_OWN, made->start.mapped, &pages)));
+    VkMemoryRequirements needs;
+    vk->api.GetBufferMemoryRequirements(vk->device, made->start.buffer, &needs);
+    uint32_t allowed = pages.memoryTypeBits & needs.memoryTypeBits;
+    *type = ab_vulkan_memory_type(&vk->chip, AB_MEMORY_PINNED, allowed);
+    bool fits = allowed >> *type & 1 && needs.size <= made->imported_bytes &&
+                (vk->chip.memory.memoryTypes[*type].propertyFlags & MAPPABLE) == MAPPABLE;
+    return fits ? AB_OK : AB_FAIL(AB_UNSUPPORTED, "the driver does not take the host's pages");
+}
+
+static ab_status create_over_pages(ab_vulkan *vk, entry *made) {
+    size_t bytes = ab_align(made->start.room, AB_VULKAN_PAGE);
+    if (!(made->start.mapped = ab_fixed_pages_alloc(bytes)))
+        return AB_FAIL_NO_MEMORY();
+    made->imported_bytes = bytes;
+    made->start.is_cached = true;
+    VkExternalMemoryBufferCreateInfo external = {
+        .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = HOSTS_OWN};
+    AB_TRY(create_handle(vk, &external, made));
+    VkImportMemoryHostPointerInfoEXT pages = {.sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT,
+                                              .handleType = HOSTS_OWN,
+                                              .pHostPointer = made->start.mapped};
+    VkMemoryAllocateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .pNext = &pages, .allocationSize = bytes};
+    AB_TRY(find_type_for_pages(vk, made, &info.memoryTypeIndex));
+    AB_TRY(allocate(vk, &info, made));
+    return AB_VULKAN_CALL(vk, BindBufferMemory, vk->device, made->start.buffer, made->memory, 0);
 }
 
 static void destroy(ab_vulkan *vk, const entry *gone) {
     vk->api.DestroyBuffer(vk->device, gone->start.buffer, NULL);
     vk->api.FreeMemory(vk->device, gone->memory, NULL);
+    if (gone->imported_bytes)
+        ab_pages_free(gone->start.mapped, gone->imported_bytes);
+}
+
+// Pinned memory must last to the very end of the process, so where the driver's would not, it is the
+// library's own.
+static ab_status create(ab_vulkan *vk, ab_memory memory, size_t size, entry *made) {
+    if (size > vk->chip.largest_buffer - 2 * (size_t)AB_VULKAN_PAGE)
+        return AB_FAIL(AB_OUT_OF_MEMORY, "the device's buffers hold less than %zu", vk->chip.largest_buffer);
+    entry blank = {.start.room = ab_align(size, AB_SLOT_ALIGNMENT)}; // kernels read whole words and chunks
+    *made = blank;
+    if (memory == AB_MEMORY_PINNED && vk->chip.unmaps_at_exit && vk->chip.imports_pages) {
+        if (create_over_pages(vk, made) == AB_OK)
+            return enter(&vk->buffers, memory, made);
+        destroy(vk, made);
+        *made = blank;
+    }
+    AB_TRY(create_handle(vk, NULL, made));
+    AB_TRY(back_with_memory(vk, memory, made));
+    return enter(&vk->buffers, memory, made);
 }
 
 ab_status ab_vulkan_buffer_create(ab_vulkan *vk, ab_memory memory, size_t size, ab_buffer *buffer) {
