@@ -7,7 +7,7 @@
 
 typedef struct ab_vulkan_planner {
     ab_vulkan *vk;
-    ab_program_options options;
+    ab_program_options options; // for the step in hand
     ab_vulkan_program *program;
     size_t scratch_used; // by the step in hand
 } ab_vulkan_planner;

@@ -1,9 +1,5 @@
 #include "backends/vulkan/plan.h"
 
-static bool has_kernels(ab_dtype dtype) {
-    return dtype == AB_FLOAT32 || ab_dtype_is_half(dtype);
-}
-
 static bool uses_float64(const ab_expression *expression) {
     for (int i = 0; i < expression->count; i++)
         if (expression->instructions[i].dtype == AB_FLOAT64)
@@ -25,10 +21,10 @@ bool ab_vulkan_supports(const ab_primitive *primitive, ab_dtype dtype, const int
     case AB_MATMUL:
     case AB_CONV:
     case AB_POOL:
-    case AB_NORM: return has_kernels(dtype);
-    case AB_SOFTMAX: return has_kernels(dtype) && !primitive->softmax.exact_near_one;
+    case AB_NORM: return ab_dtype_is_single_or_half(dtype);
+    case AB_SOFTMAX: return ab_dtype_is_single_or_half(dtype) && !primitive->softmax.exact_near_one;
     case AB_ATTENTION:
-        return has_kernels(dtype) && is_known_and_narrow(widths[AB_ATTENTION_Q]) &&
+        return ab_dtype_is_single_or_half(dtype) && is_known_and_narrow(widths[AB_ATTENTION_Q]) &&
                is_known_and_narrow(widths[AB_ATTENTION_V]);
     default: return false;
     }
@@ -37,7 +33,7 @@ bool ab_vulkan_supports(const ab_primitive *primitive, ab_dtype dtype, const int
 size_t ab_vulkan_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
                              const ab_layout *layout) {
     (void)driver;
-    return has_kernels(layout->dtype) ? ab_weight_rows_size(primitive, input, layout) : 0;
+    return ab_dtype_is_single_or_half(layout->dtype) ? ab_weight_rows_size(primitive, input, layout) : 0;
 }
 
 void ab_vulkan_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
@@ -70,7 +66,9 @@ static ab_status plan_step(ab_vulkan_planner *planner, const ab_step *step) {
 
 static ab_status plan_steps(ab_vulkan_planner *planner, const ab_step *steps, size_t count) {
     ab_vulkan_program *program = planner->program;
+    const ab_program_options options = planner->options;
     for (size_t i = 0; i < count; i++) {
+        planner->options = ab_options_for_step(&options, &steps[i]);
         planner->scratch_used = 0;
         ab_status status = plan_step(planner, &steps[i]);
         if (status != AB_OK)
