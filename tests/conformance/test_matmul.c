@@ -148,6 +148,7 @@ static const product workloads[] = {
     {2048, 768, 256, WITH_BIAS},
     {301, 384, 1152, WITH_BIAS},
     {2100, 136, 1096, WITH_BIAS + WITH_ADDEND},
+    {2100, 72, 1095, WITH_BIAS + WITH_ADDEND},
 };
 
 static void workload_case(ab_dtype dtype, int round) {

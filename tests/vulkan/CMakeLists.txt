@@ -14,11 +14,11 @@ set_tests_properties(vulkan_validation PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 7
 
 # The ways of a device with one queue, memory that the host cannot reach, and no matrix units.
 add_test(NAME conformance.vulkan.plain COMMAND test_conformance vulkan copies_ queues_ markers_ transfers_
-                                               matmul_edges matmul_reproducible conv_windows)
+                                               matmul_edges matmul_reproducible conv_windows attention_masks)
 set_tests_properties(conformance.vulkan.plain PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS vulkan
                      FAIL_REGULAR_EXPRESSION ${vulkan_complaint} ENVIRONMENT ABREAST_VULKAN_WITHOUT=queues,mapping,matrices)
 
-# MoltenVK translates kernels with SPIRV-Cross. It has no cooperative matrices, so it is never given those kernels.
+# MoltenVK translates kernels with SPIRV-Cross. It is never given those with cooperative matrices.
 # The source must keep none of a kernel's names, and have no specialisation constant that became a macro.
 find_program(ABREAST_SPIRV_CROSS spirv-cross)
 list(FILTER kernels EXCLUDE REGEX cooperative)

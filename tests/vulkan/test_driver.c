@@ -84,6 +84,7 @@ static void the_portability_subset_is_enabled_where_it_is_listed(void **state) {
     assert_ok(ab_vulkan_find_chip(&api, 0, &chip));
     assert_fails(ab_vulkan_create_device(&api, &chip, &none), AB_UNAVAILABLE, "cannot be used");
     assert_true(portable.subset_enabled);
+    assert_int_equal(chip.matrices.m, 0);
     ab_device_release(device);
 }
 
@@ -317,6 +318,34 @@ static void equal_steps_share_their_parameters(void **state) {
     ab_device_release(device);
 }
 
+static struct { int waits, polls, looks; } hasty;
+
+static VkResult return_at_once(VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t timeout) {
+    (void)device, (void)info;
+    hasty.waits++;
+    hasty.polls += timeout == 0;
+    return VK_SUCCESS;
+}
+
+// Nothing is reached until a wait has returned too soon three times.
+static VkResult lag_behind(VkDevice device, VkSemaphore semaphore, uint64_t *value) {
+    (void)device, (void)semaphore;
+    hasty.looks++;
+    *value = hasty.waits > 3;
+    return VK_SUCCESS;
+}
+
+static void under_moltenvk_only_the_counter_ends_a_wait(void **state) {
+    (void)state;
+    ab_vulkan vk = {.api = {.WaitSemaphores = return_at_once, .GetSemaphoreCounterValue = lag_behind},
+                    .chip.is_portability = true};
+    ab_vulkan_timeline timeline = {0};
+    ab_vulkan_point first = {&timeline, 1};
+    assert_int_equal(ab_vulkan_await(&vk, first, 0), AB_TIMED_OUT);
+    assert_ok(ab_vulkan_await(&vk, first, AB_NEVER));
+    assert_true(hasty.waits == 4 && hasty.polls == 0 && hasty.looks > hasty.waits);
+}
+
 static PFN_vkWaitSemaphores real_wait;
 
 // The work is let finish, as the real device still has it.
@@ -386,6 +415,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(sizes_beyond_32_bits_are_refused),
         cmocka_unit_test(a_reproducible_product_has_one_kernel_for_any_rows),
         cmocka_unit_test(equal_steps_share_their_parameters),
+        cmocka_unit_test(under_moltenvk_only_the_counter_ends_a_wait),
         cmocka_unit_test(a_lost_device_fails_every_request_and_can_be_opened_again),
     };
     int refusal = choose_backend(argc, argv);

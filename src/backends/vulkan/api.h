@@ -16,7 +16,7 @@
     X(DeviceWaitIdle) X(GetDeviceQueue) X(QueueSubmit)                                                       \
     X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(BindBufferMemory)                      \
     X(AllocateMemory) X(FreeMemory) X(MapMemory)                                                             \
-    X(CreateSemaphore) X(DestroySemaphore) X(WaitSemaphores)                                                 \
+    X(CreateSemaphore) X(DestroySemaphore) X(WaitSemaphores) X(GetSemaphoreCounterValue)                     \
     X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults)                                            \
     X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline)                \
     X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout)                                               \

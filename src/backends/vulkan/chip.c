@@ -235,7 +235,8 @@ static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
     chip->unmaps_at_exit = v12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY;
     AB_TRY(check_imports(api, chip));
     AB_TRY(count_multiprocessors(api, chip));
-    bool fits = suits_cooperative_kernels(&core, &v11, &v12);
+    // Metal's matrices have a size fixed in the source, so these kernels would not translate.
+    bool fits = !chip->is_portability && suits_cooperative_kernels(&core, &v11, &v12);
     return fits && !is_switched_off("matrices") ? find_matrices(api, chip, v11.subgroupSize) : AB_OK;
 }
 

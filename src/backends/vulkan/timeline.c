@@ -99,18 +99,30 @@ static void note_passed(ab_vulkan_point point) {
     }
 }
 
-// A wait that fails for lack of memory is tried again, because its caller is about to free what the work
-// uses.
-static VkResult wait_for(ab_vulkan *vk, ab_vulkan_point point, ab_time deadline) {
+// MoltenVK leaves a listener behind for every wait that times out, and one of those can end a later wait too
+// soon. So there it is the counter that is polled, and believed.
+static VkResult wait_once(ab_vulkan *vk, ab_vulkan_point point, uint64_t nanoseconds) {
     VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                 .semaphoreCount = 1,
                                 .pSemaphores = &point.timeline->semaphore,
                                 .pValues = &point.value};
+    if (!vk->chip.is_portability)
+        return vk->api.WaitSemaphores(vk->device, &info, nanoseconds);
+    VkResult result = nanoseconds > 0 ? vk->api.WaitSemaphores(vk->device, &info, nanoseconds) : VK_SUCCESS;
+    uint64_t reached = 0;
+    if (result == VK_SUCCESS)
+        result = vk->api.GetSemaphoreCounterValue(vk->device, point.timeline->semaphore, &reached);
+    return result == VK_SUCCESS && reached < point.value ? VK_TIMEOUT : result;
+}
+
+// A wait that fails for lack of memory is tried again, because its caller is about to free what the work
+// uses.
+static VkResult wait_for(ab_vulkan *vk, ab_vulkan_point point, ab_time deadline) {
     ab_time sleep_from = vk->chip.is_processor ? 0 : ab_clock_after(POLLING_TIME);
     for (;;) {
         ab_time now = ab_clock_now();
         int64_t left = now < sleep_from ? 0 : ab_max(deadline - now, 0);
-        VkResult result = vk->api.WaitSemaphores(vk->device, &info, (uint64_t)ab_min(left, LONGEST_SLEEP));
+        VkResult result = wait_once(vk, point, (uint64_t)ab_min(left, LONGEST_SLEEP));
         if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST)
             return result;
         if (atomic_load_explicit(&vk->lost, memory_order_relaxed))
