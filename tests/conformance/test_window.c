@@ -111,11 +111,12 @@ static void deep_window_case(ab_dtype dtype, int round) {
     if (one_in(6))
         window.pad_before[round % 2] += 3;
     ab_layout x = random_images(dtype, &window, 64 * random_between(1, 2));
-    x = SHAPE(dtype, x.dims[0], x.dims[1] + round % 3 * 9, x.dims[2] + round % 4 * 7, x.dims[3]);
+    int64_t taller = round % 3, wider = round % 4;
+    x = SHAPE(dtype, x.dims[0], x.dims[1] + taller * 9, x.dims[2] + wider * 7, x.dims[3]);
     trial t = trial_of_model(AB_CONV, dtype);
     t.pack = true;
     t.options.reproducible = one_in(2);
-    convolve(&t, one_in(3) ? restyle(x, PADDED_ROWS) : x, random_channels() + round % 3 * 56, window, 1,
+    convolve(&t, one_in(3) ? restyle(x, PADDED_ROWS) : x, random_channels() + taller * 56, window, 1,
              random_epilogue());
     trial_check(&t);
 }
