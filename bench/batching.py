@@ -46,13 +46,8 @@ class Subject:
         """Runs `abreast bench` or a pattern of bench_traffic, for `stretch` times the usual seconds."""
         args = self.args
         program = args.build / ("bin/abreast" if pattern == "bench" else "bench/bench_traffic")
-        name = "input_ids" if self.export.takes_text else "x"
         line = [program, pattern, self.export.make(), "--json", "--device", args.device, *flags]
-        line += [
-            "--seconds",
-            args.seconds * stretch,
-            f"--shape={name}={'x'.join(map(str, shape or self.export.shape))}",
-        ]
+        line += ["--seconds", args.seconds * stretch, self.export.shape_flag(shape)]
         line += ["--pinned"] if args.pinned else []
         return [json.loads(row) for row in exports.run_child(*line, timeout=args.timeout).splitlines()]
 

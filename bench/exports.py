@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +62,10 @@ class Export:
     @property
     def takes_text(self) -> bool:
         return self.name in TEXT_MODELS
+
+    def shape_flag(self, shape: Sequence[int] = ()) -> str:
+        """For the command: one request's shape, unless another is given."""
+        return f"--shape={'input_ids' if self.takes_text else 'x'}={'x'.join(map(str, shape or self.shape))}"
 
     def make(self) -> Path:
         """Exports in a process of its own, unless the file is there. An interrupted export leaves nothing."""

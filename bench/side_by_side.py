@@ -68,10 +68,11 @@ def measure_cpu(args: argparse.Namespace, export: exports.Export) -> Iterator[Ce
 def native_rates(export: exports.Export, args: argparse.Namespace, pattern: str, *flags: str) -> list[float]:
     """A count's rounds follow each other, as the peer's do, so both meet a GPU's power limit alike."""
     program = args.build / ("bin/abreast" if pattern == "bench" else "bench/bench_traffic")
-    shape = f"--shape={'input_ids' if export.takes_text else 'x'}={'x'.join(map(str, export.shape))}"
     clients = ",".join(str(count) for count in args.clients for _ in range(args.rounds))
     line = [program, pattern, export.path, "--json", "--device", args.device, "--clients", clients]
-    answer = exports.run_child(*line, "--seconds", args.seconds, shape, *flags, timeout=args.timeout)
+    answer = exports.run_child(
+        *line, "--seconds", args.seconds, export.shape_flag(), *flags, timeout=args.timeout
+    )
     rates = [json.loads(row)["rps"] for row in answer.splitlines()]
     return [statistics.median(rates[i : i + args.rounds]) for i in range(0, len(rates), args.rounds)]
 

@@ -14,8 +14,16 @@ import exports
 
 def rates(export: exports.Export, device: str, args: argparse.Namespace) -> list[float]:
     """One for each number of clients."""
-    shape = f"--shape={'input_ids' if export.takes_text else 'x'}={'x'.join(map(str, export.shape))}"
-    line = [args.command, "bench", export.make(), shape, "--json", "--pinned", "--device", device]
+    line = [
+        args.command,
+        "bench",
+        export.make(),
+        export.shape_flag(),
+        "--json",
+        "--pinned",
+        "--device",
+        device,
+    ]
     rounds = "--clients", ",".join(args.clients * args.rounds), "--seconds", args.seconds
     answer = exports.run_child(*line, *rounds, timeout=args.timeout)
     figures = [json.loads(row)["rps"] for row in answer.splitlines()]
