@@ -2,11 +2,21 @@
 #include "engine/model.h"
 #include "engine/padding.h"
 #include "engine/scheduler.h"
-#include "engine/staging.h"
+#include "engine/twins.h"
 
 static ab_status run_blocking(ab_future *future) {
-    ab_stage_early(&future->request);
+    ab_twin_inputs(&future->request);
     return ab_scheduler_run(future->request.model->scheduler, future);
+}
+
+static ab_status run_to_the_end(ab_future *future) {
+    ab_twinned twinned;
+    ab_twin_outputs(&future->request, &twinned);
+    ab_status status = run_blocking(future);
+    if (status == AB_OK)
+        status = ab_future_status(future);
+    ab_untwin_outputs(&future->request, &twinned, status == AB_OK);
+    return status;
 }
 
 ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count, ab_tensor **outputs,
@@ -20,9 +30,7 @@ ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_cou
     if (status == AB_OK)
         status = ab_request_pad(&future.request, model->padding);
     if (status == AB_OK)
-        status = run_blocking(&future);
-    if (status == AB_OK)
-        status = ab_future_status(&future);
+        status = run_to_the_end(&future);
     for (size_t i = 0; status == AB_OK && i < output_count; i++)
         if (!outputs[i])
             ab_tensor_retain(outputs[i] = ab_future_output(&future, i));

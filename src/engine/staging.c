@@ -4,7 +4,6 @@
 
 #include "base/checked.h"
 #include "engine/model.h"
-#include "engine/scheduler.h"
 
 // How a tensor's bytes reach, or leave, a position in its port's slot: the host copies between the tensor
 // and `host`, and the device between `near` and `far`. Either may have nothing to do.
@@ -24,42 +23,6 @@ static route route_of(const ab_lane *lane, const ab_plan *plan, const ab_tensor 
     ab_place mirror =
         ab_buffer_place(&lane->staging, plan->port_offsets[port] - plan->port_offsets[0] + position);
     return (route){.host = mirror.host, .transferred = true, .near = mirror, .far = far};
-}
-
-enum { LEAST_BYTES = 32 << 10, MOST_BYTES = 2 << 20 }; // of an input that its caller stages
-
-static bool is_worth_staging_early(const ab_request *request, size_t port) {
-    const ab_model *model = request->model;
-    const ab_tensor *given = request->tensors[port];
-    return !model->device->info.shares_host_memory && given->device != model->device &&
-           given->bytes >= LEAST_BYTES && given->bytes <= MOST_BYTES && ab_model_port_has_rows(model, port) &&
-           ab_scheduler_has_waiters(model->scheduler);
-}
-
-// Its room is a power of two. The allocator keeps the most blocks ever used of each size, so with few sizes a
-// caller leaves at most twice MOST_BYTES cached for an input.
-static ab_status make_pinned_twin(ab_device *device, const ab_tensor *given, ab_tensor **twin) {
-    int64_t room = LEAST_BYTES;
-    while ((size_t)room < given->bytes)
-        room *= 2;
-    AB_TRY(ab_tensor_create_on(device, AB_MEMORY_PINNED, AB_UINT8, 1, &room, twin));
-    (*twin)->dtype = given->dtype;
-    (*twin)->rank = given->rank;
-    (*twin)->bytes = given->bytes;
-    memcpy((*twin)->shape, given->shape, sizeof given->shape);
-    return AB_OK;
-}
-
-void ab_stage_early(ab_request *request) {
-    for (size_t port = 0; port < request->model->input_count; port++) {
-        ab_tensor *given = request->tensors[port], *pinned;
-        if (!is_worth_staging_early(request, port) ||
-            make_pinned_twin(request->model->device, given, &pinned) != AB_OK)
-            continue;
-        memcpy(pinned->place.host, given->place.host, given->bytes);
-        request->tensors[port] = pinned;
-        ab_tensor_release(given);
-    }
 }
 
 static bool follows(ab_place first, size_t bytes, ab_place second) {

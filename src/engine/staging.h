@@ -5,10 +5,6 @@
 #include "engine/lane.h"
 #include "engine/plan.h"
 
-// A blocking caller that will have to wait anyway moves its own large inputs to pinned memory. Callers then
-// copy side by side, where a lane would copy their rows one after another. If that fails, the lane still can.
-void ab_stage_early(ab_request *request);
-
 // Before the launch: does the host's share of the input copies, and lists the device's in `uploads` and
 // `downloads`.
 ab_status ab_stage_batch(ab_lane *lane, const ab_plan *plan, ab_batch batch);

@@ -6,7 +6,7 @@
 #include "engine/model.h"
 #include "engine/models.h"
 #include "engine/scheduler.h"
-#include "engine/staging.h"
+#include "engine/twins.h"
 
 enum { MOST = 16 };
 static const ab_timeout patience = AB_MILLISECONDS(60000);
@@ -156,7 +156,7 @@ static void inputs_of_many_sizes_share_a_block_for_staging(void **state) {
         ab_tensor *x = make_input(j.model, rows, 0, 0);
         ab_request request;
         assert_ok(ab_request_init(&request, j.model, &(ab_input){"x", x}, 1));
-        ab_stage_early(&request);
+        ab_twin_inputs(&request);
         assert_true(same_bits(request.tensors[0], x));
         ab_request_deinit(&request, ab_model_port_count(j.model));
         ab_tensor_release(x);
