@@ -27,8 +27,9 @@ static bool collect(seat *self) {
 static double go_round(seat *seats, int count, double seconds) {
     int64_t start = ab_cli_now(), sent = 0;
     bool succeeded = true;
-    for (; succeeded && (double)(ab_cli_now() - start) < seconds * AB_CLI_SECOND; sent++)
-        succeeded = collect(&seats[sent % count]) && submit(&seats[sent % count]);
+    for (; succeeded && (double)(ab_cli_now() - start) < seconds * AB_CLI_SECOND; sent += count)
+        for (int i = 0; succeeded && i < count; i++)
+            succeeded = collect(&seats[i]) && submit(&seats[i]);
     for (int i = 0; i < count; i++)
         succeeded = collect(&seats[i]) && succeeded;
     return succeeded ? (double)sent * AB_CLI_SECOND / (double)(ab_cli_now() - start) : 0;

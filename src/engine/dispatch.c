@@ -247,6 +247,7 @@ void ab_serve(ab_scheduler *scheduler, ab_berth *berth, ab_future *const *future
     if (!by_runner || count > 1) // a runner with only one caller to wake is back sooner than another could be
         ab_wake_runner_locked(scheduler);
     ab_mutex_unlock(&scheduler->lock);
+    ab_futures_pool_holds(futures, count);
     for (size_t i = 0; i < count; i++)
         ab_complete(scheduler, futures[i]);
 }

@@ -58,7 +58,7 @@ ab_status ab_future_create(ab_model *model, const ab_input *inputs, size_t input
         destroy(future);
         return status;
     }
-    future->submitted = true;
+    future->submitted = future->holds_model = true;
     future->priority = options->priority;
     future->deadline = options->start_within != 0 ? ab_clock_after(options->start_within) : AB_NEVER;
     future->callback = options->callback;
@@ -89,6 +89,15 @@ void ab_future_publish(ab_future *future) {
         ab_word_wake_all(state);
 }
 
+void ab_futures_pool_holds(ab_future *const *futures, size_t count) {
+    long holds = 0;
+    for (size_t i = count; i-- > 0;)
+        if (futures[i]->holds_model && !futures[i]->callback)
+            futures[i]->holds_model = holds++ == 0;
+    if (holds > 1)
+        ab_ref_release_spare(&futures[0]->request.model->ref, holds - 1);
+}
+
 void ab_future_finish(ab_future *future) {
     if (!future->submitted) {
         ab_future_publish(future);
@@ -97,7 +106,7 @@ void ab_future_finish(ab_future *future) {
     // The model goes first, so that a caller who waits and then releases it is the one to free it. But if it
     // falls to this thread, waiters are not kept waiting for that.
     ab_model *model = future->request.model;
-    bool released = ab_ref_release_unless_last(&model->ref);
+    bool released = !future->holds_model || ab_ref_release_unless_last(&model->ref);
     ab_future_publish(future);
     ab_future_release(future);
     if (!released)

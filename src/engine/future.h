@@ -16,7 +16,7 @@ struct ab_future {
     struct ab_scheduler *scheduler; // if submitted, retained: cancelling needs its lock, even after the model
     unsigned generation;
     size_t input_count, output_count;
-    bool submitted; // counted by `ref`, and holds its model until it has been delivered
+    bool submitted; // counted by `ref`
     ab_time arrival;
     int64_t priority;
     ab_time turn;     // queue order: the time of queueing, brought forward by priority
@@ -26,6 +26,8 @@ struct ab_future {
 
     ab_list link; // the scheduler's lock, while in a backlog or awaiting its callback
     bool queued;  // the scheduler's lock: in a backlog
+
+    bool holds_model; // its owner's, like the request; a submitted one does until it has been delivered
 
     ab_ref ref; // the users', and one for the library until delivery
     // Completion's release, and a waiter's acquire, publish the outcome and the outputs.
@@ -54,6 +56,10 @@ ab_status ab_future_hand_over(ab_future *future, ab_status acceptance, ab_future
 
 // Lets the waiters go. After this a blocking run's future is gone.
 void ab_future_publish(ab_future *future);
+
+// For futures of one model that are about to be completed in this order, by this thread. The last that has no
+// callback holds the model for the others, so that they do not each fight a submitter for its count.
+void ab_futures_pool_holds(ab_future *const *futures, size_t count);
 
 // Completes a future that has its outcome and no callback.
 void ab_future_finish(ab_future *future);

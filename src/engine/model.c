@@ -91,6 +91,7 @@ static ab_status init_heir(ab_model *heir, const ab_model *model) {
     heir->output_count = model->output_count;
     heir->symbol_count = model->symbol_count;
     heir->ports = model->ports;
+    heir->port_symbols = model->port_symbols;
     memcpy(heir->name, model->name, sizeof heir->name);
     heir->padding = model->padding;
     heir->function = model->function;
@@ -155,20 +156,22 @@ ab_status ab_model_find_input(const ab_model *model, const char *name, size_t *p
                    input_names(model, names, sizeof names));
 }
 
-bool ab_model_port_has_rows(const ab_model *model, size_t port) {
-    const ab_shape *shape = &ab_model_graph_port(model, port)->value->shape;
-    size_t symbol;
-    return model->batching.proven && shape->rank > 0 &&
-           ab_sym_as_symbol(model->graph->syms, shape->dims[0], &symbol) && symbol == model->batching.symbol;
+static bool find_size(const ab_model *model, size_t port, int axis, const int64_t *symbols, int64_t *size) {
+    int32_t symbol = model->port_symbols[port].by_axis[axis];
+    *size = symbol >= 0 ? symbols[symbol] : model->ports[port].shape[axis];
+    if (*size >= 0)
+        return true;
+    ab_sym formula = ab_model_graph_port(model, port)->value->shape.dims[axis];
+    return ab_sym_evaluate(model->graph->syms, formula, symbols, size);
 }
 
 ab_status ab_model_port_shape(const ab_model *model, size_t port, const int64_t *symbols, int64_t *shape,
                               size_t *bytes) {
-    const ab_value *value = ab_model_graph_port(model, port)->value;
+    const ab_port *declared = &model->ports[port];
     bool valid = true;
-    for (int axis = 0; valid && axis < value->shape.rank; axis++)
-        valid = ab_sym_evaluate(model->graph->syms, value->shape.dims[axis], symbols, &shape[axis]);
-    if (valid && ab_dense_bytes(value->dtype, value->shape.rank, shape, bytes))
+    for (int axis = 0; valid && axis < declared->rank; axis++)
+        valid = find_size(model, port, axis, symbols, &shape[axis]);
+    if (valid && ab_dense_bytes(declared->dtype, declared->rank, shape, bytes))
         return AB_OK;
     return AB_FAIL(AB_INVALID_ARGUMENT, "these input sizes make '%s', %s, negative or too large",
                    model->ports[port].name, ab_port_text(&model->ports[port]).text);

@@ -14,6 +14,12 @@
 
 enum { AB_MODEL_NAME_SIZE = 64 };
 
+// The symbol that each of a port's axes is, or -1 for a constant or a formula. Found once, since every request
+// asks.
+typedef struct ab_port_symbols {
+    int32_t by_axis[AB_MAX_RANK];
+} ab_port_symbols;
+
 struct ab_model {
     // Immutable once loaded.
     ab_device *device;              // retained
@@ -26,6 +32,7 @@ struct ab_model {
     ab_host host;
     size_t input_count, output_count, symbol_count;
     ab_port *ports; // the inputs, then the outputs; in the graph's arena
+    ab_port_symbols *port_symbols; // likewise
     char *report;
     char name[AB_MODEL_NAME_SIZE];    // for traces: valid UTF-8, with no control characters
     const struct ab_padding *padding; // NULL without `pad`
@@ -70,13 +77,16 @@ static inline bool ab_model_is_segmented(const ab_model *model) {
 ab_status ab_model_find_input(const ab_model *model, const char *name, size_t *port);
 
 // Whether the port's first axis is the batch of a model whose rows are independent.
-bool ab_model_port_has_rows(const ab_model *model, size_t port);
+static inline bool ab_model_port_has_rows(const ab_model *model, size_t port) {
+    return model->batching.proven && model->ports[port].rank > 0 &&
+           model->port_symbols[port].by_axis[0] == (int32_t)model->batching.symbol;
+}
 
 // A port's shape and size in bytes for these values of the symbols.
 ab_status ab_model_port_shape(const ab_model *model, size_t port, const int64_t *symbols, int64_t *shape,
                               size_t *bytes);
 
-// Fills in `ports`, and `report`; in report.c. The graph must still have its constants.
+// Fills in `ports`, `port_symbols` and `report`; in report.c. The graph must still have its constants.
 ab_status ab_model_describe(ab_model *model);
 
 // "float32 [batch, 512]", cut short if the names are very long.

@@ -6,12 +6,7 @@
 #include "base/alloc.h"
 #include "engine/model.h"
 
-static ab_status name_axis(ab_graph *graph, ab_sym dim, const char **name) {
-    size_t symbol;
-    if (ab_sym_as_symbol(graph->syms, dim, &symbol)) {
-        *name = ab_syms_symbol_name(graph->syms, symbol);
-        return AB_OK;
-    }
+static ab_status name_formula(ab_graph *graph, ab_sym dim, const char **name) {
     ab_text formula = {0};
     ab_sym_print(graph->syms, dim, &formula);
     *name = formula.failed ? NULL : ab_arena_string(&graph->arena, formula.data, formula.length);
@@ -19,15 +14,27 @@ static ab_status name_axis(ab_graph *graph, ab_sym dim, const char **name) {
     return *name ? AB_OK : AB_FAIL_NO_MEMORY();
 }
 
-static ab_status describe_port(ab_graph *graph, const ab_graph_port *from, ab_port *port) {
+static ab_status describe_axis(ab_graph *graph, ab_sym dim, int64_t *size, const char **name, int32_t *symbol) {
+    *symbol = -1;
+    if (ab_sym_as_constant(graph->syms, dim, size))
+        return AB_OK;
+    *size = -1;
+    size_t found;
+    if (!ab_sym_as_symbol(graph->syms, dim, &found))
+        return name_formula(graph, dim, name);
+    *symbol = (int32_t)found;
+    *name = ab_syms_symbol_name(graph->syms, found);
+    return AB_OK;
+}
+
+static ab_status describe_port(ab_model *model, size_t index) {
+    const ab_graph_port *from = ab_model_graph_port(model, index);
     const ab_shape *shape = &from->value->shape;
+    ab_port *port = &model->ports[index];
     *port = (ab_port){.name = from->name, .dtype = from->value->dtype, .rank = shape->rank};
-    for (int axis = 0; axis < shape->rank; axis++) {
-        if (!ab_sym_as_constant(graph->syms, shape->dims[axis], &port->shape[axis])) {
-            port->shape[axis] = -1;
-            AB_TRY(name_axis(graph, shape->dims[axis], &port->axis_names[axis]));
-        }
-    }
+    for (int axis = 0; axis < shape->rank; axis++)
+        AB_TRY(describe_axis(model->graph, shape->dims[axis], &port->shape[axis], &port->axis_names[axis],
+                             &model->port_symbols[index].by_axis[axis]));
     return AB_OK;
 }
 
@@ -153,9 +160,10 @@ static ab_status write_report(ab_model *model) {
 
 ab_status ab_model_describe(ab_model *model) {
     model->ports = AB_ARENA_NEW(&model->graph->arena, ab_port, ab_model_port_count(model));
-    if (!model->ports)
+    model->port_symbols = AB_ARENA_NEW(&model->graph->arena, ab_port_symbols, ab_model_port_count(model));
+    if (!model->ports || !model->port_symbols)
         return AB_FAIL_NO_MEMORY();
     for (size_t i = 0; i < ab_model_port_count(model); i++)
-        AB_TRY(describe_port(model->graph, ab_model_graph_port(model, i), &model->ports[i]));
+        AB_TRY(describe_port(model, i));
     return write_report(model);
 }

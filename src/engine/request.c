@@ -21,22 +21,19 @@ static ab_status take_inputs(ab_request *request, const ab_input *inputs, size_t
 }
 
 // An axis's size belongs to the first input that has its symbol.
-static const char *binder_of(const ab_model *model, ab_sym dim) {
-    for (size_t port = 0;; port++) {
-        const ab_shape *shape = &ab_model_graph_port(model, port)->value->shape;
-        for (int axis = 0; axis < shape->rank; axis++)
-            if (shape->dims[axis] == dim)
+static const char *binder_of(const ab_model *model, int32_t symbol) {
+    for (size_t port = 0;; port++)
+        for (int axis = 0; axis < model->ports[port].rank; axis++)
+            if (model->port_symbols[port].by_axis[axis] == symbol)
                 return model->ports[port].name;
-    }
 }
 
 static ab_status bind_symbols(ab_request *request, size_t port) {
     const ab_model *model = request->model;
     const ab_tensor *tensor = request->tensors[port];
-    const ab_sym *dims = ab_model_graph_port(model, port)->value->shape.dims;
     for (int axis = 0; axis < tensor->rank; axis++) {
-        size_t symbol;
-        if (!ab_sym_as_symbol(model->graph->syms, dims[axis], &symbol))
+        int32_t symbol = model->port_symbols[port].by_axis[axis];
+        if (symbol < 0)
             continue;
         int64_t *size = &request->symbols[symbol];
         if (*size != AB_UNKNOWN_SIZE && *size != tensor->shape[axis])
@@ -44,7 +41,7 @@ static ab_status bind_symbols(ab_request *request, size_t port) {
                            "input '%s' has the wrong size: expected %s with %s = %" PRId64
                            " as in '%s', given %s",
                            model->ports[port].name, ab_port_text(&model->ports[port]).text,
-                           model->ports[port].axis_names[axis], *size, binder_of(model, dims[axis]),
+                           model->ports[port].axis_names[axis], *size, binder_of(model, symbol),
                            ab_shape_text(tensor->rank, tensor->shape).text);
         *size = tensor->shape[axis];
     }

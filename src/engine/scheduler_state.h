@@ -12,6 +12,7 @@ enum { AB_RUNNERS_PER_GPU_LANE = 2 };
 // A lane, and what the scheduler knows about it.
 typedef struct ab_berth {
     ab_lane lane;       // its holder's
+    char gap[AB_CACHE_LINE]; // submitters read what follows, while the holder writes to the lane
     bool held;          // the scheduler's lock, as are the rest
     int claims;         // threads waiting for this very lane, which ordinary work then leaves alone
     ab_interval latest; // of its latest launch
@@ -21,10 +22,12 @@ typedef struct ab_berth {
 struct ab_scheduler {
     ab_device_tenant tenant;
     ab_ref ref; // the device's, each thread's and each submitted future's
+
+    char first_gap[AB_CACHE_LINE]; // only submitters touch the line above
     int lane_count, most_runners, most_spinners;
     atomic_int waiters; // relaxed: a mere count
 
-    char gap[AB_CACHE_LINE]; // the lock's line is fought over
+    char second_gap[AB_CACHE_LINE]; // the lock's line is fought over
     ab_mutex lock;           // guards everything below, and every model's backlog
     ab_cond work;            // for runners: there is a batch and a free lane, or it is time to stop
     ab_cond errand; // for the courier: a callback is due, a deadline is nearer, or it is time to stop

@@ -107,7 +107,7 @@ static void check_outcome(ab_future *future, void *past) {
 static ab_future *submit(ab_future_callback *callback, ab_time deadline) {
     ab_future *future = AB_NEW(ab_future);
     future->context = prepare(future);
-    future->submitted = true;
+    future->submitted = future->holds_model = true;
     future->callback = callback;
     future->deadline = deadline;
     atomic_init(&future->ref.count, 2);
