@@ -162,6 +162,7 @@ bool ab_future_wait(ab_future *future, ab_timeout timeout) {
 }
 
 ab_status ab_future_status(ab_future *future) {
+    ab_future_prefetch(future);
     ab_future_wait(future, AB_FOREVER);
     if (!is_done(future))
         return AB_FAIL(AB_UNAVAILABLE,

@@ -6,6 +6,7 @@
 #include <abreast/future.h>
 
 #include "engine/request.h"
+#include "os/cache.h"
 
 // It starts with what only the submitter touches, and ends in a message that is seldom written. So the
 // allocator's own records, at either end, stay in the submitter's cache.
@@ -38,6 +39,11 @@ struct ab_future {
 
     ab_request request;
 };
+
+// For a thread that takes a future over from another core, and would otherwise wait for its lines one by one.
+static inline void ab_future_prefetch(const ab_future *future) {
+    ab_cache_claim(&future->scheduler, &future->request.outcome.status);
+}
 
 // Fills in a zeroed future, for a blocking run. Its request must be deinitialised either way.
 ab_status ab_future_init(ab_future *future, ab_model *model, const ab_input *inputs, size_t input_count,

@@ -163,6 +163,8 @@ size_t ab_queue_take(ab_batch_queue *queue, ab_backlog *backlog, ab_future *take
         const ab_request *request = &future->request;
         if (room <= 0 || count == AB_MAX_MERGED || ++examined > MAX_EXAMINED)
             break;
+        if (link->next != &backlog->futures)
+            ab_future_prefetch(future_of(link->next));
         if (future->deadline <= now) {
             ab_queue_move(future, expired);
         } else if (count == 0 ||
