@@ -56,8 +56,8 @@ static void matmul_edges(void) {
 }
 
 static void epilogue_case(ab_dtype dtype, int round) {
-    static const product sizes[] = {
-        {1, 64, 72, 0}, {37, 21, 45, 0}, {136, 64, 136, 0}, {3, 2048, 40, 0}, {2, 2100, 88, 0}};
+    static const product sizes[] = {{1, 64, 72, 0},    {37, 21, 45, 0},  {67, 21, 45, 0},
+                                    {136, 64, 136, 0}, {3, 2048, 40, 0}, {2, 2100, 88, 0}};
     product p = sizes[round / EPILOGUE_COUNT];
     trial t = build(trial_new(AB_MATMUL, dtype), p, !one_in(3));
     add_epilogue(&t, round % EPILOGUE_COUNT, one_in(2) ? PADDED_ROWS : SCATTERED_ROWS);
@@ -69,7 +69,7 @@ static void epilogue_case(ab_dtype dtype, int round) {
 }
 
 static void matmul_epilogues(void) {
-    for_each_type(AB_MATMUL, 5 * EPILOGUE_COUNT, epilogue_case);
+    for_each_type(AB_MATMUL, 6 * EPILOGUE_COUNT, epilogue_case);
 }
 
 static void empty_sum_case(ab_dtype dtype, int round) {
@@ -81,9 +81,10 @@ static void matmul_empty_sums(void) {
     for_each_type(AB_MATMUL, EPILOGUE_COUNT, empty_sum_case);
 }
 
+// A GPU splits the sums of up to 64 rows among warps, and of more among blocks.
 static void long_sum_case(ab_dtype dtype, int round) {
     static const int64_t depths[] = {511, 1024, 1032, 2049, 4096, 8200};
-    int64_t m = random_edge(33), n = one_in(2) ? 64 : random_edge(65);
+    int64_t m = round < 12 ? random_edge(33) : random_between(65, 70), n = one_in(2) ? 64 : random_edge(65);
     check(dtype, (product){m, depths[round % AB_COUNT_OF(depths)], n, random_epilogue()}, !one_in(3));
 }
 
@@ -177,15 +178,15 @@ static void matmul_large_tiles(void) {
 
 // NaN reaches the outputs that it belongs to, through the activation, and no others.
 static void not_finite_case(ab_dtype dtype, int round) {
-    trial t =
-        build(trial_new(AB_MATMUL, dtype), (product){19, 40, 24, round % 2 ? WITH(RELU) : 0}, round < 2);
+    product p = {round < 4 ? 19 : 67, 40, 24, round % 2 ? WITH(RELU) : 0};
+    trial t = build(trial_new(AB_MATMUL, dtype), p, round % 4 < 2);
     trial_set(&t, AB_MATMUL_A, 40, NAN);
     trial_set(&t, AB_MATMUL_B, 23, NAN);
     trial_check(&t);
 }
 
 static void matmul_passes_nan_on(void) {
-    for_required_types(AB_MATMUL, 4, not_finite_case);
+    for_required_types(AB_MATMUL, 8, not_finite_case);
 }
 
 static void gelu_form_case(ab_dtype dtype, int round) {

@@ -60,6 +60,11 @@ static void check_product(ab_cuda_chip chip, bool reproducible, int64_t rows, in
         assert_true(rows <= AB_FEW_ROWS && !reproducible);
         return;
     }
+    if (call->kernel == AB_KERNEL_direct_product_f16) {
+        assert_true(call->grid[0] * AB_DIRECT_SIDE >= columns && call->grid[1] * AB_DIRECT_SIDE >= rows);
+        assert_false(reproducible);
+        return;
+    }
     assert_true(ab_cuda_shape_of(ab_cuda_product_of(call->kernel).tile).parts == 1 || !reproducible);
     assert_true(call->args.product.steps_per_split * call->grid[2] * AB_STEP_CHUNKS >=
                 call->args.product.chunks);
@@ -84,6 +89,19 @@ static void the_conformance_suite_reaches_the_largest_tiles(void **state) {
         assert_int_equal(tile.columns, size->tile_columns);
         assert_int_equal(planned.last.grid[2] > 1, size->split);
     }
+}
+
+static ab_cuda_kernel kernel_for(int64_t rows, int64_t columns, int64_t depth) {
+    outcome planned;
+    assert_ok(plan(hopper, false, product(rows, columns, depth), &planned));
+    return planned.last.kernel;
+}
+
+static void large_weights_are_read_only_once_for_few_rows(void **state) {
+    (void)state;
+    assert_int_equal(kernel_for(AB_DIRECT_SIDE, 4096, 4096), AB_KERNEL_direct_product_f16);
+    assert_true(ab_cuda_is_bulk_kernel(kernel_for(AB_DIRECT_SIDE + 1, 4096, 4096)));
+    assert_int_equal(kernel_for(AB_DIRECT_SIDE + 1, 512, 512), AB_KERNEL_direct_product_f16);
 }
 
 static void an_odd_operand_is_copied_once_however_often_it_repeats(void **state) {
@@ -147,6 +165,7 @@ int main(void) {
         cmocka_unit_test(divisors_are_exact),
         cmocka_unit_test(sums_are_split_only_where_that_is_allowed),
         cmocka_unit_test(the_conformance_suite_reaches_the_largest_tiles),
+        cmocka_unit_test(large_weights_are_read_only_once_for_few_rows),
         cmocka_unit_test(an_odd_operand_is_copied_once_however_often_it_repeats),
         cmocka_unit_test(only_weights_are_read_early),
         cmocka_unit_test(sizes_past_32_bits_are_refused),

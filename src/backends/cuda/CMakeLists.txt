@@ -69,7 +69,7 @@ endforeach()
 foreach(math f16 bf16)
   add_image(bulk_${math} bulk_product ${hopper} -DAB_MATH=${math})
 endforeach()
-foreach(name few_rows attention rows window reduce elementwise movement transfer)
+foreach(name few_rows direct_product attention rows window reduce elementwise movement transfer)
   add_image(${name} ${name} ${all_chips})
 endforeach()
 set_source_files_properties(catalog.c PROPERTIES OBJECT_DEPENDS "${images}"

@@ -8,7 +8,8 @@
 // clang-format off
 #define AB_CUDA_IMAGES(X)                                                                                    \
     X(product_f32) X(product_f16) X(product_bf16) X(product_tf32) X(bulk_f16) X(bulk_bf16)                   \
-    X(few_rows) X(attention) X(rows) X(window) X(reduce) X(elementwise) X(movement) X(transfer)
+    X(few_rows) X(direct_product) X(attention) X(rows) X(window) X(reduce) X(elementwise) X(movement)        \
+    X(transfer)
 
 // X(image, kernel). Those that come in several float types do so in the order of ab_cuda_math.
 #define AB_CUDA_HALVES(X, image, name) X(image, name##_f16) X(image, name##_bf16)
@@ -20,7 +21,8 @@
     X(reduce, reduce_float) X(reduce, reduce_double) X(reduce, reduce_signed) X(reduce, reduce_unsigned)     \
     AB_CUDA_FLOATS(X, rows, norm) AB_CUDA_HALVES(X, rows, short_norm) AB_CUDA_FLOATS(X, rows, softmax)       \
     AB_CUDA_FLOATS(X, window, pool) AB_CUDA_FLOATS(X, window, grouped_conv)                                  \
-    AB_CUDA_FLOATS(X, few_rows, few_rows) AB_CUDA_FLOATS(X, attention, attention)                            \
+    AB_CUDA_FLOATS(X, few_rows, few_rows) AB_CUDA_HALVES(X, direct_product, direct_product)                  \
+    AB_CUDA_FLOATS(X, attention, attention)                                                                  \
     AB_CUDA_HALVES(X, attention, flash_32) AB_CUDA_HALVES(X, attention, flash_64)                            \
     AB_CUDA_HALVES(X, attention, flash_128)
 

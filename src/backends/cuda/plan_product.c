@@ -79,26 +79,26 @@ static ab_cuda_problem problem_of(const ab_cuda_planner *planner, const product 
     };
 }
 
-static ab_cuda_call tiled_call(const ab_cuda_planner *planner, product *made) {
-    ab_cuda_problem problem = problem_of(planner, made);
-    ab_cuda_tiling tiling = ab_cuda_choose_tiling(&planner->chip, &problem);
+static ab_cuda_call tiled_call(const ab_cuda_planner *planner, const ab_cuda_problem *problem,
+                               product *made) {
+    ab_cuda_tiling tiling = ab_cuda_choose_tiling(&planner->chip, problem);
     ab_cuda_tile_shape shape = ab_cuda_shape_of(tiling.tile);
-    shape.stages = ab_cuda_most_stages(&planner->chip, &problem, tiling);
+    shape.stages = ab_cuda_most_stages(&planner->chip, problem, tiling);
     int64_t row_tiles = ab_ceil_div(made->rows, shape.rows),
             column_tiles = ab_ceil_div(made->columns, shape.columns);
     made->args.row_tiles = ab_cuda_divisor(row_tiles);
     made->args.column_tiles = ab_cuda_divisor(column_tiles);
     made->args.rows_first = made->rows < made->columns; // the larger operand then leaves memory only once
-    made->args.steps_per_split = (int32_t)ab_ceil_div(problem.steps, tiling.splits);
+    made->args.steps_per_split = (int32_t)ab_ceil_div(problem->steps, tiling.splits);
     made->args.in_panels = can_finish_in_panels(made, tiling);
     made->args.stages = count_stages(made, shape);
 
     ab_cuda_kernel kernel =
-        ab_cuda_product_kernel((ab_cuda_product){problem.math, tiling.tile, made->convolution});
+        ab_cuda_product_kernel((ab_cuda_product){problem->math, tiling.tile, made->convolution});
     ab_cuda_call call = ab_cuda_call_of(&made->step, kernel, 0, shape.threads);
     call.grid[0] = made->batch * row_tiles * column_tiles;
     call.grid[2] = tiling.splits;
-    call.starts_late = ab_cuda_should_start_late(&problem, tiling);
+    call.starts_late = ab_cuda_should_start_late(problem, tiling);
     call.shared_bytes = shared_bytes(&made->args, shape);
     return call;
 }
@@ -111,14 +111,30 @@ static ab_cuda_call few_rows_call(const product *made) {
     return call;
 }
 
+static ab_cuda_call direct_call(const product *made) {
+    bool is_bfloat16 = made->step.output.layout.dtype == AB_BFLOAT16;
+    ab_cuda_kernel kernel = is_bfloat16 ? AB_KERNEL_direct_product_bf16 : AB_KERNEL_direct_product_f16;
+    ab_cuda_call call = ab_cuda_call_of(&made->step, kernel, 0, AB_DIRECT_SIDE * AB_DIRECT_SIDE);
+    call.grid[0] = ab_ceil_div(made->columns, AB_DIRECT_SIDE);
+    call.grid[1] = ab_ceil_div(made->rows, AB_DIRECT_SIDE);
+    return call;
+}
+
+static ab_cuda_call call_of(const ab_cuda_planner *planner, product *made) {
+    ab_cuda_problem problem = problem_of(planner, made);
+    switch (ab_cuda_choose_method(&problem)) {
+    case AB_CUDA_FEW_ROWS: return few_rows_call(made);
+    case AB_CUDA_DIRECT: return direct_call(made);
+    default: return tiled_call(planner, &problem, made);
+    }
+}
+
 static ab_status add_product(ab_cuda_planner *planner, product *made) {
     AB_TRY(ab_cuda_check_count(ab_max(made->rows, ab_max(made->columns, made->chunks)), "rows or columns"));
     made->args.rows = (int32_t)made->rows;
     made->args.columns = (int32_t)made->columns;
     made->args.chunks = (int32_t)made->chunks;
-    bool few_rows =
-        made->rows <= AB_FEW_ROWS && made->batch == 1 && !made->convolution && !planner->options.reproducible;
-    ab_cuda_call call = few_rows ? few_rows_call(made) : tiled_call(planner, made);
+    ab_cuda_call call = call_of(planner, made);
     call.args.product = made->args;
     return ab_cuda_add_call(planner, &call);
 }

@@ -12,7 +12,25 @@ enum {
     LARGE_PRODUCT = 8000000, // outputs times steps: about a billion operations
     MOST_WEIGHT = 4,
     CROWDED_SPLIT_NS = 1000,
+    MOST_DIRECT_BANDS = 4,
+    SMALL_WEIGHTS = 32768, // columns times steps: 4 MB
 };
+
+// A direct product reads all of B for each band of rows. So with several bands it pays only while B is small.
+static bool suits_direct(const ab_cuda_problem *problem) {
+    int64_t bands = ab_ceil_div(problem->rows, AB_DIRECT_SIDE);
+    return bands == 1 ||
+           (bands <= MOST_DIRECT_BANDS && bands * problem->columns * problem->steps <= SMALL_WEIGHTS);
+}
+
+ab_cuda_method ab_cuda_choose_method(const ab_cuda_problem *problem) {
+    if (problem->batch != 1 || problem->convolution || problem->reproducible)
+        return AB_CUDA_TILED;
+    bool is_half = problem->math == AB_MATH_F16 || problem->math == AB_MATH_BF16;
+    if (problem->rows <= (is_half ? 1 : AB_FEW_ROWS))
+        return AB_CUDA_FEW_ROWS;
+    return is_half && suits_direct(problem) ? AB_CUDA_DIRECT : AB_CUDA_TILED;
+}
 
 ab_cuda_tile_shape ab_cuda_shape_of(ab_cuda_tile tile) {
 #define SHAPE(name, rows, columns, row_warps, column_warps, parts, stages, blocks)                           \
@@ -116,7 +134,7 @@ int ab_cuda_most_stages(const ab_cuda_chip *chip, const ab_cuda_problem *problem
 }
 
 bool ab_cuda_should_start_late(const ab_cuda_problem *problem, ab_cuda_tiling tiling) {
-    return loop_time(problem, tiling, 1) > LONG_LOOP_NS;
+    return !problem->bulk && loop_time(problem, tiling, 1) > LONG_LOOP_NS;
 }
 
 ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_problem *problem) {

@@ -17,6 +17,10 @@ typedef struct ab_cuda_problem {
     bool reproducible; // the summed axis may not be split, among warps or blocks
 } ab_cuda_problem;
 
+typedef enum ab_cuda_method { AB_CUDA_FEW_ROWS, AB_CUDA_DIRECT, AB_CUDA_TILED } ab_cuda_method;
+
+ab_cuda_method ab_cuda_choose_method(const ab_cuda_problem *problem);
+
 typedef struct ab_cuda_tiling {
     ab_cuda_tile tile;
     int splits; // blocks that share a tile's summed axis; a power of two
@@ -27,7 +31,8 @@ ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_pro
 int ab_cuda_most_stages(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling);
 
 // A kernel that starts early gets its blocks placed around those of the kernel before it, often unevenly.
-// Once blocks run long, two on one multiprocessor lose more than the early start saves.
+// Once blocks run long, two on one multiprocessor lose more than the early start saves. Bulk tiles gain
+// from it all the same.
 bool ab_cuda_should_start_late(const ab_cuda_problem *problem, ab_cuda_tiling tiling);
 
 #endif

@@ -155,6 +155,7 @@ enum {
     AB_MOST_STAGES = 8,
     AB_FEW_ROWS = 4,
     AB_FEW_ROWS_COLUMNS = 4, // in a block
+    AB_DIRECT_SIDE = 16, // of the square that a block of a direct product makes, a thread for each element
 };
 
 // X(name, rows, columns, warps along the rows, the columns and the summed axis, stages, blocks per SM).
