@@ -14,8 +14,8 @@
 
 enum { AB_MODEL_NAME_SIZE = 64 };
 
-// The symbol that each of a port's axes is, or -1 for a constant or a formula. Found once, since every request
-// asks.
+// The symbol that each of a port's axes is, or -1 for a constant or a formula. Found once, since every
+// request asks.
 typedef struct ab_port_symbols {
     int32_t by_axis[AB_MAX_RANK];
 } ab_port_symbols;
@@ -31,7 +31,7 @@ struct ab_model {
     ab_buffer weight_memory;
     ab_host host;
     size_t input_count, output_count, symbol_count;
-    ab_port *ports; // the inputs, then the outputs; in the graph's arena
+    ab_port *ports;                // the inputs, then the outputs; in the graph's arena
     ab_port_symbols *port_symbols; // likewise
     char *report;
     char name[AB_MODEL_NAME_SIZE];    // for traces: valid UTF-8, with no control characters

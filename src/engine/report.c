@@ -14,7 +14,8 @@ static ab_status name_formula(ab_graph *graph, ab_sym dim, const char **name) {
     return *name ? AB_OK : AB_FAIL_NO_MEMORY();
 }
 
-static ab_status describe_axis(ab_graph *graph, ab_sym dim, int64_t *size, const char **name, int32_t *symbol) {
+static ab_status describe_axis(ab_graph *graph, ab_sym dim, int64_t *size, const char **name,
+                               int32_t *symbol) {
     *symbol = -1;
     if (ab_sym_as_constant(graph->syms, dim, size))
         return AB_OK;

@@ -11,11 +11,11 @@ enum { AB_RUNNERS_PER_GPU_LANE = 2 };
 
 // A lane, and what the scheduler knows about it.
 typedef struct ab_berth {
-    ab_lane lane;       // its holder's
+    ab_lane lane;            // its holder's
     char gap[AB_CACHE_LINE]; // submitters read what follows, while the holder writes to the lane
-    bool held;          // the scheduler's lock, as are the rest
-    int claims;         // threads waiting for this very lane, which ordinary work then leaves alone
-    ab_interval latest; // of its latest launch
+    bool held;               // the scheduler's lock, as are the rest
+    int claims;              // threads waiting for this very lane, which ordinary work then leaves alone
+    ab_interval latest;      // of its latest launch
     ab_thread runners[AB_RUNNERS_PER_GPU_LANE]; // only stored here: any runner uses any lane
 } ab_berth;
 
@@ -28,8 +28,8 @@ struct ab_scheduler {
     atomic_int waiters; // relaxed: a mere count
 
     char second_gap[AB_CACHE_LINE]; // the lock's line is fought over
-    ab_mutex lock;           // guards everything below, and every model's backlog
-    ab_cond work;            // for runners: there is a batch and a free lane, or it is time to stop
+    ab_mutex lock;                  // guards everything below, and every model's backlog
+    ab_cond work;                   // for runners: there is a batch and a free lane, or it is time to stop
     ab_cond errand; // for the courier: a callback is due, a deadline is nearer, or it is time to stop
     ab_cond relief; // for submitters, closers and borrowers: a backlog has shrunk, or a lane has come back
     ab_batch_queue queue;

@@ -1,6 +1,6 @@
-// A blocking caller that will have to wait anyway gives its large tensors twins in pinned memory, and makes the
-// copies itself. Callers then copy side by side, where a lane would copy their rows one after another. If a
-// twin cannot be made, the lane still does.
+// A blocking caller that will have to wait anyway gives its large tensors twins in pinned memory, and makes
+// the copies itself. Callers then copy side by side, where a lane would copy their rows one after another. If
+// a twin cannot be made, the lane still does.
 #ifndef AB_ENGINE_TWINS_H
 #define AB_ENGINE_TWINS_H
 

@@ -8,7 +8,8 @@ enum { AB_CACHE_LINE = 64 };
 
 // Asks for the lines from `first` to `last`, all at once, and as this core's alone. Only a hint.
 static inline void ab_cache_claim(const void *first, const void *last) {
-    for (uintptr_t line = (uintptr_t)first & -(uintptr_t)AB_CACHE_LINE; line <= (uintptr_t)last; line += AB_CACHE_LINE)
+    for (uintptr_t line = (uintptr_t)first & -(uintptr_t)AB_CACHE_LINE; line <= (uintptr_t)last;
+         line += AB_CACHE_LINE)
 #ifdef __x86_64__ // where the built-in only reads, unless the whole build is for later processors
         __asm__ volatile("prefetchw (%0)" ::"r"(line));
 #else

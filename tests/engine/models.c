@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "device/device.h"
+#include "device/mock_gpu.h"
 #include "testing.h"
 
 static void write_linear(onnx_writer *w) {
@@ -143,6 +145,14 @@ onnx_message model_bytes(model_kind kind) {
     models[kind].write(&writer);
     onnx_output(&writer, "y");
     return onnx_finish(&writer, 20);
+}
+
+ab_device *open_gpu(size_t memory_limit) {
+    ab_device_options options = {.size = sizeof options, .memory_limit = memory_limit, .lanes = 2};
+    ab_device *device;
+    assert_ok(strcmp(backend_name, "cpu") == 0 ? ab_device_create(&mock_gpu_backend, 0, &options, &device)
+                                               : ab_device_open(backend_name, &options, &device));
+    return device;
 }
 
 ab_model *load_model(ab_device *device, model_kind kind, const ab_model_options *options) {

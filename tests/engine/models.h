@@ -26,6 +26,9 @@ typedef enum model_kind {
 
 enum { VOCABULARY = 50, WIDTH = 32, DEFAULT_LENGTH = 8 };
 
+// The chosen back end's device with two lanes, or for "cpu" the mock GPU.
+ab_device *open_gpu(size_t memory_limit);
+
 const char *model_name(model_kind kind);
 onnx_message model_bytes(model_kind kind);
 ab_model *load_model(ab_device *device, model_kind kind, const ab_model_options *options);

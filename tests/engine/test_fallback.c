@@ -78,14 +78,6 @@ static ab_status try_load(ab_device *device, onnx_message file, ab_model **model
     return status;
 }
 
-static ab_device *open_gpu(size_t memory_limit) {
-    ab_device_options options = {.size = sizeof options, .memory_limit = memory_limit, .lanes = 2};
-    ab_device *device;
-    assert_ok(is_mock() ? ab_device_create(&mock_gpu_backend, 0, &options, &device)
-                        : ab_device_open(backend_name, &options, &device));
-    return device;
-}
-
 typedef struct pair {
     ab_model *model, *reference;
 } pair;

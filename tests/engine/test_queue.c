@@ -6,7 +6,6 @@
 #include "engine/model.h"
 #include "engine/models.h"
 #include "engine/scheduler.h"
-#include "engine/twins.h"
 
 enum { MOST = 16 };
 static const ab_timeout patience = AB_MILLISECONDS(60000);
@@ -124,48 +123,26 @@ static void a_lone_caller_never_gathers(void **state) {
     }
 }
 
-static void blocking_callers_in_a_crowd_stage_their_own_large_inputs(void **state) {
-    (void)state;
-    jam j;
-    jam_open(&j, LINEAR, (ab_model_options){0}, 0);
-    ab_submit_options blocking = AB_SUBMIT_OPTIONS_INIT;
-    blocking.run_here = true;
-    for (int turn = 0; turn < 4; turn++) {
-        bool in_crowd = turn / 2, large = turn % 2;
-        if (in_crowd)
-            ab_scheduler_begin_wait(j.model->scheduler);
-        ab_tensor *x = make_input(j.model, large ? 300 : 3, 0, (uint64_t)turn);
-        const ab_tensor *queued = jam_submit(&j, x, &blocking)->request.tensors[0];
-        assert_int_equal(queued->memory == AB_MEMORY_PINNED,
-                         in_crowd && large && !j.device->info.shares_host_memory);
-        if (in_crowd)
-            ab_scheduler_end_wait(j.model->scheduler);
-    }
-    assert_int_equal(jam_drain(&j).failures, 0);
-    jam_close(&j);
+static void note_delivery(ab_future *future, void *delivered) {
+    (void)future;
+    atomic_fetch_add((atomic_int *)delivered, 1);
 }
 
-static void inputs_of_many_sizes_share_a_block_for_staging(void **state) {
+static void a_batch_lets_go_of_its_model_once_for_each_request(void **state) {
     (void)state;
     jam j;
     jam_open(&j, LINEAR, (ab_model_options){0}, 0);
-    ab_memory_stats before = AB_MEMORY_STATS_INIT, after = AB_MEMORY_STATS_INIT;
-    ab_scheduler_begin_wait(j.model->scheduler);
-    ab_device_memory_stats(j.device, AB_MEMORY_PINNED, &before);
-    for (int64_t rows = 520; rows < 1024; rows += 50) {
-        ab_tensor *x = make_input(j.model, rows, 0, 0);
-        ab_request request;
-        assert_ok(ab_request_init(&request, j.model, &(ab_input){"x", x}, 1));
-        ab_twin_inputs(&request);
-        assert_true(same_bits(request.tensors[0], x));
-        ab_request_deinit(&request, ab_model_port_count(j.model));
-        ab_tensor_release(x);
-    }
-    ab_device_memory_stats(j.device, AB_MEMORY_PINNED, &after);
-    ab_scheduler_end_wait(j.model->scheduler);
-    assert_int_equal(after.driver_allocations - before.driver_allocations,
-                     !j.device->info.shares_host_memory);
-    jam_drain(&j);
+    atomic_int delivered = 0;
+    ab_submit_options calling = {.size = sizeof calling, .callback = note_delivery, .context = &delivered};
+    for (int i = 0; i < 7; i++)
+        jam_submit(&j, make_input(j.model, 1, 0, (uint64_t)i), i % 3 == 0 ? &calling : NULL);
+    assert_int_equal(atomic_load(&j.model->ref.count), 8);
+    assert_int_equal(jam_drain(&j).batches, 1);
+    for (ab_time end = ab_clock_after(patience);
+         atomic_load(&j.model->ref.count) > 1 && ab_clock_now() < end;)
+        ab_thread_yield();
+    assert_int_equal(atomic_load(&j.model->ref.count), 1);
+    assert_int_equal(atomic_load(&delivered), 3);
     jam_close(&j);
 }
 
@@ -561,8 +538,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(waiting_requests_merge_and_keep_their_bits),
         cmocka_unit_test(merging_obeys_the_options_and_the_proof),
         cmocka_unit_test(a_lone_caller_never_gathers),
-        cmocka_unit_test(blocking_callers_in_a_crowd_stage_their_own_large_inputs),
-        cmocka_unit_test(inputs_of_many_sizes_share_a_block_for_staging),
+        cmocka_unit_test(a_batch_lets_go_of_its_model_once_for_each_request),
         cmocka_unit_test(batches_of_10_2_and_10_are_right_over_poisoned_buffers),
         cmocka_unit_test(only_equal_lengths_merge),
         cmocka_unit_test(inputs_without_a_batch_axis_merge_only_when_equal),
