@@ -147,12 +147,16 @@ onnx_message model_bytes(model_kind kind) {
     return onnx_finish(&writer, 20);
 }
 
-ab_device *open_gpu(size_t memory_limit) {
-    ab_device_options options = {.size = sizeof options, .memory_limit = memory_limit, .lanes = 2};
+ab_device *open_gpu_with(ab_device_options options) {
     ab_device *device;
     assert_ok(strcmp(backend_name, "cpu") == 0 ? ab_device_create(&mock_gpu_backend, 0, &options, &device)
                                                : ab_device_open(backend_name, &options, &device));
     return device;
+}
+
+ab_device *open_gpu(size_t memory_limit) {
+    return open_gpu_with(
+        (ab_device_options){.size = sizeof(ab_device_options), .memory_limit = memory_limit, .lanes = 2});
 }
 
 ab_model *load_model(ab_device *device, model_kind kind, const ab_model_options *options) {

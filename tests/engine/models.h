@@ -26,7 +26,8 @@ typedef enum model_kind {
 
 enum { VOCABULARY = 50, WIDTH = 32, DEFAULT_LENGTH = 8 };
 
-// The chosen back end's device with two lanes, or for "cpu" the mock GPU.
+// The chosen back end's device, or for "cpu" the mock GPU. The second has two lanes.
+ab_device *open_gpu_with(ab_device_options options);
 ab_device *open_gpu(size_t memory_limit);
 
 const char *model_name(model_kind kind);

@@ -13,14 +13,14 @@ enum {
     MOST_WEIGHT = 4,
     CROWDED_SPLIT_NS = 1000,
     MOST_DIRECT_BANDS = 4,
-    SMALL_WEIGHTS = 32768, // columns times steps: 4 MB
+    MOST_DIRECT_READS = 32768, // bands times columns times steps: 4 MB of B
 };
 
 // A direct product reads all of B for each band of rows. So with several bands it pays only while B is small.
 static bool suits_direct(const ab_cuda_problem *problem) {
     int64_t bands = ab_ceil_div(problem->rows, AB_DIRECT_SIDE);
     return bands == 1 ||
-           (bands <= MOST_DIRECT_BANDS && bands * problem->columns * problem->steps <= SMALL_WEIGHTS);
+           (bands <= MOST_DIRECT_BANDS && bands * problem->columns * problem->steps <= MOST_DIRECT_READS);
 }
 
 ab_cuda_method ab_cuda_choose_method(const ab_cuda_problem *problem) {
