@@ -62,6 +62,7 @@ static uint64_t check_fan(ab_model *model, int64_t rows, long failing_point) {
     ab_fault_arm(0, false);
     for (int i = 0; i < OUTPUTS; i++) {
         assert_true(got[i] == given[i] || (status == AB_OK && !given[i]));
+        require(status != AB_OK || got[i], "output %d is missing", i);
         assert_true(status != AB_OK || (got[i]->memory == AB_MEMORY_HOST && same_bits(got[i], alone[i])));
         release_tensors(got[i], alone[i]);
     }
