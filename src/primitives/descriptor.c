@@ -15,8 +15,8 @@
 //   - each back end's `supports`, which must refuse what its kernels ignore.
 enum {
     CHECKED_AB_ELEMENTWISE = 8 + AB_MAX_INSTRUCTIONS * 16,
-    CHECKED_AB_MATMUL = 12,
-    CHECKED_AB_CONV = 52,
+    CHECKED_AB_MATMUL = 24,
+    CHECKED_AB_CONV = 64,
     CHECKED_AB_POOL = 44,
     CHECKED_AB_ATTENTION = 20,
     CHECKED_AB_NORM = 8,
@@ -354,9 +354,9 @@ static ab_primitive without_epilogue(const ab_primitive *primitive) {
     ab_primitive bare = *primitive;
     if (bare.kind == AB_MATMUL) {
         bare.matmul.scale = 1;
-        bare.matmul.activation = AB_ACTIVATION_NONE;
+        bare.matmul.epilogue = (ab_epilogue_params){0};
     } else if (bare.kind == AB_CONV) {
-        bare.conv.activation = AB_ACTIVATION_NONE;
+        bare.conv.epilogue = (ab_epilogue_params){0};
     }
     return bare;
 }

@@ -45,7 +45,7 @@ typedef enum ab_primitive_kind {
     // scale * Q[B, S, H, D] K[B, T, H, D]', or `fill` where the bool keep[B, H, S, T] is false. A score that
     // is replaced leaves no trace, even if it was NaN. The mask is float32 or of the output's type. It may
     // hold -infinity or the type's lowest value, and is added in float32. The mask and `keep` have any
-    // strides.
+    // strides. In grouped-query attention (GQA), K and V have H / G heads, and head h reads number h / G.
     //
     // Varlen attention has offsets for the queries, the keys or both, and B counts sequences. With query
     // offsets, Q and the output are [1, tokens, ...] and S is `max_queries`. With key offsets, K and V are
@@ -147,6 +147,12 @@ typedef enum ab_activation {
     AB_ACTIVATION_GELU_TANH,
     AB_ACTIVATION_SILU,
     AB_ACTIVATION_RELU6, // no more than 6
+    AB_ACTIVATION_SIGMOID,
+    AB_ACTIVATION_LEAKY_RELU,   // x, or alpha x where x is negative
+    AB_ACTIVATION_CLIP,         // x held between alpha and beta
+    AB_ACTIVATION_HARD_SIGMOID, // alpha x + beta, held between 0 and 1
+    AB_ACTIVATION_HARD_SWISH,   // x times that
+    AB_ACTIVATION_COUNT
 } ab_activation;
 
 // Parameters are hashed and compared as bytes (descriptor.h), so their structs may have no padding. That is
@@ -164,16 +170,25 @@ typedef struct ab_window {
 // method, and it accumulates in the order that the `reproducible` option gives.
 typedef enum ab_math_mode { AB_MATH_MODE_DEFAULT, AB_MATH_MODE_STRICT } ab_math_mode;
 
+// How a matmul or convolution finishes its sums. Every activation passes NaN on.
+typedef struct ab_epilogue_params {
+    ab_activation activation;
+    float alpha, beta; // not NaN, and 0 where the activation has none
+    // The residual is present, and is not added. It multiplies the activation's result instead, as in a gated
+    // linear unit.
+    int32_t gated;
+} ab_epilogue_params;
+
 typedef struct ab_matmul_params {
     float scale;
-    ab_activation activation;
+    ab_epilogue_params epilogue;
     ab_math_mode math_mode;
 } ab_matmul_params;
 
 typedef struct ab_conv_params {
     ab_window window;
     int32_t groups;
-    ab_activation activation;
+    ab_epilogue_params epilogue;
     ab_math_mode math_mode;
 } ab_conv_params;
 
@@ -327,6 +342,13 @@ typedef struct ab_primitive {
 #undef AB_PARAMETERS_MEMBER
     };
 } ab_primitive;
+
+// NULL unless the primitive is a matmul or a convolution.
+static inline const ab_epilogue_params *ab_epilogue_of(const ab_primitive *primitive) {
+    return primitive->kind == AB_MATMUL ? &primitive->matmul.epilogue
+           : primitive->kind == AB_CONV ? &primitive->conv.epilogue
+                                        : NULL;
+}
 
 static inline bool ab_primitive_needs_strict_math(const ab_primitive *primitive) {
     return (primitive->kind == AB_MATMUL && primitive->matmul.math_mode == AB_MATH_MODE_STRICT) ||

@@ -53,7 +53,7 @@ static void add_transformer_steps(builder *b) {
     ab_dtype dtype = b->dtype;
     ab_step *step = advance(b, AB_MATMUL, SHAPE(dtype, ROWS, WIDTH));
     step->inputs[AB_MATMUL_B] = constant(b, SHAPE(dtype, WIDTH, WIDTH), 0.2);
-    step->primitive.matmul = (ab_matmul_params){.scale = 1, .activation = AB_ACTIVATION_GELU};
+    step->primitive.matmul = (ab_matmul_params){.scale = 1, .epilogue.activation = AB_ACTIVATION_GELU};
 
     step = advance(b, AB_ATTENTION, SHAPE(dtype, 1, ROWS, WIDTH / 32, 32));
     step->inputs[AB_ATTENTION_K] = step->inputs[AB_ATTENTION_V] = step->inputs[AB_ATTENTION_Q];

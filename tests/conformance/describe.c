@@ -63,11 +63,11 @@ static void describe_parameters(const ab_step *step, ab_text *line) {
     switch (p->kind) {
     case AB_ELEMENTWISE: describe_expression(&p->expression, line); break;
     case AB_MATMUL:
-        ab_text_append(line, " scale %g%s", p->matmul.scale, activations[p->matmul.activation]);
+        ab_text_append(line, " scale %g%s", p->matmul.scale, activations[p->matmul.epilogue.activation]);
         break;
     case AB_CONV:
         describe_window(&p->conv.window, line);
-        ab_text_append(line, " groups %d%s", p->conv.groups, activations[p->conv.activation]);
+        ab_text_append(line, " groups %d%s", p->conv.groups, activations[p->conv.epilogue.activation]);
         break;
     case AB_POOL:
         describe_window(&p->pool.window, line);

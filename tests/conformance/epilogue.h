@@ -28,8 +28,8 @@ static inline void add_epilogue(trial *t, int epilogue, style residual_style) {
     if (epilogue & WITH_RESIDUAL)
         trial_input(t, AB_MATMUL_RESIDUAL, restyle(output, residual_style), -1, 1);
     if (ab_dtype_is_float(t->dtype))
-        *(primitive->kind == AB_CONV ? &primitive->conv.activation : &primitive->matmul.activation) =
-            epilogue / 4;
+        *(primitive->kind == AB_CONV ? &primitive->conv.epilogue.activation
+                                     : &primitive->matmul.epilogue.activation) = epilogue / 4;
 }
 
 #endif

@@ -70,7 +70,7 @@ void reference_matmul(const problem *given, int64_t row, wanted *result) {
             accumulate(&totals[column], factor * b[i * n + column]);
     }
     for (int64_t column = 0; column < n; column++)
-        result[column] = finish(given, params->activation, totals[column], k, row, column);
+        result[column] = finish(given, params->epilogue.activation, totals[column], k, row, column);
     free(totals);
 }
 
@@ -102,7 +102,7 @@ void reference_conv(const problem *given, int64_t row, wanted *result) {
     int64_t at[AB_MAX_RANK];
     position_of(output, row * w[0], at);
     for (; at[3] < w[0]; at[3]++)
-        result[at[3]] = finish(given, given->step->primitive.conv.activation, convolve(given, at),
+        result[at[3]] = finish(given, given->step->primitive.conv.epilogue.activation, convolve(given, at),
                                w[1] * w[2] * w[3], row, at[3]);
 }
 

@@ -207,7 +207,7 @@ static void gelu_form_case(ab_dtype dtype, int round) {
     product p = {round < 2 ? 128 : 4, 64, 256, WITH_BIAS + (round % 2 ? WITH(GELU) : WITH(GELU_TANH))};
     trial t = build(trial_of_model(AB_MATMUL, dtype), p, true);
     ab_step other = t.step;
-    other.primitive.matmul.activation = round % 2 ? AB_ACTIVATION_GELU_TANH : AB_ACTIVATION_GELU;
+    other.primitive.matmul.epilogue.activation = round % 2 ? AB_ACTIVATION_GELU_TANH : AB_ACTIVATION_GELU;
     trial_check_refused(&t, &other, &t.memory);
 }
 

@@ -8,7 +8,8 @@
 #include "rig.h"
 
 static rig gemm_of(int64_t rows, int64_t depth, int64_t columns, ab_dtype dtype) {
-    rig made = {.step.primitive = {AB_MATMUL, .matmul = {.scale = 0.5F, .activation = AB_ACTIVATION_GELU}}};
+    rig made = {
+        .step.primitive = {AB_MATMUL, .matmul = {.scale = 0.5F, .epilogue.activation = AB_ACTIVATION_GELU}}};
     ab_layout layouts[] = {FLOATS(rows, depth), FLOATS(depth, columns), FLOATS(columns),
                            FLOATS(rows, columns)};
     for (int input = 0; input <= AB_MATMUL_RESIDUAL; input++) {
@@ -25,9 +26,9 @@ typedef struct layer {
 
 static rig convolution_of(layer l) {
     ab_window window = {{l.size, l.size}, {1, 1}, {1, 1}, {l.padding, l.padding}, {l.padding, l.padding}};
-    rig made = {
-        .step.primitive = {AB_CONV,
-                           .conv = {.window = window, .groups = l.groups, .activation = AB_ACTIVATION_SILU}}};
+    rig made = {.step.primitive = {AB_CONV, .conv = {.window = window,
+                                                     .groups = l.groups,
+                                                     .epilogue.activation = AB_ACTIVATION_SILU}}};
     int32_t growth = 2 * l.padding - l.size + 1;
     ab_layout output = FLOATS(l.images, l.height + growth, l.width + growth, l.outputs);
     rig_input(&made, AB_CONV_X, FLOATS(l.images, l.height, l.width, l.channels));

@@ -278,9 +278,10 @@ static void packing_turns_and_pads(void **state) {
 
 static void forms_without_a_kernel_are_declined(void **state) {
     (void)state;
-    const ab_primitive forms[] = {{AB_MATMUL, .matmul = {.scale = 1, .activation = AB_ACTIVATION_RELU6}},
-                                  {AB_CONV, .conv = {.groups = 1, .activation = AB_ACTIVATION_RELU6}},
-                                  {AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}}};
+    const ab_primitive forms[] = {
+        {AB_MATMUL, .matmul = {.scale = 1, .epilogue.activation = AB_ACTIVATION_RELU6}},
+        {AB_CONV, .conv = {.groups = 1, .epilogue.activation = AB_ACTIVATION_RELU6}},
+        {AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}}};
     for (size_t i = 0; i < AB_COUNT_OF(forms); i++) {
         assert_false(ab_cuda_supports(&forms[i], AB_FLOAT32, NULL));
         assert_true(ab_cuda_supports(&(ab_primitive){.kind = forms[i].kind}, AB_FLOAT32, NULL));

@@ -86,8 +86,8 @@ static ab_status stream_copy(ab_driver *driver, ab_backend_stream *stream, const
 // Keep this and `supports` in step with `ab_cuda_supports`.
 static bool is_missing_form(const ab_primitive *primitive) {
     switch (primitive->kind) {
-    case AB_MATMUL: return primitive->matmul.activation == AB_ACTIVATION_RELU6;
-    case AB_CONV: return primitive->conv.activation == AB_ACTIVATION_RELU6;
+    case AB_MATMUL: return primitive->matmul.epilogue.activation == AB_ACTIVATION_RELU6;
+    case AB_CONV: return primitive->conv.epilogue.activation == AB_ACTIVATION_RELU6;
     case AB_SOFTMAX: return primitive->softmax.exact_near_one;
     default: return false;
     }

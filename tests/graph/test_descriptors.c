@@ -105,7 +105,7 @@ static void packed_weights_are_shared_only_across_epilogues(void **state) {
         .kind = AB_CONV,
         .conv = {.window = {.size = {3, 3}, .stride = {1, 1}, .dilation = {1, 1}}, .groups = 1}};
     ab_primitive activated = plain, strict = plain, strided = plain;
-    activated.conv.activation = AB_ACTIVATION_RELU;
+    activated.conv.epilogue.activation = AB_ACTIVATION_RELU;
     strict.conv.math_mode = AB_MATH_MODE_STRICT;
     strided.conv.window.stride[1] = 2;
     assert_int_equal(packed_copies(&plain, &activated), 1);

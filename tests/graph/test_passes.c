@@ -275,7 +275,7 @@ static void branches_keep_their_values_to_themselves(void **state) {
 
 static bool takes_no_epilogue(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
     return float32_target.supports(primitive, dtype, widths) &&
-           (primitive->kind != AB_MATMUL || primitive->matmul.activation == AB_ACTIVATION_NONE);
+           (primitive->kind != AB_MATMUL || primitive->matmul.epilogue.activation == AB_ACTIVATION_NONE);
 }
 
 static void the_target_chooses_its_fusions(void **state) {

@@ -54,8 +54,8 @@ static void print_primitive(const ab_syms *syms, const ab_primitive *primitive, 
     static const char *const reductions[] = {"sum", "mean", "max", "min", "product"};
     switch (primitive->kind) {
     case AB_ELEMENTWISE: print_expression(syms, &primitive->expression, text); break;
-    case AB_MATMUL: ab_text_append(text, "%s", activations[primitive->matmul.activation]); break;
-    case AB_CONV: ab_text_append(text, "%s", activations[primitive->conv.activation]); break;
+    case AB_MATMUL: ab_text_append(text, "%s", activations[primitive->matmul.epilogue.activation]); break;
+    case AB_CONV: ab_text_append(text, "%s", activations[primitive->conv.epilogue.activation]); break;
     case AB_POOL: ab_text_append(text, " %s", primitive->pool.pooling == AB_POOL_MAX ? "max" : "mean"); break;
     case AB_ATTENTION:
         print_bound(syms, "max_queries", primitive->attention.max_queries, text);

@@ -103,7 +103,7 @@ static ab_bounds matmul_range(void *context, ab_zone zone) {
     ab_bounds sum = dot(everything(self, AB_MATMUL_A, zone), everything(self, AB_MATMUL_B, zone),
                         term_count(self, AB_MATMUL_A, 1).high);
     return epilogue(self, zone, times(sum, ab_bounds_point(primitive->matmul.scale)),
-                    primitive->matmul.activation);
+                    primitive->matmul.epilogue.activation);
 }
 
 static bool follow_matmul(fold *self) {
@@ -354,7 +354,7 @@ static ab_bounds window_range(void *context, ab_zone zone) {
     if (primitive->kind == AB_CONV)
         return epilogue(self, zone,
                         dot(x, real(self, AB_CONV_WEIGHTS, zone), term_count(self, AB_CONV_WEIGHTS, 3).high),
-                        primitive->conv.activation);
+                        primitive->conv.epilogue.activation);
     const ab_pool_params *pool = &primitive->pool;
     if (pool->pooling == AB_POOL_SUM)
         return dot(x, ab_bounds_point(1), (double)pool->window.size[0] * pool->window.size[1]);

@@ -204,7 +204,7 @@ ab_status ab_plan_conv(ab_planner *planner, const ab_step *given) {
         return ab_plan_winograd(planner, &step);
     conv_plan plan = {.simd = planner->target.simd,
                       .sliding = ab_sliding_over(&conv->window, x, &step.output.layout),
-                      .activation = conv->activation,
+                      .activation = conv->epilogue.activation,
                       .blocking = {.count = conv->groups,
                                    .columns = weights->dims[0] / conv->groups,
                                    .depth = depth_of(weights)},

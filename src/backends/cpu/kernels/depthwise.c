@@ -97,7 +97,7 @@ ab_status ab_plan_depthwise(ab_planner *planner, const ab_step *given) {
         AB_TRY(ab_plan_dense_copy(planner, x, x->layout.rank - 1));
     depthwise_plan plan = {.simd = planner->target.simd,
                            .sliding = ab_sliding_over(&conv->window, &x->layout, &step.output.layout),
-                           .activation = conv->activation,
+                           .activation = conv->epilogue.activation,
                            .depth = depth};
     plan.pixel_count = ab_layout_elements(&plan.sliding.pixels);
     plan.pixels_per_task = ab_ceil_div(ab_pixels_per_task(&plan.sliding), depth);

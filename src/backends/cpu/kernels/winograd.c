@@ -180,7 +180,7 @@ ab_status ab_plan_winograd(ab_planner *planner, const ab_step *step) {
     winograd_plan plan = {.tiles = ab_sliding_over(&window, &step->inputs[AB_CONV_X].layout, &grid),
                           .output = step->output.layout,
                           .blocking = {.simd = planner->target.simd, .count = 1, .columns = grid.dims[3]},
-                          .activation = step->primitive.conv.activation};
+                          .activation = step->primitive.conv.epilogue.activation};
     plan.blocking.rows = ab_layout_elements(&plan.tiles.pixels);
     int64_t task_count = choose_blocking(&planner->target, plan.tiles.x.dims[3], &plan.blocking);
     return ab_planner_add(planner, step, winograd_task, task_count, &plan, sizeof plan);

@@ -151,7 +151,7 @@ ab_status ab_cuda_select_matmul(ab_cuda_selector *selector, const ab_step *step)
     made.args.b_stride = (uint32_t)stride_in_vectors(b, leading);
     made.args.residual_stride = residual->strides[leading];
     made.args.scale = step->primitive.matmul.scale;
-    made.args.activation = step->primitive.matmul.activation;
+    made.args.activation = step->primitive.matmul.epilogue.activation;
     return add_gemm(selector, &made);
 }
 
@@ -198,7 +198,7 @@ static ab_status select_dense_conv(ab_cuda_selector *selector, const ab_step *st
     made.args.b_stride = (uint32_t)made.vectors;
     made.args.residual_stride = made.columns;
     made.args.scale = 1;
-    made.args.activation = conv->activation;
+    made.args.activation = conv->epilogue.activation;
     return add_gemm(selector, &made);
 }
 

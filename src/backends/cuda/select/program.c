@@ -7,8 +7,8 @@
 // Whether `primitive` is of a kind that the kernels have, but with an option that they lack.
 static bool is_missing_form(const ab_primitive *primitive) {
     switch (primitive->kind) {
-    case AB_MATMUL: return primitive->matmul.activation == AB_ACTIVATION_RELU6;
-    case AB_CONV: return primitive->conv.activation == AB_ACTIVATION_RELU6;
+    case AB_MATMUL: return primitive->matmul.epilogue.activation == AB_ACTIVATION_RELU6;
+    case AB_CONV: return primitive->conv.epilogue.activation == AB_ACTIVATION_RELU6;
     case AB_SOFTMAX: return primitive->softmax.exact_near_one;
     default: return false;
     }

@@ -33,6 +33,6 @@ ab_status ab_cuda_select_grouped_conv(ab_cuda_selector *selector, const ab_step 
     ab_window_args args = describe(step, &conv->window);
     args.group_in = step->inputs[AB_CONV_X].layout.dims[3] / conv->groups;
     args.group_out = args.channels / conv->groups;
-    args.activation = conv->activation;
+    args.activation = conv->epilogue.activation;
     return add_window(selector, step, AB_KERNEL_grouped_conv_f32, &args);
 }

@@ -101,7 +101,7 @@ static ab_value *simplify_outer_product(ab_rewriter *rewriter, const ab_node *no
     const ab_matmul_params *params = &node->primitive.matmul;
     ab_value *column = node->inputs[AB_MATMUL_A], *row = node->inputs[AB_MATMUL_B];
     if (ab_last_dim(column) != AB_SYM_ONE || row->shape.dims[row->shape.rank - 2] != AB_SYM_ONE ||
-        node->input_count > 2 || params->scale != 1 || params->activation != AB_ACTIVATION_NONE)
+        node->input_count > 2 || params->scale != 1 || params->epilogue.activation != AB_ACTIVATION_NONE)
         return NULL;
     return ab_build_binary(rewriter->builder, AB_OP_MUL, column, row);
 }

@@ -26,7 +26,7 @@ typedef struct pattern {
 
 static bool is_plain_matmul(const ab_node *node) {
     return node && !ab_node_input(node, AB_MATMUL_BIAS) && !ab_node_input(node, AB_MATMUL_RESIDUAL) &&
-           node->primitive.matmul.activation == AB_ACTIVATION_NONE;
+           node->primitive.matmul.epilogue.activation == AB_ACTIVATION_NONE;
 }
 
 static bool same_matrices(const ab_shape *a, const ab_shape *b) {

@@ -21,7 +21,8 @@ typedef struct producer {
 } producer;
 
 static ab_activation *activation_of(ab_primitive *primitive) {
-    return primitive->kind == AB_CONV ? &primitive->conv.activation : &primitive->matmul.activation;
+    return primitive->kind == AB_CONV ? &primitive->conv.epilogue.activation
+                                      : &primitive->matmul.epilogue.activation;
 }
 
 // Whether the value comes from a matmul or convolution whose epilogue can take more, and is used only by the
