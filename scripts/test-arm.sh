@@ -24,5 +24,5 @@ cmake --build "$build" --parallel "$jobs" --target test_conformance test_cpu_ker
 export ABREAST_CPU_ISA=neon QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 qemu-aarch64 "$build/tests/test_cpu_kernels"
 qemu-aarch64 "$build/tests/test_conformance" cpu elementwise_ matmul_edges matmul_strides matmul_passes matmul_gelu \
-    conv_channel conv_windows conv_groups conv_epilogues conv_relu6 pool_ attention_lengths attention_masks \
+    conv_channel conv_windows conv_groups conv_epilogues pool_ attention_lengths attention_masks \
     attention_large reduce_lengths norm_ softmax_ reproducible recurrent_

@@ -81,6 +81,8 @@ static int pool_axis(const ab_primitive *primitive, const ab_ranks *ranks, int i
     return axis == 0 || axis == 3 ? axis : AB_AXIS_CONSUMED;
 }
 
+// Grouped heads do not map position by position. But their numbers are constants, so no proof follows rows or
+// lengths along them.
 static int attention_axis(const ab_primitive *primitive, const ab_ranks *ranks, int input, int axis) {
     (void)primitive;
     enum { B, S, H, E, NONE = AB_AXIS_CONSUMED }; // the output's axes
@@ -314,6 +316,22 @@ const ab_primitive_descriptor *ab_primitive_describe(ab_primitive_kind kind) {
 
 const char *ab_primitive_name(ab_primitive_kind kind) {
     return ab_primitive_describe(kind)->name;
+}
+
+const char *ab_activation_name(ab_activation activation) {
+    static const char *const names[AB_ACTIVATION_COUNT] = {
+        [AB_ACTIVATION_NONE] = "none",
+        [AB_ACTIVATION_RELU] = "relu",
+        [AB_ACTIVATION_GELU] = "gelu",
+        [AB_ACTIVATION_GELU_TANH] = "gelu_tanh",
+        [AB_ACTIVATION_SILU] = "silu",
+        [AB_ACTIVATION_SIGMOID] = "sigmoid",
+        [AB_ACTIVATION_LEAKY_RELU] = "leaky_relu",
+        [AB_ACTIVATION_CLIP] = "clip",
+        [AB_ACTIVATION_HARD_SIGMOID] = "hard_sigmoid",
+        [AB_ACTIVATION_HARD_SWISH] = "hard_swish",
+    };
+    return names[activation];
 }
 
 bool ab_primitive_can_fault(ab_primitive_kind kind) {

@@ -146,13 +146,13 @@ typedef enum ab_activation {
     AB_ACTIVATION_GELU, // the exact form, with erf
     AB_ACTIVATION_GELU_TANH,
     AB_ACTIVATION_SILU,
-    AB_ACTIVATION_RELU6, // no more than 6
     AB_ACTIVATION_SIGMOID,
     AB_ACTIVATION_LEAKY_RELU,   // x, or alpha x where x is negative
-    AB_ACTIVATION_CLIP,         // x held between alpha and beta
+    AB_ACTIVATION_CLIP,         // x held between alpha and beta, where alpha <= beta; each may be infinite
     AB_ACTIVATION_HARD_SIGMOID, // alpha x + beta, held between 0 and 1
     AB_ACTIVATION_HARD_SWISH,   // x times that
-    AB_ACTIVATION_COUNT
+    AB_ACTIVATION_COUNT,
+    AB_ACTIVATION_RELU6, // never used, since ReLU6 is a clip
 } ab_activation;
 
 // Parameters are hashed and compared as bytes (descriptor.h), so their structs may have no padding. That is
@@ -354,6 +354,9 @@ static inline bool ab_primitive_needs_strict_math(const ab_primitive *primitive)
     return (primitive->kind == AB_MATMUL && primitive->matmul.math_mode == AB_MATH_MODE_STRICT) ||
            (primitive->kind == AB_CONV && primitive->conv.math_mode == AB_MATH_MODE_STRICT);
 }
+
+// The name of an activation in lower case, as graphs and tests print it.
+const char *ab_activation_name(ab_activation activation);
 
 // These two read the table in descriptor.c.
 bool ab_primitive_can_fault(ab_primitive_kind kind);

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-static const char *const activations[] = {"", " relu", " gelu", " gelu_tanh", " silu", " relu6"};
-
 static void describe_list(const int64_t *items, int count, ab_text *line) {
     ab_text_append(line, "[");
     for (int i = 0; i < count; i++)
@@ -56,6 +54,11 @@ static void describe_gather(const ab_step *step, ab_text *line) {
     ab_text_append(line, " row_axis %d", step->fault.row_axis);
 }
 
+static void describe_epilogue(const ab_epilogue_params *epilogue, ab_text *line) {
+    ab_text_append(line, " %s(%g, %g)%s", ab_activation_name(epilogue->activation), epilogue->alpha,
+                   epilogue->beta, epilogue->gated ? " gated" : "");
+}
+
 static void describe_parameters(const ab_step *step, ab_text *line) {
     static const char *const poolings[] = {"max", "mean", "mean_padded", "sum"};
     static const char *const reductions[] = {"sum", "mean", "max", "min", "product"};
@@ -63,11 +66,13 @@ static void describe_parameters(const ab_step *step, ab_text *line) {
     switch (p->kind) {
     case AB_ELEMENTWISE: describe_expression(&p->expression, line); break;
     case AB_MATMUL:
-        ab_text_append(line, " scale %g%s", p->matmul.scale, activations[p->matmul.epilogue.activation]);
+        ab_text_append(line, " scale %g", p->matmul.scale);
+        describe_epilogue(&p->matmul.epilogue, line);
         break;
     case AB_CONV:
         describe_window(&p->conv.window, line);
-        ab_text_append(line, " groups %d%s", p->conv.groups, activations[p->conv.epilogue.activation]);
+        ab_text_append(line, " groups %d", p->conv.groups);
+        describe_epilogue(&p->conv.epilogue, line);
         break;
     case AB_POOL:
         describe_window(&p->pool.window, line);

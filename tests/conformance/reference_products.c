@@ -10,14 +10,37 @@ double gelu_tanh(double x) {
     return x / 2 * (1 + tanh(sqrt(2 / acos(-1)) * (x + 0.044715 * x * x * x)));
 }
 
-static double activate(ab_activation activation, double x) {
-    switch (activation) {
+static double clip(double x, double low, double high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+static double activate(const ab_epilogue_params *params, double x) {
+    switch (params->activation) {
     case AB_ACTIVATION_RELU: return x < 0 ? 0 : x;
     case AB_ACTIVATION_GELU: return gelu(x);
     case AB_ACTIVATION_GELU_TANH: return gelu_tanh(x);
     case AB_ACTIVATION_SILU: return x / (1 + exp(-x));
-    case AB_ACTIVATION_RELU6: return x < 0 ? 0 : x > 6 ? 6 : x;
+    case AB_ACTIVATION_SIGMOID: return 1 / (1 + exp(-x));
+    case AB_ACTIVATION_LEAKY_RELU: return x < 0 ? params->alpha * x : x;
+    case AB_ACTIVATION_CLIP: return clip(x, params->alpha, params->beta);
+    case AB_ACTIVATION_HARD_SIGMOID: return clip(params->alpha * x + params->beta, 0, 1);
+    case AB_ACTIVATION_HARD_SWISH: return x * clip(params->alpha * x + params->beta, 0, 1);
     default: return x;
+    }
+}
+
+// The error of an activation's result, given that of its argument x.
+static double activation_error(ab_activation activation, ab_dtype dtype, double x, double error) {
+    double rounding = 8 * roundoff(dtype);
+    switch (activation) {
+    case AB_ACTIVATION_NONE:
+    case AB_ACTIVATION_RELU:
+    case AB_ACTIVATION_CLIP: return error;
+    case AB_ACTIVATION_SIGMOID:
+    case AB_ACTIVATION_HARD_SIGMOID: return error + rounding;
+    // These are the steepest slopes, for the parameters that epilogue.h gives.
+    case AB_ACTIVATION_HARD_SWISH: return 1.75 * error + rounding * fabs(x);
+    default: return 1.13 * error + rounding * fabs(x);
     }
 }
 
@@ -40,20 +63,24 @@ static double dot_error(const problem *given, int64_t terms) {
 }
 
 // Products and convolutions have their bias and residual at the same positions.
-static wanted finish(const problem *given, ab_activation activation, dot total, int64_t terms, int64_t row,
-                     int64_t column) {
+static wanted finish(const problem *given, dot total, int64_t terms, int64_t row, int64_t column) {
     const ab_layout *output = &given->step->output.layout;
     const double *bias = given->reals[AB_MATMUL_BIAS], *residual = given->reals[AB_MATMUL_RESIDUAL];
+    const ab_epilogue_params *params = ab_epilogue_of(&given->step->primitive);
+    double other = residual ? residual[row * row_length(output) + column] : 0;
     if (bias)
         accumulate(&total, bias[column]);
-    if (residual)
-        accumulate(&total, residual[row * row_length(output) + column]);
-    wanted result = {.real = activate(activation, total.sum)};
+    if (!params->gated)
+        accumulate(&total, other);
+    wanted result = {.real = activate(params, total.sum)};
     if (!ab_dtype_is_float(output->dtype))
         return (wanted){.integer = (int64_t)result.real};
-    result.slack = dot_error(given, terms) * total.magnitude;
-    if (activation > AB_ACTIVATION_RELU) // none of these is steeper than 1.13
-        result.slack = 1.13 * result.slack + 8 * roundoff(output->dtype) * fabs(total.sum);
+    result.slack = activation_error(params->activation, output->dtype, total.sum,
+                                    dot_error(given, terms) * total.magnitude);
+    if (params->gated) {
+        result.real *= other;
+        result.slack = result.slack * fabs(other) + roundoff(output->dtype) * fabs(result.real);
+    }
     return result;
 }
 
@@ -70,7 +97,7 @@ void reference_matmul(const problem *given, int64_t row, wanted *result) {
             accumulate(&totals[column], factor * b[i * n + column]);
     }
     for (int64_t column = 0; column < n; column++)
-        result[column] = finish(given, params->epilogue.activation, totals[column], k, row, column);
+        result[column] = finish(given, totals[column], k, row, column);
     free(totals);
 }
 
@@ -102,8 +129,7 @@ void reference_conv(const problem *given, int64_t row, wanted *result) {
     int64_t at[AB_MAX_RANK];
     position_of(output, row * w[0], at);
     for (; at[3] < w[0]; at[3]++)
-        result[at[3]] = finish(given, given->step->primitive.conv.epilogue.activation, convolve(given, at),
-                               w[1] * w[2] * w[3], row, at[3]);
+        result[at[3]] = finish(given, convolve(given, at), w[1] * w[2] * w[3], row, at[3]);
 }
 
 // One row of an attention's output.
@@ -134,7 +160,8 @@ static bool locate(const problem *given, int64_t row, attending *at) {
 
 static const double *row_for_key(const problem *given, int input, const attending *at, int64_t key) {
     const int64_t *dims = given->step->inputs[input].layout.dims;
-    return given->reals[input] + ((at->keys.first + key) * dims[2] + at->head) * dims[3];
+    int64_t group_size = given->step->inputs[AB_ATTENTION_Q].layout.dims[2] / dims[2];
+    return given->reals[input] + ((at->keys.first + key) * dims[2] + at->head / group_size) * dims[3];
 }
 
 static wanted score(const problem *given, const attending *at, int64_t key) {

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/checked.h"
 #include "trial.h"
 
 typedef struct heads {
@@ -23,13 +24,18 @@ static void finish_attention(trial *t, heads h) {
     t->step.primitive.attention.scale = 1 / sqrtf((float)h.width);
 }
 
-static void attend(trial *t, heads h, style how) {
+// `group_size` heads share one of K's and V's.
+static void attend_in_groups(trial *t, heads h, int64_t group_size, style how) {
+    int64_t shared = h.count / group_size;
     ab_dtype dtype = t->dtype;
     trial_input(t, AB_ATTENTION_Q, restyle(SHAPE(dtype, h.batch, h.queries, h.count, h.width), how), -2, 2);
-    trial_input(t, AB_ATTENTION_K, restyle(SHAPE(dtype, h.batch, h.keys, h.count, h.width), how), -2, 2);
-    trial_input(t, AB_ATTENTION_V, restyle(SHAPE(dtype, h.batch, h.keys, h.count, h.value_width), how), -1,
-                2);
+    trial_input(t, AB_ATTENTION_K, restyle(SHAPE(dtype, h.batch, h.keys, shared, h.width), how), -2, 2);
+    trial_input(t, AB_ATTENTION_V, restyle(SHAPE(dtype, h.batch, h.keys, shared, h.value_width), how), -1, 2);
     finish_attention(t, h);
+}
+
+static void attend(trial *t, heads h, style how) {
+    attend_in_groups(t, h, 1, how);
 }
 
 // Q, K and V are views into the output of one product.
@@ -166,6 +172,23 @@ static void strided_case(ab_dtype dtype, int round) {
 
 static void attention_strides(void) {
     for_each_type(AB_ATTENTION, 36, strided_case);
+}
+
+// Grouped-query attention. Every fourth case has one query, as in decoding, and every fifth one head of keys.
+static void grouped_case(ab_dtype dtype, int round) {
+    static const style styles[] = {DENSE, PADDED_ROWS, SCATTERED_ROWS};
+    heads h = random_heads(round % 7 ? 32 << round % 3 : ANY_OF(widths), round % 2 ? 65 : 257);
+    int64_t group_size = random_between(2, 5);
+    h.count = group_size * (round % 5 ? random_between(2, 3) : 1);
+    h.queries = round % 4 ? ab_min(h.queries, 130) : 1;
+    trial t = trial_new(AB_ATTENTION, dtype);
+    attend_in_groups(&t, h, group_size, styles[round / 3 % 3]);
+    add_random_mask(&t, h);
+    trial_check(&t);
+}
+
+static void attention_grouped_heads(void) {
+    for_each_type(AB_ATTENTION, 28, grouped_case);
 }
 
 static void mask_case(ab_dtype dtype, int round) {
@@ -330,6 +353,7 @@ static void attention_reproducible_rows(void) {
 const test attention_tests[] = {TEST(attention_lengths),
                                 TEST(attention_head_sizes),
                                 TEST(attention_strides),
+                                TEST(attention_grouped_heads),
                                 TEST(attention_masks),
                                 TEST(attention_bands),
                                 TEST(attention_large_scores),

@@ -65,6 +65,8 @@ static void epilogue_case(ab_dtype dtype, int round) {
         t.step.inputs[AB_MATMUL_RESIDUAL].layout.strides[0] = 0;
     if (ab_dtype_is_float(dtype) && one_in(2))
         t.step.primitive.matmul.scale = (float)random_real(-2, 2);
+    if (ab_dtype_is_float(dtype) && p.m * p.k * p.n < 100000)
+        spoil_epilogue(&t);
     trial_check(&t);
 }
 

@@ -77,6 +77,7 @@ static void fill_from(trial *t, ab_operand operand, int axis, int64_t first, dou
 typedef struct attention {
     batch queries, keys;
     int64_t heads, width, value_width;
+    int64_t key_heads; // 0 if they are as many as the heads
 } attention;
 
 static ab_layout heads_of(ab_dtype dtype, const batch *b, int64_t heads, int64_t width) {
@@ -97,9 +98,10 @@ static void add_heads(trial *t, int input, const batch *b, int64_t heads, int64_
 
 static void attend(trial *t, const attention *a, style how) {
     ab_attention_params *params = &t->step.primitive.attention;
+    int64_t key_heads = a->key_heads ? a->key_heads : a->heads;
     add_heads(t, AB_ATTENTION_Q, &a->queries, a->heads, a->width, how);
-    add_heads(t, AB_ATTENTION_K, &a->keys, a->heads, a->width, how);
-    add_heads(t, AB_ATTENTION_V, &a->keys, a->heads, a->value_width, how);
+    add_heads(t, AB_ATTENTION_K, &a->keys, key_heads, a->width, how);
+    add_heads(t, AB_ATTENTION_V, &a->keys, key_heads, a->value_width, how);
     if (a->queries.has_offsets) {
         add_offsets(t, AB_ATTENTION_QUERY_OFFSETS, &a->queries);
         params->max_queries = (int32_t)a->queries.bound;
@@ -218,6 +220,22 @@ static void varlen_sides(void) {
     for_each_type(AB_ATTENTION, 27, side_case);
 }
 
+// Grouped-query attention, where each sequence has as many queries as keys, or one query.
+static void grouped_case(ab_dtype dtype, int round) {
+    attention a = random_attention(random_edge(65), random_edge(129), 32 << round % 3);
+    a.key_heads = 1 + round / 4 % 2;
+    a.heads = a.key_heads * random_between(2, 4);
+    if (round % 4 == 3)
+        a.queries = even_batch(a.queries.count, 1);
+    else if (round % 4)
+        a.keys = a.queries;
+    check_masked(dtype, &a, one_in(2) ? DENSE : PADDED_ROWS);
+}
+
+static void varlen_grouped_heads(void) {
+    for_each_type(AB_ATTENTION, 16, grouped_case);
+}
+
 static const int64_t widths[] = {1, 7, 16, 24, 40, 80, 96, 129, 160};
 
 static void width_case(ab_dtype dtype, int round) {
@@ -234,7 +252,7 @@ static void varlen_head_sizes(void) {
 // Every other sequence is NaN or infinite throughout.
 static void neighbour_case(ab_dtype dtype, int round) {
     const batch b = {6, {5, 70, 63, 1, 0, 17}, 3, 70, true};
-    const attention a = {b, b, 2, 32, 32};
+    const attention a = {b, b, 2, 32, 32, 0};
     trial t = trial_new(AB_ATTENTION, dtype);
     attend(&t, &a, DENSE);
     for (int i = round % 2; i < b.count; i += 2) {
@@ -262,7 +280,7 @@ static void varlen_empty(void) {
 }
 
 static void attention_workload_case(ab_dtype dtype, int round) {
-    const attention a = {sentences, sentences, 2, 32 << round, 32 << round};
+    const attention a = {sentences, sentences, 2, 32 << round, 32 << round, 0};
     trial t = trial_of_model(AB_ATTENTION, dtype);
     attend(&t, &a, DENSE);
     ab_layout *mask =
@@ -434,6 +452,7 @@ static void padded_matmul(void) {
 
 const test packed_tests[] = {TEST(varlen_lengths),
                              TEST(varlen_sides),
+                             TEST(varlen_grouped_heads),
                              TEST(varlen_head_sizes),
                              TEST(varlen_non_finite_neighbours),
                              TEST(varlen_empty),

@@ -138,21 +138,25 @@ static void conv_groups(void) {
     for_each_type(AB_CONV, 60, group_case);
 }
 
-// Depthwise, plain, and wide enough for Winograd. The bias carries the sums past both bends.
-static void relu6_case(ab_dtype dtype, int round) {
+// Every epilogue, on convolutions that are depthwise, grouped, plain, and wide enough for Winograd.
+static void epilogue_kind_case(ab_dtype dtype, int round) {
+    enum { DEPTHWISE, GROUPED, PLAIN, WIDE };
+    int kind = round / EPILOGUE_COUNT;
+    int64_t groups = kind == DEPTHWISE ? random_channels() + 1 : kind == GROUPED ? random_between(2, 3) : 1;
+    int64_t channels = groups * (kind == DEPTHWISE ? 1
+                                 : kind == WIDE    ? 32 + random_edge(9)
+                                                   : random_edge(17));
     trial t = trial_new(AB_CONV, dtype);
-    int64_t channels = round % 3 == 1 ? random_edge(17) : 32 + random_edge(33);
-    ab_layout x = SHAPE(dtype, 2, 4, random_between(1, 19), channels);
-    convolve(&t, x, channels, square_window(3, 1), round % 3 ? 1 : (int32_t)channels,
-             WITH(RELU6) + WITH_BIAS + round % 2 * WITH_RESIDUAL);
-    fill_between(&t.memory, &t.step.inputs[AB_CONV_BIAS], -2, 8);
-    if (round % 3 < 2) // a large case is checked by samples, and must be finite elsewhere
-        trial_set(&t, AB_CONV_BIAS, 0, NAN);
+    t.pack = !one_in(4);
+    convolve(&t, SHAPE(dtype, 2, 4, random_between(1, kind == WIDE ? 6 : 13), channels), channels,
+             square_window(3, 1), (int32_t)groups, round % EPILOGUE_COUNT);
+    if (ab_dtype_is_float(dtype))
+        spoil_epilogue(&t);
     trial_check(&t);
 }
 
-static void conv_relu6(void) {
-    for_each_type(AB_CONV, 18, relu6_case);
+static void conv_epilogues_by_kind(void) {
+    for_each_type(AB_CONV, 4 * EPILOGUE_COUNT, epilogue_kind_case);
 }
 
 // Long rows, which are cut into runs of pixels between the borders, and into tasks.
@@ -281,7 +285,7 @@ const test window_tests[] = {TEST(conv_channel_edges),
                              TEST(conv_deep_windows),
                              TEST(conv_groups),
                              TEST(conv_epilogues),
-                             TEST(conv_relu6),
+                             TEST(conv_epilogues_by_kind),
                              TEST(conv_depthwise_rows),
                              TEST(conv_resnet_layers),
                              TEST(conv_large_tiles),

@@ -40,9 +40,7 @@ static bool computes_in_float64(const ab_primitive *primitive) {
 }
 
 static bool is_optional_form(const ab_primitive *primitive) {
-    return (primitive->kind == AB_MATMUL && primitive->matmul.epilogue.activation == AB_ACTIVATION_RELU6) ||
-           (primitive->kind == AB_CONV && primitive->conv.epilogue.activation == AB_ACTIVATION_RELU6) ||
-           (primitive->kind == AB_SOFTMAX && primitive->softmax.exact_near_one) ||
+    return (primitive->kind == AB_SOFTMAX && primitive->softmax.exact_near_one) ||
            (backend == &ab_vulkan_backend && computes_in_float64(primitive)); // Metal has none
 }
 
@@ -141,7 +139,7 @@ static void pack_second_input(trial *t, ab_step *step) {
     if (bare.kind == AB_MATMUL)
         bare.matmul = (ab_matmul_params){.scale = 1};
     else if (bare.kind == AB_CONV)
-        bare.conv.epilogue.activation = AB_ACTIVATION_NONE;
+        bare.conv.epilogue = (ab_epilogue_params){0};
     size_t size = backend->packed_size(driver, &bare, 1, &operand->layout);
     if (size == 0)
         return;

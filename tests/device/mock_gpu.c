@@ -85,12 +85,7 @@ static ab_status stream_copy(ab_driver *driver, ab_backend_stream *stream, const
 
 // Keep this and `supports` in step with `ab_cuda_supports`.
 static bool is_missing_form(const ab_primitive *primitive) {
-    switch (primitive->kind) {
-    case AB_MATMUL: return primitive->matmul.epilogue.activation == AB_ACTIVATION_RELU6;
-    case AB_CONV: return primitive->conv.epilogue.activation == AB_ACTIVATION_RELU6;
-    case AB_SOFTMAX: return primitive->softmax.exact_near_one;
-    default: return false;
-    }
+    return primitive->kind == AB_SOFTMAX && primitive->softmax.exact_near_one;
 }
 
 static bool supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {

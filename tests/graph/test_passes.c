@@ -185,7 +185,7 @@ static void siblings(ab_builder *b, int variant) {
 static void siblings_share_one_matmul(void **state) {
     (void)state;
     assert_steps(siblings, 0, "matmul elementwise");
-    assert_steps(siblings, 1, "matmul matmul elementwise");
+    assert_steps(siblings, 1, "matmul matmul"); // the activation keeps them apart, and one gates the other
     assert_steps(siblings, 2, "matmul elementwise");
 }
 

@@ -216,8 +216,8 @@ def test_a_residual_network_is_its_convolutions(launches, device):
     assert_agrees(model, {"x": normal(2, 3, 12, 12)}, device)
 
 
-@pytest.mark.parametrize(("low", "high", "fuses"), [(0, 6, True), (0, 5, False), (-1, 6, False)])
-def test_relu6_joins_its_layer_where_the_device_has_it(low, high, fuses, launches, device):
+@pytest.mark.parametrize(("low", "high"), [(0, 6), (-1, 5), (2, 1)])
+def test_a_clip_joins_its_layer(low, high, launches, device):
     nodes = [
         node("Conv", "x wide", "expanded"),
         node("Clip", "expanded low high", "first"),
@@ -230,7 +230,7 @@ def test_relu6_joins_its_layer_where_the_device_has_it(low, high, fuses, launche
     weights = {"wide": 3 * normal(20, 4, 1, 1), "deep": normal(20, 1, 3, 3), "head": normal(20 * 63, 40) / 20}
     weights |= {"low": FLOATS(low), "high": FLOATS(high)}
     model = make_model(nodes, {"x": (FLOATS, ["batch", 4, 7, 9])}, {"y": (FLOATS, ["batch", 40])}, weights)
-    assert launches(model).get("elementwise", 0) == (0 if fuses and not device.startswith("cuda") else 3)
+    assert "elementwise" not in launches(model)
     assert_agrees(model, {"x": normal(2, 4, 7, 9)}, device)
 
 

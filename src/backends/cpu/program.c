@@ -40,7 +40,8 @@ bool ab_cpu_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_
     case AB_DETERMINANT: return !ab_dtype_is_half(dtype);
     case AB_MATMUL:
         return dtype == AB_FLOAT32 || (!ab_dtype_is_half(dtype) && dtype != AB_BOOL &&
-                                       primitive->matmul.epilogue.activation == AB_ACTIVATION_NONE);
+                                       primitive->matmul.epilogue.activation == AB_ACTIVATION_NONE &&
+                                       !primitive->matmul.epilogue.gated);
     default: return dtype == AB_FLOAT32;
     }
 }

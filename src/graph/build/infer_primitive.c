@@ -28,6 +28,12 @@ static void expect_vector(ab_builder *builder, const ab_value *value, ab_sym len
     ab_expect_shape(builder, value, &(ab_shape){1, {length}});
 }
 
+static void expect_residual(ab_builder *builder, const ab_node *node, const ab_shape *shape) {
+    const ab_value *residual = ab_node_input(node, AB_MATMUL_RESIDUAL);
+    if (AB_EXPECT(builder, residual || !ab_epilogue_of(&node->primitive)->gated, "a gate is missing"))
+        ab_expect_broadcast(builder, residual, shape);
+}
+
 static bool multiply_shapes(ab_builder *builder, const ab_node *node, ab_shape *shape) {
     if (!ab_expect_rank(builder, node->inputs[0], 2, AB_MAX_RANK) ||
         !ab_expect_rank(builder, node->inputs[1], 2, AB_MAX_RANK))
@@ -54,7 +60,7 @@ static void infer_matmul(ab_builder *builder, const ab_node *node, ab_shape *sha
     if (!multiply_shapes(builder, node, shape))
         return;
     expect_vector(builder, ab_node_input(node, AB_MATMUL_BIAS), ab_shape_last_dim(shape));
-    ab_expect_broadcast(builder, ab_node_input(node, AB_MATMUL_RESIDUAL), shape);
+    expect_residual(builder, node, shape);
 }
 
 static void infer_integer_matmul(ab_builder *builder, const ab_node *node, ab_shape *shape) {
@@ -102,7 +108,7 @@ static void infer_conv(ab_builder *builder, const ab_node *node, ab_shape *shape
     slide_window(builder, &conv->window, shape);
     shape->dims[3] = weights[0];
     expect_vector(builder, ab_node_input(node, AB_CONV_BIAS), weights[0]);
-    ab_expect_broadcast(builder, ab_node_input(node, AB_CONV_RESIDUAL), shape);
+    expect_residual(builder, node, shape);
 }
 
 static void infer_pool(ab_builder *builder, const ab_node *node, const ab_shape *given, ab_shape *shape) {
@@ -136,6 +142,13 @@ static ab_shape attention_side(ab_builder *builder, const ab_sym *dims, const ab
     return (ab_shape){2, {count_sequences(builder, offsets), bound}};
 }
 
+// Only fixed numbers of heads may be grouped. The axis rule relies on that.
+static bool are_grouped_heads(const ab_syms *syms, ab_sym query_heads, ab_sym key_heads) {
+    int64_t queries, keys;
+    return ab_sym_as_constant(syms, query_heads, &queries) && ab_sym_as_constant(syms, key_heads, &keys) &&
+           keys > 0 && queries % keys == 0;
+}
+
 static void infer_attention(ab_builder *builder, const ab_node *node, ab_shape *shape) {
     enum { BATCH, POSITION, HEAD, WIDTH };
     if (!expect_floats(builder, node))
@@ -153,12 +166,11 @@ static void infer_attention(ab_builder *builder, const ab_node *node, ab_shape *
     if (!ab_build_ok(builder))
         return;
     ab_build_require_equal(builder, keys.dims[BATCH], queries.dims[BATCH]);
-    for (int axis = BATCH; axis <= WIDTH; axis++) {
-        if (axis >= HEAD)
-            ab_build_require_equal(builder, k[axis], q[axis]);
-        if (axis != WIDTH)
-            ab_build_require_equal(builder, v[axis], k[axis]);
-    }
+    if (!are_grouped_heads(builder->graph->syms, q[HEAD], k[HEAD]))
+        ab_build_require_equal(builder, k[HEAD], q[HEAD]);
+    ab_build_require_equal(builder, k[WIDTH], q[WIDTH]);
+    for (int axis = BATCH; axis < WIDTH; axis++)
+        ab_build_require_equal(builder, v[axis], k[axis]);
     const ab_shape scores = {4, {queries.dims[BATCH], q[HEAD], queries.dims[POSITION], keys.dims[POSITION]}};
     ab_expect_broadcast(builder, ab_node_input(node, AB_ATTENTION_MASK), &scores);
     ab_expect_broadcast(builder, ab_node_input(node, AB_ATTENTION_KEEP), &scores);

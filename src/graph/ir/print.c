@@ -49,13 +49,23 @@ static void print_bound(const ab_syms *syms, const char *name, ab_sym bound, ab_
     ab_sym_print(syms, bound, text);
 }
 
+static void print_epilogue(const ab_epilogue_params *epilogue, ab_text *text) {
+    if (epilogue->activation != AB_ACTIVATION_NONE)
+        ab_text_append(text, " %s", ab_activation_name(epilogue->activation));
+    if (epilogue->activation == AB_ACTIVATION_LEAKY_RELU)
+        ab_text_append(text, " %g", epilogue->alpha);
+    else if (epilogue->alpha != 0 || epilogue->beta != 0)
+        ab_text_append(text, " %g %g", epilogue->alpha, epilogue->beta);
+    if (epilogue->gated)
+        ab_text_append(text, " gated");
+}
+
 static void print_primitive(const ab_syms *syms, const ab_primitive *primitive, ab_text *text) {
-    static const char *const activations[] = {"", " relu", " gelu", " gelu_tanh", " silu", " relu6"};
     static const char *const reductions[] = {"sum", "mean", "max", "min", "product"};
     switch (primitive->kind) {
     case AB_ELEMENTWISE: print_expression(syms, &primitive->expression, text); break;
-    case AB_MATMUL: ab_text_append(text, "%s", activations[primitive->matmul.epilogue.activation]); break;
-    case AB_CONV: ab_text_append(text, "%s", activations[primitive->conv.epilogue.activation]); break;
+    case AB_MATMUL:
+    case AB_CONV: print_epilogue(ab_epilogue_of(primitive), text); break;
     case AB_POOL: ab_text_append(text, " %s", primitive->pool.pooling == AB_POOL_MAX ? "max" : "mean"); break;
     case AB_ATTENTION:
         print_bound(syms, "max_queries", primitive->attention.max_queries, text);

@@ -76,15 +76,37 @@ static ab_bounds dot(ab_bounds a, ab_bounds b, double count) {
     return ab_bounds_is_finite(ab_bounds_stored(sum, AB_FLOAT32)) ? sum : ab_bounds_of_type(AB_FLOAT32);
 }
 
-static ab_bounds epilogue(const fold *self, ab_zone zone, ab_bounds sum, ab_activation activation) {
-    sum = plus(plus(sum, real(self, AB_MATMUL_BIAS, zone)), real(self, AB_MATMUL_RESIDUAL, zone));
-    if (activation == AB_ACTIVATION_NONE)
-        return sum;
-    // Each of the smooth activations is its argument times a number from 0 to 1.
-    bool is_smooth = activation != AB_ACTIVATION_RELU && activation != AB_ACTIVATION_RELU6;
-    sum = ab_bounds_apply(is_smooth ? AB_OP_GELU : AB_OP_RELU, AB_FLOAT64, sum, sum);
-    return activation == AB_ACTIVATION_RELU6 ? ab_bounds_apply(AB_OP_MIN, AB_FLOAT64, sum, ab_bounds_point(6))
-                                             : sum;
+static ab_bounds clipped(ab_bounds x, double low, double high) {
+    x = ab_bounds_apply(AB_OP_MAX, AB_FLOAT64, x, ab_bounds_point(low));
+    return ab_bounds_apply(AB_OP_MIN, AB_FLOAT64, x, ab_bounds_point(high));
+}
+
+static ab_bounds hard_sigmoid(const ab_epilogue_params *params, ab_bounds x) {
+    return clipped(plus(times(x, ab_bounds_point(params->alpha)), ab_bounds_point(params->beta)), 0, 1);
+}
+
+static ab_bounds activated(const ab_epilogue_params *params, ab_bounds x) {
+    switch (params->activation) {
+    case AB_ACTIVATION_NONE: return x;
+    case AB_ACTIVATION_RELU: return ab_bounds_apply(AB_OP_RELU, AB_FLOAT64, x, x);
+    // Each of these is its argument times a number from 0 to 1.
+    case AB_ACTIVATION_GELU:
+    case AB_ACTIVATION_GELU_TANH:
+    case AB_ACTIVATION_SILU:
+    case AB_ACTIVATION_HARD_SWISH: return ab_bounds_apply(AB_OP_GELU, AB_FLOAT64, x, x);
+    case AB_ACTIVATION_SIGMOID: return ab_bounds_apply(AB_OP_SIGMOID, AB_FLOAT64, x, x);
+    case AB_ACTIVATION_LEAKY_RELU: return ab_bounds_union(x, times(x, ab_bounds_point(params->alpha)));
+    case AB_ACTIVATION_CLIP: return clipped(x, params->alpha, params->beta);
+    case AB_ACTIVATION_HARD_SIGMOID: return hard_sigmoid(params, x);
+    default: return ab_bounds_of_type(AB_FLOAT32);
+    }
+}
+
+static ab_bounds epilogue(const fold *self, ab_zone zone, ab_bounds sum) {
+    const ab_epilogue_params *params = ab_epilogue_of(&self->node->primitive);
+    ab_bounds residual = real(self, AB_MATMUL_RESIDUAL, zone);
+    sum = plus(sum, real(self, AB_MATMUL_BIAS, zone));
+    return params->gated ? times(activated(params, sum), residual) : activated(params, plus(sum, residual));
 }
 
 static ab_bounds matmul_range(void *context, ab_zone zone) {
@@ -102,8 +124,7 @@ static ab_bounds matmul_range(void *context, ab_zone zone) {
         return ab_bounds_of_type(AB_INT32);
     ab_bounds sum = dot(everything(self, AB_MATMUL_A, zone), everything(self, AB_MATMUL_B, zone),
                         term_count(self, AB_MATMUL_A, 1).high);
-    return epilogue(self, zone, times(sum, ab_bounds_point(primitive->matmul.scale)),
-                    primitive->matmul.epilogue.activation);
+    return epilogue(self, zone, times(sum, ab_bounds_point(primitive->matmul.scale)));
 }
 
 static bool follow_matmul(fold *self) {
@@ -353,8 +374,7 @@ static ab_bounds window_range(void *context, ab_zone zone) {
     ab_bounds x = real(self, 0, zone);
     if (primitive->kind == AB_CONV)
         return epilogue(self, zone,
-                        dot(x, real(self, AB_CONV_WEIGHTS, zone), term_count(self, AB_CONV_WEIGHTS, 3).high),
-                        primitive->conv.epilogue.activation);
+                        dot(x, real(self, AB_CONV_WEIGHTS, zone), term_count(self, AB_CONV_WEIGHTS, 3).high));
     const ab_pool_params *pool = &primitive->pool;
     if (pool->pooling == AB_POOL_SUM)
         return dot(x, ab_bounds_point(1), (double)pool->window.size[0] * pool->window.size[1]);

@@ -125,6 +125,8 @@ static void move_batched_bias(const mapper *self, ab_node *node) {
     ab_value **inputs = node->inputs;
     if (!is_batched(self, inputs[AB_MATMUL_BIAS]))
         return;
+    if (ab_epilogue_of(&node->primitive)->gated)
+        ab_build_fail(self->builder, AB_UNSUPPORTED, "has a gate, and a bias that depends on an input");
     inputs[AB_MATMUL_RESIDUAL] = combined(self, AB_OP_ADD, inputs[AB_MATMUL_BIAS], inputs[AB_MATMUL_RESIDUAL],
                                           node->output->shape.rank);
     inputs[AB_MATMUL_BIAS] = NULL;

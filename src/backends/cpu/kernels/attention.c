@@ -22,6 +22,7 @@ typedef struct attention_plan {
     ab_layout packed;                              // with key offsets; see find_matrices
     ab_score_dims dims;
     int64_t query_blocks; // of one head: in a sequence, or with query offsets in all of them
+    int64_t group_size;   // how many heads share one of K's and V's
     bool has_keys_in_place, has_values_in_place;
     ab_attention_params params;
 } attention_plan;
@@ -261,9 +262,10 @@ static bool find_queries(const ab_call *call, int64_t task, query_block *block) 
 static void find_keys(const ab_call *call, query_block *block) {
     const attention_plan *plan = call->plan;
     const int32_t *offsets = call->inputs[AB_ATTENTION_KEY_OFFSETS];
-    matrix_offsets at = offsets ? find_matrices(call, block->sequence, block->head)
-                                : (matrix_offsets){offset_of(&plan->keys, block->sequence, block->head, 0),
-                                                   offset_of(&plan->values, block->sequence, block->head, 0)};
+    int64_t head = block->head / plan->group_size;
+    matrix_offsets at = offsets ? find_matrices(call, block->sequence, head)
+                                : (matrix_offsets){offset_of(&plan->keys, block->sequence, head, 0),
+                                                   offset_of(&plan->values, block->sequence, head, 0)};
     block->key_count = offsets ? ab_sequence(offsets, block->sequence).count : plan->dims.keys;
     block->keys = ab_optional_at(call->inputs[AB_ATTENTION_K], at.keys);
     block->values = ab_optional_at(call->inputs[AB_ATTENTION_V], at.values);
@@ -390,14 +392,15 @@ static ab_status plan_dense_packing(ab_planner *planner, ab_step *step, attentio
 
 static ab_status plan_varlen_packing(ab_planner *planner, ab_step *step, attention_plan *plan) {
     int64_t lanes = plan->simd->lanes;
-    int64_t dims[] = {plan->dims.heads, most_blocks(plan->keys.dims[2], plan->dims.sequences, lanes) * lanes,
+    int64_t heads = plan->keys.dims[1];
+    int64_t dims[] = {heads, most_blocks(plan->keys.dims[2], plan->dims.sequences, lanes) * lanes,
                       plan->keys.dims[3] + ab_round_up(plan->values.dims[3], lanes)};
     ab_step packing = *step;
     AB_TRY(ab_planner_scratch(planner, 3, dims, &packing.output));
     step->inputs[AB_ATTENTION_K] = step->inputs[AB_ATTENTION_V] = packing.output;
     plan->packed = packing.output.layout;
-    return ab_planner_add(planner, &packing, varlen_packing_task, plan->dims.heads * plan->dims.sequences,
-                          plan, sizeof *plan);
+    return ab_planner_add(planner, &packing, varlen_packing_task, heads * plan->dims.sequences, plan,
+                          sizeof *plan);
 }
 
 ab_status ab_plan_attention(ab_planner *planner, const ab_step *given) {
@@ -411,6 +414,7 @@ ab_status ab_plan_attention(ab_planner *planner, const ab_step *given) {
                            .output = head_first(step.output.layout),
                            .dims = ab_score_dims_of(&step),
                            .params = step.primitive.attention};
+    plan.group_size = plan.dims.heads / plan.keys.dims[1];
     plan.query_blocks = ab_operand_present(&step.inputs[AB_ATTENTION_QUERY_OFFSETS])
                             ? most_blocks(plan.q.dims[2], plan.dims.sequences, QUERY_BLOCK)
                             : ab_ceil_div(plan.dims.queries, QUERY_BLOCK);

@@ -17,7 +17,7 @@ _Static_assert(MOST_POINTERS * sizeof(float *) <= AB_WORKSPACE_BYTES, "the point
 typedef struct conv_plan {
     const ab_simd *simd;
     ab_sliding sliding;
-    ab_activation activation;
+    ab_epilogue_params epilogue;
     ab_blocking blocking;  // a matrix for each group
     int64_t segment_depth; // a group's channels, or those of a whole row of the window
     const float *zeros;    // one segment
@@ -150,7 +150,7 @@ static void conv_task(const ab_call *call, int64_t index, void *workspace) {
         .c_stride = channels,
         .b_is_cached = blocking->b_is_cached,
         .epilogue =
-            ab_conv_epilogue(call, plan->activation, task.rows.first, group * blocking->columns, channels)};
+            ab_conv_epilogue(call, plan->epilogue, task.rows.first, group * blocking->columns, channels)};
     const float *x = ab_optional_at(call->inputs[AB_CONV_X], group * plan->segment_depth);
     int64_t tap_count = (int64_t)plan->sliding.window.size[0] * plan->sliding.window.size[1];
     for (int64_t tap = 0; tap < tap_count; tap += gemm.segments) {
@@ -204,7 +204,7 @@ ab_status ab_plan_conv(ab_planner *planner, const ab_step *given) {
         return ab_plan_winograd(planner, &step);
     conv_plan plan = {.simd = planner->target.simd,
                       .sliding = ab_sliding_over(&conv->window, x, &step.output.layout),
-                      .activation = conv->epilogue.activation,
+                      .epilogue = conv->epilogue,
                       .blocking = {.count = conv->groups,
                                    .columns = weights->dims[0] / conv->groups,
                                    .depth = depth_of(weights)},

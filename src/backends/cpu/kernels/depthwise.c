@@ -10,7 +10,7 @@ enum { MOST_OUTPUTS = 4 }; // of a group; the spread image is that many times as
 typedef struct depthwise_plan {
     const ab_simd *simd;
     ab_sliding sliding;
-    ab_activation activation;
+    ab_epilogue_params epilogue;
     int64_t depth; // the inputs of a group
     int64_t pixel_count, pixels_per_task;
 } depthwise_plan;
@@ -79,7 +79,7 @@ static void depthwise_task(const ab_call *call, int64_t task, void *workspace) {
     for (int64_t left = pixels.count; left > 0;) {
         ab_patch patch = ab_patch_at(&plan->sliding, &pixel, left, call->inputs[AB_CONV_X],
                                      call->inputs[AB_CONV_WEIGHTS], plan->depth);
-        ab_epilogue epilogue = ab_conv_epilogue(call, plan->activation, pixel.offset, 0, patch.channels);
+        ab_epilogue epilogue = ab_conv_epilogue(call, plan->epilogue, pixel.offset, 0, patch.channels);
         plan->simd->patch_dot(&patch, &epilogue, (float *)call->output + pixel.offset * patch.channels);
         ab_cursor_advance(&pixel, patch.pixels);
         left -= patch.pixels;
@@ -97,7 +97,7 @@ ab_status ab_plan_depthwise(ab_planner *planner, const ab_step *given) {
         AB_TRY(ab_plan_dense_copy(planner, x, x->layout.rank - 1));
     depthwise_plan plan = {.simd = planner->target.simd,
                            .sliding = ab_sliding_over(&conv->window, &x->layout, &step.output.layout),
-                           .activation = conv->epilogue.activation,
+                           .epilogue = conv->epilogue,
                            .depth = depth};
     plan.pixel_count = ab_layout_elements(&plan.sliding.pixels);
     plan.pixels_per_task = ab_ceil_div(ab_pixels_per_task(&plan.sliding), depth);

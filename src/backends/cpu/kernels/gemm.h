@@ -83,9 +83,9 @@ static inline const float *ab_optional_at(const void *operand, int64_t offset) {
 }
 
 // The epilogue of a convolution with so many channels, from this pixel and channel of its output on.
-static inline ab_epilogue ab_conv_epilogue(const ab_call *call, ab_activation activation, int64_t pixel,
+static inline ab_epilogue ab_conv_epilogue(const ab_call *call, ab_epilogue_params params, int64_t pixel,
                                            int64_t channel, int64_t channels) {
-    return (ab_epilogue){1, activation, ab_optional_at(call->inputs[AB_CONV_BIAS], channel),
+    return (ab_epilogue){1, params, ab_optional_at(call->inputs[AB_CONV_BIAS], channel),
                          ab_optional_at(call->inputs[AB_CONV_RESIDUAL], pixel * channels + channel),
                          channels};
 }

@@ -56,7 +56,7 @@ static void matmul_task(const ab_call *call, int64_t index, void *workspace) {
         .c_stride = blocking->columns,
         .b_is_cached = blocking->b_is_cached,
         .epilogue = {.scale = plan->params.scale,
-                     .activation = plan->params.epilogue.activation,
+                     .params = plan->params.epilogue,
                      .bias = call->inputs[AB_MATMUL_BIAS]}};
     if (call->inputs[AB_MATMUL_RESIDUAL]) {
         gemm.epilogue.residual = first_row(call->inputs[AB_MATMUL_RESIDUAL], &plan->residual, &task);

@@ -24,7 +24,7 @@ typedef struct winograd_plan {
     ab_sliding tiles; // a window of 4 x 4 that moves by 2
     ab_layout output;
     ab_blocking blocking; // the tiles are its rows
-    ab_activation activation;
+    ab_epilogue_params epilogue;
 } winograd_plan;
 
 typedef struct tile_block {
@@ -126,7 +126,7 @@ static void run_panel(const ab_call *call, tile_block *block, int64_t tiles, int
                                         .c_stride = width,
                                         .columns = width,
                                         .upcoming = (uintptr_t)(weights + channels * width)});
-    ab_epilogue epilogue = ab_conv_epilogue(call, plan->activation, 0, columns.first, outputs);
+    ab_epilogue epilogue = ab_conv_epilogue(call, plan->epilogue, 0, columns.first, outputs);
     for (int64_t t = 0; t < tiles; t++)
         simd->winograd_collect(products + t * width, plane, columns.count, &epilogue, block->pixels[t],
                                (float *)call->output + columns.first, outputs);
@@ -180,7 +180,7 @@ ab_status ab_plan_winograd(ab_planner *planner, const ab_step *step) {
     winograd_plan plan = {.tiles = ab_sliding_over(&window, &step->inputs[AB_CONV_X].layout, &grid),
                           .output = step->output.layout,
                           .blocking = {.simd = planner->target.simd, .count = 1, .columns = grid.dims[3]},
-                          .activation = step->primitive.conv.epilogue.activation};
+                          .epilogue = step->primitive.conv.epilogue};
     plan.blocking.rows = ab_layout_elements(&plan.tiles.pixels);
     int64_t task_count = choose_blocking(&planner->target, plan.tiles.x.dims[3], &plan.blocking);
     return ab_planner_add(planner, step, winograd_task, task_count, &plan, sizeof plan);

@@ -1,5 +1,6 @@
-// The GEMM epilogue. Most of it is applied while the accumulators are in registers. An activation that needs
-// more registers than a tile leaves free is applied in a second pass, just after they are stored.
+// The GEMM epilogue. Most of it is applied while the accumulators are in registers. A gate, and the
+// activations that are rare or need more registers than a tile leaves free, are applied in a second pass,
+// just after the accumulators are stored.
 #ifndef AB_CPU_EPILOGUE_H
 #define AB_CPU_EPILOGUE_H
 
@@ -24,19 +25,19 @@ AB_INLINE void finish_accumulators(const ab_epilogue *epilogue, int64_t row, int
         accumulators[i][j] =
             vec_fma(accumulators[i][j], vec_splat(epilogue->scale), vec_load(bias + j * LANES, count));
     }
-    if (epilogue->residual) {
+    if (epilogue->residual && !epilogue->params.gated) {
         const float *residual = epilogue->residual + row * epilogue->residual_stride + at;
         FOR_TILE(i, j) {
             accumulators[i][j] += vec_load(residual + i * epilogue->residual_stride + j * LANES, count);
         }
     }
-    if (epilogue->activation == AB_ACTIVATION_RELU) {
+    if (epilogue->params.activation == AB_ACTIVATION_RELU) {
         FOR_TILE(i, j) {
             accumulators[i][j] = vec_relu(accumulators[i][j]);
         }
-    } else if (epilogue->activation == AB_ACTIVATION_RELU6) {
+    } else if (epilogue->params.activation == AB_ACTIVATION_CLIP) {
         FOR_TILE(i, j) {
-            accumulators[i][j] = vec_relu6(accumulators[i][j]);
+            accumulators[i][j] = vec_clip(accumulators[i][j], epilogue->params.alpha, epilogue->params.beta);
         }
     }
 }
@@ -48,28 +49,41 @@ AB_INLINE vec finish_sum(const ab_epilogue *epilogue, vec sum, int64_t row, int6
     return accumulators[0][0];
 }
 
-#define ACTIVATE_ROWS(function)                                                                              \
+#define ACTIVATE_ROWS(formula)                                                                               \
     for (; rows > 0; rows--, y += stride)                                                                    \
-    FOR_VECTORS(count, vec_store(y + at, n, function(vec_load(y + at, n))))
+    FOR_VECTORS(count, vec x = vec_load(y + at, n); vec_store(y + at, n, formula))
 
 // One call takes many short rows, since these functions are several times faster when their long chains of
 // dependent operations can overlap.
-static void activate_rows(ab_activation activation, float *y, int64_t stride, int64_t rows, int64_t count) {
-    if (activation == AB_ACTIVATION_GELU)
-        ACTIVATE_ROWS(vec_gelu);
-    else if (activation == AB_ACTIVATION_GELU_TANH)
-        ACTIVATE_ROWS(vec_gelu_tanh);
-    else
-        ACTIVATE_ROWS(vec_silu);
+static void activate_rows(const ab_epilogue_params *params, float *y, int64_t stride, int64_t rows,
+                          int64_t count) {
+    const float alpha = params->alpha, beta = params->beta;
+    if (stride == count) {
+        count *= rows;
+        rows = 1;
+    }
+    switch (params->activation) {
+    case AB_ACTIVATION_GELU: ACTIVATE_ROWS(vec_gelu(x)); break;
+    case AB_ACTIVATION_GELU_TANH: ACTIVATE_ROWS(vec_gelu_tanh(x)); break;
+    case AB_ACTIVATION_SILU: ACTIVATE_ROWS(vec_silu(x)); break;
+    case AB_ACTIVATION_SIGMOID: ACTIVATE_ROWS(vec_sigmoid(x)); break;
+    case AB_ACTIVATION_LEAKY_RELU: ACTIVATE_ROWS(vec_leaky_relu(x, alpha)); break;
+    case AB_ACTIVATION_HARD_SIGMOID: ACTIVATE_ROWS(vec_hard_sigmoid(x, alpha, beta)); break;
+    case AB_ACTIVATION_HARD_SWISH: ACTIVATE_ROWS(vec_hard_sigmoid(x, alpha, beta) * x); break;
+    default: break;
+    }
 }
 
-// The second part.
-AB_INLINE void finish_rows(const ab_epilogue *epilogue, float *y, int64_t stride, int64_t rows,
+// The second part, for rows whose first has the number `row`.
+AB_INLINE void finish_rows(const ab_epilogue *epilogue, int64_t row, float *y, int64_t stride, int64_t rows,
                            int64_t count) {
-    ab_activation activation = epilogue->activation;
+    ab_activation activation = epilogue->params.activation;
     if (activation != AB_ACTIVATION_NONE && activation != AB_ACTIVATION_RELU &&
-        activation != AB_ACTIVATION_RELU6)
-        activate_rows(activation, y, stride, rows, count);
+        activation != AB_ACTIVATION_CLIP)
+        activate_rows(&epilogue->params, y, stride, rows, count);
+    for (int64_t i = 0; epilogue->params.gated && i < rows; i++)
+        map_MUL(y + i * stride, epilogue->residual + (row + i) * epilogue->residual_stride, count,
+                y + i * stride);
 }
 
 #endif

@@ -163,8 +163,16 @@ AB_INLINE vec vec_relu(vec x) {
     return vec_max(vec_splat(0), x);
 }
 
-AB_INLINE vec vec_relu6(vec x) {
-    return vec_min(vec_splat(6), vec_relu(x));
+AB_INLINE vec vec_leaky_relu(vec x, float slope) {
+    return vec_if_less(x, vec_splat(0), x * slope, x);
+}
+
+AB_INLINE vec vec_clip(vec x, float low, float high) {
+    return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
+}
+
+AB_INLINE vec vec_hard_sigmoid(vec x, float slope, float offset) {
+    return vec_clip(vec_fma(x, vec_splat(slope), vec_splat(offset)), 0, 1);
 }
 
 // `value`, or NaN where `x` is.

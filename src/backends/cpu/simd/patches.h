@@ -79,7 +79,7 @@ static void patch_dot(const ab_patch *patch, const ab_epilogue *epilogue, float 
         fold_patches(*patch, 1, FOLD_DOT, *epilogue, y);
     else
         fold_patches(*patch, patch->depth, FOLD_DOT, *epilogue, y);
-    finish_rows(epilogue, y, 0, 1, patch->pixels * patch->channels);
+    finish_rows(epilogue, 0, y, patch->channels, patch->pixels, patch->channels);
 }
 
 #endif

@@ -22,10 +22,10 @@ typedef struct ab_fold_terms {
     int64_t rows, columns, stride;
 } ab_fold_terms;
 
-// The GEMM epilogue: activation(scale * accumulator + bias + residual).
+// The GEMM epilogue: activation(scale * accumulator + bias + residual), unless the residual is a gate.
 typedef struct ab_epilogue {
     float scale;
-    ab_activation activation;
+    ab_epilogue_params params;
     const float *bias, *residual; // NULL where absent
     int64_t residual_stride;
 } ab_epilogue;

@@ -156,7 +156,7 @@ static void multiply(const ab_panel_gemm *gemm) {
         place.upcoming += place.upcoming_step * gemm->segments * gemm->depth;
     }
     if (epilogue)
-        finish_rows(epilogue, gemm->c, gemm->c_stride, gemm->rows, gemm->columns);
+        finish_rows(epilogue, 0, gemm->c, gemm->c_stride, gemm->rows, gemm->columns);
 }
 
 #endif

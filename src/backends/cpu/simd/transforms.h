@@ -62,7 +62,7 @@ static void winograd_collect(const float *terms, int64_t stride, int64_t channel
     }
     for (int64_t i = 0; i < 4; i++)
         if (pixels[i] >= 0)
-            finish_rows(&epilogue, y + pixels[i] * y_stride, 0, 1, channels);
+            finish_rows(&epilogue, pixels[i], y + pixels[i] * y_stride, 0, 1, channels);
 }
 
 #endif

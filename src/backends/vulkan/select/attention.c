@@ -56,6 +56,7 @@ ab_status ab_vulkan_select_attention(ab_vulkan_selector *selector, const ab_step
                                   .output_pitch = (int)step->output.layout.strides[1],
                                   .mask_pitch = (int)mask->strides[3],
                                   .keep_pitch = (int)keep->strides[3],
+                                  .group_size = (int)(q->dims[2] / k->dims[2]),
                                   .guard = (int)given->guard,
                                   .in_vectors = ab_vulkan_runs_in_vectors(step, AB_MAX_INPUTS),
                                   .scale = given->scale,

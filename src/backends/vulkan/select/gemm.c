@@ -72,7 +72,7 @@ ab_status ab_vulkan_select_matmul(ab_vulkan_selector *selector, const ab_step *s
                              .columns = (int)b.dims[row_axis],
                              .vectors = ab_vulkan_row_vectors(a),
                              .b_pitch = (int)b.strides[row_axis],
-                             .activation = (int)step->primitive.matmul.epilogue.activation,
+                             .epilogue = ab_vulkan_epilogue_of(step),
                              .scale = step->primitive.matmul.scale};
     b.strides[row_axis] = 0;
     ab_vulkan_draft draft = draft_over_rows(&vectorized, a->strides, b.strides, false);
@@ -95,7 +95,7 @@ ab_status ab_vulkan_select_conv(ab_vulkan_selector *selector, const ab_step *ste
         .columns = (int)step->output.layout.dims[3],
         .vectors = (int)((int64_t)ab_vulkan_row_vectors(x) * conv->window.size[0] * conv->window.size[1]),
         .b_pitch = (int)vectorized.inputs[AB_CONV_WEIGHTS].layout.strides[0],
-        .activation = (int)conv->epilogue.activation,
+        .epilogue = ab_vulkan_epilogue_of(step),
         .scale = 1,
         .pixel_vectors = ab_vulkan_row_vectors(x),
         .down = ab_vulkan_side_of(&vectorized, &conv->window, 0),

@@ -60,6 +60,11 @@ bool ab_vulkan_runs_in_vectors(const ab_step *step, int first_input);
 // Describes axis 0 (height) or 1 (width) of a step that slides `window` over its first input.
 ab_vulkan_side ab_vulkan_side_of(const ab_step *step, const ab_window *window, int axis);
 
+static inline ab_vulkan_epilogue ab_vulkan_epilogue_of(const ab_step *step) {
+    const ab_epilogue_params *params = ab_epilogue_of(&step->primitive);
+    return (ab_vulkan_epilogue){(int)params->activation, params->gated, params->alpha, params->beta};
+}
+
 static inline int ab_vulkan_row_vectors(const ab_layout *layout) {
     return (int)ab_ceil_div(ab_layout_last_dim(layout), ab_vector_width(layout->dtype));
 }

@@ -21,7 +21,7 @@ ab_status ab_vulkan_select_pool(ab_vulkan_selector *selector, const ab_step *ste
 ab_status ab_vulkan_select_grouped_conv(ab_vulkan_selector *selector, const ab_step *step) {
     const ab_layout *x = &step->inputs[0].layout, *output = &step->output.layout;
     const ab_conv_params *conv = &step->primitive.conv;
-    ab_vulkan_grouped_conv params = {.activation = (int)conv->epilogue.activation,
+    ab_vulkan_grouped_conv params = {.epilogue = ab_vulkan_epilogue_of(step),
                                      .group_inputs = (int)(x->dims[3] / conv->groups),
                                      .group_outputs = (int)(output->dims[3] / conv->groups),
                                      .channel_pitch = (int)x->strides[3],

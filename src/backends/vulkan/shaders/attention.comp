@@ -83,8 +83,9 @@ void main() {
     if (first_query >= query_count)
         return;
     int index = head * queries + min(own, query_count - 1);
-    int key_offset = offset_of(AB_ATTENTION_K, index) + keys_before * params.key_pitch;
-    int value_offset = offset_of(AB_ATTENTION_V, index) + keys_before * params.value_pitch;
+    int own_head = head % frame.dims[1], key_index = (head - own_head + own_head / params.group_size) * queries;
+    int key_offset = offset_of(AB_ATTENTION_K, key_index) + keys_before * params.key_pitch;
+    int value_offset = offset_of(AB_ATTENTION_V, key_index) + keys_before * params.value_pitch;
     int mask_offset = offset_of(AB_ATTENTION_MASK, index), mask_type = frame.operands[AB_ATTENTION_MASK].dtype;
     int keep_offset = offset_of(AB_ATTENTION_KEEP, index);
     fetch_query(offset_of(AB_ATTENTION_Q, index) + queries_before * params.query_pitch);

@@ -194,6 +194,7 @@ void store_results(ivec2 head, int query) {
 void main() {
     int blocks = ceil_div(frame.dims[2], QUERIES), number = group_number() / blocks;
     ivec2 head = ivec2(number / frame.dims[1], number % frame.dims[1]);
+    ivec2 key_head = ivec2(head.x, head.y / params.group_size);
     if (head.x >= frame.dims[0])
         return;
     int first_query = (group_number() - number * blocks) * QUERIES, query = first_query + own_query();
@@ -205,19 +206,19 @@ void main() {
         masks[i] = 0;
     [[unroll]] for (int j = 0; j < ACROSS; j++)
         accumulators[j] = ACCUMULATOR(0);
-    fetch_lines(keys, AB_ATTENTION_K, head, 0, params.key_pitch, params.key_vectors);
-    fetch_lines(values, AB_ATTENTION_V, head, 0, params.value_pitch, params.value_vectors);
+    fetch_lines(keys, AB_ATTENTION_K, key_head, 0, params.key_pitch, params.key_vectors);
+    fetch_lines(values, AB_ATTENTION_V, key_head, 0, params.value_pitch, params.value_vectors);
     load_queries(head, first_query);
     [[dont_unroll]] for (int first = 0; first < key_count; first += KEYS) {
         share_lines(keys);
         barrier();
-        fetch_lines(keys, AB_ATTENTION_K, head, first + KEYS, params.key_pitch, params.key_vectors);
+        fetch_lines(keys, AB_ATTENTION_K, key_head, first + KEYS, params.key_pitch, params.key_vectors);
         if (is_present(AB_ATTENTION_MASK))
             fetch_masks(mask_offset, first);
         score();
         barrier();
         share_lines(values);
-        fetch_lines(values, AB_ATTENTION_V, head, first + KEYS, params.value_pitch, params.value_vectors);
+        fetch_lines(values, AB_ATTENTION_V, key_head, first + KEYS, params.value_pitch, params.value_vectors);
         weigh(first, keep_offset);
         barrier();
         add_values();

@@ -78,13 +78,28 @@ float greatest(float a, float b) {
     return a > b || is_nan(a) ? a : b;
 }
 
-float activate(int activation, float x) {
+float clipped(float x, float low, float high) {
+    return least(greatest(x, low), high);
+}
+
+// The activation is apart from its parameters, so that a caller can make it a constant.
+float activate(int activation, ab_vulkan_epilogue epilogue, float x) {
     switch (activation) {
     case AB_ACTIVATION_RELU: return relu(x);
     case AB_ACTIVATION_GELU: return gelu(x);
     case AB_ACTIVATION_GELU_TANH: return gelu_tanh(x);
     case AB_ACTIVATION_SILU: return x * sigmoid(x);
-    case AB_ACTIVATION_RELU6: return least(relu(x), 6);
+    case AB_ACTIVATION_SIGMOID: return sigmoid(x);
+    case AB_ACTIVATION_LEAKY_RELU: return x < 0 ? epilogue.alpha * x : x;
+    case AB_ACTIVATION_CLIP: return clipped(x, epilogue.alpha, epilogue.beta);
+    case AB_ACTIVATION_HARD_SIGMOID: return clipped(fma(x, epilogue.alpha, epilogue.beta), 0, 1);
+    case AB_ACTIVATION_HARD_SWISH: return x * clipped(fma(x, epilogue.alpha, epilogue.beta), 0, 1);
     default: return x;
     }
+}
+
+// Finishes a sum that has its bias. An absent residual is 0.
+float apply_epilogue(ab_vulkan_epilogue epilogue, float sum, float residual) {
+    precise float y = activate(epilogue.activation, epilogue, epilogue.gated != 0 ? sum : sum + residual);
+    return epilogue.gated != 0 ? y * residual : y;
 }

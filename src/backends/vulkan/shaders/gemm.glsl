@@ -59,8 +59,9 @@ void finish_element(int row, int column, float sum) {
     precise float y = sum * params.scale;
     if (is_present(AB_MATMUL_BIAS))
         y += load_real(AB_MATMUL_BIAS, DTYPE, column);
+    float residual = 0;
     if (is_present(AB_MATMUL_RESIDUAL))
-        y += load_real(AB_MATMUL_RESIDUAL, DTYPE, offset_of(AB_MATMUL_RESIDUAL, row) + column);
-    precise float result = activate(params.activation, y);
+        residual = load_real(AB_MATMUL_RESIDUAL, DTYPE, offset_of(AB_MATMUL_RESIDUAL, row) + column);
+    precise float result = apply_epilogue(params.epilogue, y, residual);
     store_real(DTYPE, row * params.columns + column, result);
 }

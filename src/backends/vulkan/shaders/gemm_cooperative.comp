@@ -180,13 +180,17 @@ void finish_run(int pass, int trip, packed_run bias, packed_run residual) {
         [[unroll]] for (int i = 0; i < 2; i++)
             quads[i] += uintBitsToFloat(room[at + slice * PASS_ROWS * SUM_PITCH + i]);
     float run[AB_RUN];
+    bool is_gated = params.epilogue.gated != 0;
     [[unroll]] for (int i = 0; i < AB_RUN; i++)
-        run[i] = quads[i / QUAD][i % QUAD] * params.scale + element_of(bias, i) + element_of(residual, i);
+        run[i] = quads[i / QUAD][i % QUAD] * params.scale + element_of(bias, i) + (is_gated ? 0 : element_of(residual, i));
     // One branch for the whole run lets its elements' arithmetic overlap.
-    [[unroll]] for (int activation = AB_ACTIVATION_RELU; activation <= AB_ACTIVATION_RELU6; activation++)
-        if (activation == params.activation)
+    [[unroll]] for (int activation = AB_ACTIVATION_RELU; activation < AB_ACTIVATION_COUNT; activation++)
+        if (activation == params.epilogue.activation)
             [[unroll]] for (int i = 0; i < AB_RUN; i++)
-                run[i] = activate(activation, run[i]);
+                run[i] = activate(activation, params.epilogue, run[i]);
+    if (is_gated)
+        [[unroll]] for (int i = 0; i < AB_RUN; i++)
+            run[i] *= element_of(residual, i);
     int row = first_row + pass * PASS_ROWS + row_in_pass(trip);
     store_run(row * params.columns + own_column(), params.columns - own_column(),
               packed_run(float16_vector(run), uvec4(0)));

@@ -32,7 +32,6 @@ void main() {
     }
     if (is_present(AB_CONV_BIAS))
         sum += load_real(AB_CONV_BIAS, DTYPE, channel);
-    if (is_present(AB_CONV_RESIDUAL))
-        sum += load_real(AB_CONV_RESIDUAL, DTYPE, index);
-    store_real(DTYPE, index, activate(params.activation, sum));
+    float residual = is_present(AB_CONV_RESIDUAL) ? load_real(AB_CONV_RESIDUAL, DTYPE, index) : 0;
+    store_real(DTYPE, index, apply_epilogue(params.epilogue, sum, residual));
 }

@@ -17,7 +17,9 @@
     X(AB_NORM_X, 0) X(AB_NORM_SCALE, 1) X(AB_NORM_BIAS, 2) X(AB_NORM_RESIDUAL, 3) X(AB_GATHER_DATA, 0)       \
     X(AB_SCAN_X, 0) X(AB_SCAN_CARRIES, 1)                                                                    \
     X(AB_ACTIVATION_RELU, 1) X(AB_ACTIVATION_GELU, 2) X(AB_ACTIVATION_GELU_TANH, 3)                          \
-    X(AB_ACTIVATION_SILU, 4) X(AB_ACTIVATION_RELU6, 5) X(AB_POOL_MAX, 0) X(AB_POOL_MEAN, 1) X(AB_POOL_SUM, 3)\
+    X(AB_ACTIVATION_SILU, 4) X(AB_ACTIVATION_SIGMOID, 5) X(AB_ACTIVATION_LEAKY_RELU, 6)                      \
+    X(AB_ACTIVATION_CLIP, 7) X(AB_ACTIVATION_HARD_SIGMOID, 8) X(AB_ACTIVATION_HARD_SWISH, 9)                 \
+    X(AB_ACTIVATION_COUNT, 10) X(AB_POOL_MAX, 0) X(AB_POOL_MEAN, 1) X(AB_POOL_SUM, 3)                        \
     X(AB_SUM, 0) X(AB_MEAN, 1) X(AB_MAX, 2) X(AB_MIN, 3) X(AB_PRODUCT, 4)                                    \
     X(AB_OP_INPUT, 0) X(AB_OP_CONSTANT, 1) X(AB_OP_INDEX, 2) X(AB_OP_CAST, 4) X(AB_OP_NEG, 5)                \
     X(AB_OP_ABS, 6) X(AB_OP_SIGN, 7) X(AB_OP_RELU, 8) X(AB_OP_SQRT, 9) X(AB_OP_EXP, 10) X(AB_OP_LOG, 11)     \
@@ -110,10 +112,16 @@ AB_STRUCT(ab_vulkan_side) {
     int size, stride, dilation, pad_before, pad_after;
 };
 
+AB_STRUCT(ab_vulkan_epilogue) {
+    int activation, gated;
+    float alpha, beta;
+};
+
 // The axes are the output's but for its last, so a position is a row. The form is 1 for a convolution.
 AB_STRUCT(ab_vulkan_gemm) {
     int rows, columns, vectors; // of one matrix
-    int b_pitch, activation, in_vectors;
+    int b_pitch, in_vectors;
+    ab_vulkan_epilogue epilogue;
     float scale;
     int pixel_vectors;
     ab_vulkan_side down, across;
@@ -126,7 +134,8 @@ AB_STRUCT(ab_vulkan_pool) {
 
 // The axes are the output's.
 AB_STRUCT(ab_vulkan_grouped_conv) {
-    int activation, group_inputs, group_outputs, channel_pitch;
+    ab_vulkan_epilogue epilogue;
+    int group_inputs, group_outputs, channel_pitch;
     ab_vulkan_side down, across;
 };
 
@@ -135,6 +144,7 @@ AB_STRUCT(ab_vulkan_grouped_conv) {
 AB_STRUCT(ab_vulkan_attention) {
     int keys, key_vectors, value_width, value_vectors;
     int query_pitch, key_pitch, value_pitch, output_pitch, mask_pitch, keep_pitch;
+    int group_size; // how many heads share one of K's and V's
     int guard, in_vectors;
     float scale, fill;
 };

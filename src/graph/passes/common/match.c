@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+enum { MAX_VIEWS = 4 };
+
 ab_operation ab_operation_of(const ab_value *value) {
     const ab_operation none = {.opcode = AB_OPCODE_COUNT};
     const ab_node *node = ab_computed_by(value, AB_ELEMENTWISE);
@@ -130,6 +132,20 @@ ab_value *ab_repeat_view(ab_rewriter *rewriter, const ab_node *view, ab_value *x
                                view->slice.steps[axis]);
         return x;
     }
+}
+
+static ab_value *before_widening(ab_rewriter *rewriter, const ab_value *value, ab_dtype half, int depth) {
+    const ab_node *view = depth < MAX_VIEWS ? ab_viewed_by(value) : NULL;
+    if (!view) {
+        ab_value *source = ab_match_float_cast(value);
+        return source && source->dtype == half ? source : NULL;
+    }
+    ab_value *source = before_widening(rewriter, view->inputs[0], half, depth + 1);
+    return source ? ab_repeat_view(rewriter, view, source) : NULL;
+}
+
+ab_value *ab_before_widening(ab_rewriter *rewriter, const ab_value *value, ab_dtype half) {
+    return before_widening(rewriter, value, half, 0);
 }
 
 ab_value *ab_flatten_vector(ab_rewriter *rewriter, ab_value *vector) {

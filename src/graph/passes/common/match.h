@@ -46,6 +46,8 @@ ab_value *ab_sketch_fuse(ab_rewriter *rewriter, const ab_sketch *sketch, const a
 
 // Applies the same view to x, which has the shape of the view's own input.
 ab_value *ab_repeat_view(ab_rewriter *rewriter, const ab_node *view, ab_value *x);
+// Returns the value as it was before it was widened from `half`, even from behind views, or NULL.
+ab_value *ab_before_widening(ab_rewriter *rewriter, const ab_value *value, ab_dtype half);
 // Reshapes a row vector to rank 1.
 ab_value *ab_flatten_vector(ab_rewriter *rewriter, ab_value *vector);
 

@@ -13,10 +13,10 @@ ab_pass ab_unify_batch_axes, ab_fold_constants, ab_share_subexpressions, ab_simp
 // These move views, so that they cancel or stop hiding patterns.
 ab_pass ab_sink_views, ab_absorb_reshapes, ab_lift_views;
 
-// These fuse nodes. All but `ab_fuse_elementwise` match elementwise nodes of one operation, so they run
-// before it.
+// These fuse nodes. Most match elementwise nodes of one operation, so they run before `ab_fuse_elementwise`.
+// `ab_fuse_rotations` reads its programs, and runs after it.
 ab_pass ab_fuse_norms, ab_fuse_activations, ab_fuse_attention, ab_fuse_casts, ab_fuse_residuals,
-    ab_fuse_epilogues, ab_fuse_siblings, ab_fuse_elementwise;
+    ab_fuse_epilogues, ab_fuse_siblings, ab_fuse_elementwise, ab_fuse_rotations, ab_shrink_attention_operands;
 
 ab_pass ab_widen_log_sums, ab_mark_exact_convolutions, ab_assign_precision, ab_drop_unused_dims,
     ab_drop_unused_seed, ab_check_support;

@@ -2,19 +2,6 @@
 // pass removes those casts, since the primitives accumulate in float32 anyway.
 #include "graph/passes/common/match.h"
 
-enum { MAX_VIEWS = 4 };
-
-// The value as it was before it was widened from `half`, or NULL.
-static ab_value *before_widening(ab_rewriter *rewriter, const ab_value *value, ab_dtype half, int depth) {
-    const ab_node *view = depth < MAX_VIEWS ? ab_viewed_by(value) : NULL;
-    if (!view) {
-        ab_value *source = ab_match_float_cast(value);
-        return source && source->dtype == half ? source : NULL;
-    }
-    ab_value *source = before_widening(rewriter, view->inputs[0], half, depth + 1);
-    return source ? ab_repeat_view(rewriter, view, source) : NULL;
-}
-
 static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
     ab_dtype half = node->output->dtype;
     const ab_value *wide = ab_dtype_is_half(half) ? ab_match_float_cast(node->output) : NULL;
@@ -23,7 +10,7 @@ static ab_value *fuse(ab_rewriter *rewriter, ab_node *node) {
           ab_computed_by(wide, AB_REDUCE)) ||
         wide->producer->input_count != 1)
         return NULL;
-    ab_value *x = before_widening(rewriter, wide->producer->inputs[0], half, 0);
+    ab_value *x = ab_before_widening(rewriter, wide->producer->inputs[0], half);
     return x ? ab_sketch_fuse(rewriter, &(ab_sketch){wide->producer->primitive, {x}}, NULL) : NULL;
 }
 

@@ -11,19 +11,25 @@ ab_value *ab_op_rotate(ab_op *op, ab_value *x, ab_value *cosines, ab_value *sine
     ab_sym pairs = size_over(op, turning, 2);
     ab_build_require_equal(builder, size_times(op, pairs, 2), turning);
     ab_build_require_at_most(builder, turning, width);
-    ab_value *wide = ab_op_widen(op, x), *factors[] = {cosines, sines}, *halves[2];
-    for (int i = 0; i < 2; i++) {
-        ab_build_require_equal(builder, factors[i]->shape.dims[2], pairs);
-        factors[i] = ab_op_insert_axes(op, ab_op_widen(op, factors[i]), 2, 1);
-        ab_sym start = interleaved ? size_of_number(op, i) : size_times(op, pairs, i);
-        halves[i] = ab_build_slice(builder, wide, AB_WIDTH, start, pairs, interleaved ? 2 : 1);
-    }
-    ab_value *turned[] = {minus(op, times(op, halves[0], factors[0]), times(op, halves[1], factors[1])),
-                          plus(op, times(op, halves[0], factors[1]), times(op, halves[1], factors[0]))};
+    ab_build_require_equal(builder, cosines->shape.dims[2], pairs);
+    ab_build_require_equal(builder, sines->shape.dims[2], pairs);
+    // The two members of each pair lie along an axis of their own. Reversing it gives each one's partner, so
+    // the rotation is one elementwise step that reads x in place.
+    static const float signs[] = {-1, 1};
+    int members = AB_WIDTH + interleaved;
+    ab_sym two = size_of_number(op, 2);
+    ab_value *own = ab_op_split_axis(op, ab_build_slice(builder, x, AB_WIDTH, AB_SYM_ZERO, turning, 1),
+                                     AB_WIDTH, interleaved ? pairs : two);
+    ab_value *partner = ab_build_slice(builder, own, members, AB_SYM_ONE, two, -1);
+    ab_value *sign = ab_build_constant(builder, AB_FLOAT32, interleaved ? 1 : 2, (int64_t[]){2, 1}, signs);
+    ab_value *factors[] = {cosines, sines};
     for (int i = 0; i < 2; i++)
-        turned[i] = ab_op_insert_axes(op, as_type(op, turned[i], x->dtype), AB_WIDTH + 1, interleaved);
+        factors[i] = ab_op_insert_axes(op, ab_op_insert_axes(op, factors[i], 2, 1), members, 1);
+    factors[1] = times(op, factors[1], as_type(op, sign, sines->dtype));
+    ab_value *turned = plus(op, times(op, ab_op_widen(op, own), ab_op_widen(op, factors[0])),
+                            times(op, ab_op_widen(op, partner), ab_op_widen(op, factors[1])));
     ab_value *parts[] = {
-        ab_op_flatten_from(op, ab_build_concat(builder, turned, 2, AB_WIDTH + interleaved), AB_WIDTH),
+        ab_op_flatten_from(op, as_type(op, turned, x->dtype), AB_WIDTH),
         ab_build_slice(builder, x, AB_WIDTH, turning, ab_sym_sub(op->syms, width, turning), 1)};
     return ab_build_concat(builder, parts, turning == width ? 1 : 2, AB_WIDTH);
 }
