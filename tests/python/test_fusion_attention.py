@@ -76,6 +76,26 @@ def test_a_half_mask_has_the_attentions_type(device):
     assert_agrees(model, inputs, device, 3e-3)
 
 
+@pytest.mark.parametrize("bias_rows", [1, 4])
+def test_windows_take_a_shared_bias_and_a_mask_each(bias_rows, launches, device):
+    """As Swin exports. A bias that differs along the folded batch does not suit the windows' shape."""
+    nodes = [
+        node("Transpose", "x", "keys", perm=[0, 1, 3, 2]),
+        node("MatMul", "x keys", "scores"),
+        node("Add", "scores bias", "biased"),
+        node("Reshape", "biased by_window", "windows"),
+        node("Add", "windows mask", "masked"),
+        node("Reshape", "masked folded", "logits"),
+        node("Softmax", "logits", "weights"),
+        node("MatMul", "weights x", "y"),
+    ]
+    constants = {"bias": normal(bias_rows, 3, 5, 5), "mask": 3 * normal(1, 2, 1, 5, 5, seed=1)}
+    constants |= {"by_window": [2, 2, 3, 5, 5], "folded": [4, 3, 5, 5]}
+    model = make_model(nodes, {"x": (np.float32, [4, 3, 5, WIDTH])}, {"y": (np.float32, None)}, constants)
+    assert ("attention" in launches(model)) == (bias_rows == 1)
+    assert_agrees(model, {"x": normal(4, 3, 5, WIDTH, seed=2) / 4}, device)
+
+
 def rotary(dtype, *, second=(0, 16), widened=False, table=(1, 1)):
     """x * cos + rotate_half(x) * sin, where the rotation ends with the range `second` of x."""
     own = {name: f"wide_{name}" if widened else name for name in ("x", "cos", "sin")}
@@ -109,6 +129,28 @@ def test_a_rotation_is_one_step(dtype, widened, table, device):
     model, inputs = rotary(dtype, widened=widened, table=table)
     assert steps_over_x(abreast.load(model, device).report) == ["elementwise"]
     assert_agrees(model, inputs, device, 1e-5 if dtype == np.float32 else 2e-3)
+
+
+@pytest.mark.parametrize(("order", "fuses"), [("negated even", True), ("even negated", False)])
+def test_an_interleaved_rotation_is_one_step(order, fuses, device):
+    first, second = order.split()
+    nodes = [
+        node("Slice", "x zero end last two", "even"),
+        node("Slice", "x one end last two", "odd"),
+        node("Neg", "odd", "negated"),
+        node("Unsqueeze", f"{first} last", "left"),
+        node("Unsqueeze", f"{second} last", "right"),
+        node("Concat", "left right", "pairs", axis=-1),
+        node("Reshape", "pairs flat", "rotated"),
+        node("Mul", "x cos", "straight"),
+        node("Mul", "rotated sin", "crossed"),
+        node("Add", "straight crossed", "y"),
+    ]
+    constants = {"zero": [0], "one": [1], "two": [2], "end": [32], "last": [-1], "flat": [0, 3, 5, 32]}
+    constants |= {"cos": normal(5, 32), "sin": normal(5, 32, seed=1)}
+    model = make_model(nodes, {"x": (np.float32, ["batch", 3, 5, 32])}, {"y": (np.float32, None)}, constants)
+    assert (steps_over_x(abreast.load(model, device).report) == ["elementwise"]) == fuses
+    assert_agrees(model, {"x": normal(2, 3, 5, 32, seed=2)}, device)
 
 
 def test_overlapping_halves_are_no_rotation(device):

@@ -63,8 +63,15 @@ AB_INLINE vec vec_sigmoid(vec x) {
     return vec_if_less(x, vec_splat(0), small, vec_splat(1)) / (1 + small);
 }
 
+// x / (1 + exp(-x)), in half the operations that `vec_sigmoid` takes. Below -88.3 the power of 2 is infinite
+// and the result is 0, in place of a number under 1e-36. The reduction takes ln(2) in one part, whose error
+// shows only where the result is a tiny share of x.
 AB_INLINE vec vec_silu(vec x) {
-    return x * vec_sigmoid(x);
+    const float biased_rounder = rounder + 127;
+    vec t = vec_min(vec_splat(20), vec_max(vec_splat(-89), x));
+    vec biased = vec_fma(t, vec_splat(-log2_e), vec_splat(biased_rounder));
+    vec r = vec_fma(biased_rounder - biased, vec_splat(0.693147182F), -t);
+    return x / vec_fma(scaled_exp_near_zero(r, 1), (vec)((vec_bits)biased << 23), vec_splat(1));
 }
 
 AB_INLINE vec vec_tanh(vec x) {

@@ -20,7 +20,7 @@ typedef struct pattern {
     const ab_node *scores, *mixing; // the matmuls Q K' and P V
     stage stages[MAX_STAGES];       // from the softmax back
     int stage_count;
-    const ab_shape *masked_shape; // of the scores where masks meet them
+    const ab_shape *masked_shape; // of the scores where masks meet them; see match_masked_shape
     ab_softmax_guard guard;
 } pattern;
 
@@ -77,12 +77,42 @@ static const ab_node *match_softmax(pattern *self, ab_value *probabilities) {
 
 static bool match_scores(pattern *self, ab_value *value, int depth);
 
+// Whether two shapes of the scores have the same heads, and differ only in how they divide the batch.
+static bool same_heads(const ab_shape *a, const ab_shape *b) {
+    return a->rank >= 4 && b->rank >= 4 && a->dims[a->rank - 3] == b->dims[b->rank - 3];
+}
+
+// Whether a mask has nothing but heads, queries and keys, so that it suits any division of the batch.
+static bool is_shared_by_batch(ab_value *mask) {
+    ab_shape leading = ab_before_expand(mask)->shape;
+    leading.rank -= 3;
+    return ab_is_single(&leading);
+}
+
+// Masks are combined in one shape of the scores. Those that the whole batch shares may have met another of
+// lower rank, as Swin's bias does before its mask for each window. This returns NULL if there is no such
+// shape.
+static const ab_shape *match_masked_shape(const pattern *self, const ab_shape *shape, ab_value *mask) {
+    const ab_shape *masked = self->masked_shape;
+    if (!masked || ab_shape_equal(masked, shape))
+        return shape;
+    if (!same_heads(masked, shape))
+        return NULL;
+    if (shape->rank <= masked->rank)
+        return is_shared_by_batch(mask) ? masked : NULL;
+    for (const stage *each = self->stages; each < self->stages + self->stage_count; each++)
+        if (each->operand && !is_shared_by_batch(each->operand))
+            return NULL;
+    return shape;
+}
+
 static bool match_stage(pattern *self, const ab_value *value, ab_value *scores, stage found, int depth) {
     const ab_shape *shape = &value->shape, *masked = self->masked_shape;
-    if (!ab_shape_equal(&scores->shape, shape) || (found.operand && masked && !ab_shape_equal(masked, shape)))
+    const ab_shape *common = found.operand ? match_masked_shape(self, shape, found.operand) : masked;
+    if (!ab_shape_equal(&scores->shape, shape) || (found.operand && !common))
         return false;
     self->stages[self->stage_count++] = found;
-    self->masked_shape = found.operand ? shape : masked;
+    self->masked_shape = common;
     if (match_scores(self, scores, depth + 1))
         return true;
     self->stage_count--;
@@ -227,7 +257,11 @@ static ab_value *reframe(ab_builder *builder, ab_value *x, const ab_shape *of, a
 static ab_value *frame_mask(const pattern *self, ab_value *mask, const ab_shape *frame) {
     if (!mask || self->masked_shape->rank == 4)
         return mask;
-    return reframe(self->rewriter->builder, mask, self->masked_shape, *frame);
+    // Joining the axes of the batch may take a copy, which must not repeat a mask that the heads share.
+    ab_shape of = *self->masked_shape, own = ab_shape_padded(&mask->shape, of.rank), small = *frame;
+    if (of.rank > 4)
+        small.dims[1] = of.dims[of.rank - 3] = own.dims[of.rank - 3];
+    return reframe(self->rewriter->builder, mask, &of, small);
 }
 
 // A half model may widen V, or all three, only for the sake of the softmax.

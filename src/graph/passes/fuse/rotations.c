@@ -1,6 +1,7 @@
 // Rotary position embeddings (RoPE) are exported as x * cos + concat(-x[h:], x[:h]) * sin, which costs a
 // negation and two copies. This pass has the elementwise node read x in place instead. It views the last axis
 // as [2, h], where the swapped halves are a slice of step -1, and moves the sign into the small table.
+// The interleaved form, which swaps neighbours, has the view [h, 2].
 #include "graph/passes/common/axes.h"
 #include "graph/passes/common/match.h"
 
@@ -10,6 +11,7 @@ enum { MAX_DEPTH = 4 };
 typedef struct rotation {
     ab_value *x;
     bool is_negated[2];
+    bool is_interleaved; // the halves are the even and the odd positions
 } rotation;
 
 // Whether every value of type `of` is also one of `dtype`.
@@ -40,36 +42,51 @@ static ab_value *before_sign(ab_value *value, bool *is_negated) {
     return value;
 }
 
-// Whether the node is a slice that cuts nothing but its last axis, and takes that in order.
-static bool cuts_last_axis(const ab_node *slice) {
+// Whether the node is a slice that cuts nothing but its last axis, and has this step along it.
+static bool cuts_last_axis(const ab_node *slice, int64_t step) {
     int last = slice ? slice->output->shape.rank - 1 : -1;
-    for (int axis = 0; axis <= last; axis++)
-        if (slice->slice.steps[axis] != 1 ||
-            (axis < last && (slice->slice.starts[axis] != AB_SYM_ZERO ||
-                             slice->output->shape.dims[axis] != slice->inputs[0]->shape.dims[axis])))
+    for (int axis = 0; axis < last; axis++)
+        if (slice->slice.steps[axis] != 1 || slice->slice.starts[axis] != AB_SYM_ZERO ||
+            slice->output->shape.dims[axis] != slice->inputs[0]->shape.dims[axis])
             return false;
-    return last >= 0;
+    return last >= 0 && slice->slice.steps[last] == step;
+}
+
+// Interleaving stacks the halves along a new last axis, and then flattens that.
+static const ab_node *match_stack(const ab_rewriter *rewriter, const ab_value *value) {
+    const ab_node *flatten = ab_made_by(value, AB_NODE_RESHAPE);
+    const ab_node *stack = flatten ? ab_made_by(flatten->inputs[0], AB_NODE_CONCAT) : NULL;
+    return stack && ab_use_count(rewriter, stack->output) == 1 ? stack : NULL;
 }
 
 static bool match_rotation(ab_rewriter *rewriter, const ab_value *value, rotation *found) {
-    const ab_node *concat = ab_made_by(value, AB_NODE_CONCAT);
+    ab_syms *syms = rewriter->syms;
+    const ab_node *stack = match_stack(rewriter, value);
+    const ab_node *concat = stack ? stack : ab_made_by(value, AB_NODE_CONCAT);
     int last = value->shape.rank - 1;
-    if (!concat || concat->input_count != 2 || concat->axis != last || !ab_dtype_is_float(value->dtype))
+    int64_t width;
+    if (!concat || concat->input_count != 2 || concat->axis != concat->output->shape.rank - 1 ||
+        !ab_dtype_is_float(value->dtype) || !ab_sym_as_constant(syms, ab_last_dim(value), &width) ||
+        width < 4 || width % 2 != 0)
         return false;
-    *found = (rotation){0};
+    *found = (rotation){.is_interleaved = stack != NULL};
+    ab_shape half = value->shape;
+    half.dims[last] = ab_sym_constant(syms, width / 2);
     ab_value *sources[2];
-    ab_sym starts[2], half = ab_last_dim(concat->inputs[0]);
+    ab_sym starts[2];
     for (int i = 0; i < 2; i++) {
-        const ab_node *slice =
-            ab_made_by(before_sign(concat->inputs[i], &found->is_negated[i]), AB_NODE_SLICE);
-        if (!cuts_last_axis(slice) || ab_last_dim(slice->output) != half)
+        ab_value *part = before_sign(concat->inputs[i], &found->is_negated[i]);
+        if (stack && (ab_last_dim(part) != AB_SYM_ONE || !ab_made_by(part, AB_NODE_RESHAPE)))
+            return false;
+        part = stack ? before_sign(part->producer->inputs[0], &found->is_negated[i]) : part;
+        const ab_node *slice = ab_made_by(part, AB_NODE_SLICE);
+        if (!cuts_last_axis(slice, stack ? 2 : 1) || !ab_shape_equal(&part->shape, &half))
             return false;
         sources[i] = before_sign(slice->inputs[0], &found->is_negated[i]);
         starts[i] = slice->slice.starts[last];
     }
-    int64_t width;
-    if (sources[0] != sources[1] || starts[0] != ab_sym_add(rewriter->syms, starts[1], half) ||
-        !ab_sym_as_constant(rewriter->syms, half, &width) || width < 2)
+    if (sources[0] != sources[1] ||
+        starts[0] != ab_sym_add(syms, starts[1], stack ? AB_SYM_ONE : half.dims[last]))
         return false;
     found->x = ab_build_slice(rewriter->builder, sources[0], last, starts[1], ab_last_dim(value), 1);
     return found->x != NULL;
@@ -89,18 +106,17 @@ static bool match_moved_rotation(ab_rewriter *rewriter, const ab_value *value, r
     return found->x != NULL;
 }
 
-static ab_shape in_halves(ab_syms *syms, ab_shape shape) {
-    ab_sym *last = &shape.dims[shape.rank++ - 1], two = ab_sym_constant(syms, 2);
-    bool is_broadcast = *last == AB_SYM_ONE;
-    last[1] = is_broadcast ? AB_SYM_ONE : ab_sym_div(syms, *last, two);
-    last[0] = is_broadcast ? AB_SYM_ONE : two;
+static ab_shape in_halves(ab_syms *syms, ab_shape shape, const rotation *turn) {
+    ab_sym *last = &shape.dims[shape.rank++ - 1], width = *last, two = ab_sym_constant(syms, 2);
+    last[!turn->is_interleaved] = width == AB_SYM_ONE ? AB_SYM_ONE : ab_sym_div(syms, width, two);
+    last[turn->is_interleaved] = width == AB_SYM_ONE ? AB_SYM_ONE : two;
     return shape;
 }
 
-static ab_value *split(ab_rewriter *rewriter, ab_value *x) {
+static ab_value *split(ab_rewriter *rewriter, ab_value *x, const rotation *turn) {
     if (!x || x->shape.rank == 0)
         return x;
-    ab_shape shape = in_halves(rewriter->syms, x->shape);
+    ab_shape shape = in_halves(rewriter->syms, x->shape, turn);
     return ab_build_reshape(rewriter->builder, x, &shape);
 }
 
@@ -165,8 +181,8 @@ static ab_value *with_signs(ab_builder *builder, ab_value *x, const rotation *tu
     static const float signs[2][2][2] = {{{1, 1}, {1, -1}}, {{-1, 1}, {-1, -1}}};
     if (!x || !(turn->is_negated[0] || turn->is_negated[1]))
         return x;
-    ab_value *factors = ab_build_constant(builder, AB_FLOAT32, 2, (int64_t[]){2, 1},
-                                          signs[turn->is_negated[0]][turn->is_negated[1]]);
+    ab_value *factors = ab_build_constant(builder, AB_FLOAT32, turn->is_interleaved ? 1 : 2,
+                                          (int64_t[]){2, 1}, signs[turn->is_negated[0]][turn->is_negated[1]]);
     return ab_build_binary(builder, AB_OP_MUL, x, ab_build_cast(builder, factors, x->dtype));
 }
 
@@ -204,17 +220,19 @@ static ab_value *read_in_place(ab_rewriter *rewriter, const ab_node *node, int r
     int signed_input = find_signed_input(node, rotated);
     for (int i = 0; i < (int)node->input_count; i++) {
         ab_value *input = node->inputs[i];
-        ab_value *x = split(rewriter, i == rotated            ? turn->x
-                                      : is_table(node, input) ? as_narrow(rewriter, input, 0)
-                                                              : input);
+        if (i == rotated)
+            input = turn->x;
+        else if (is_table(node, input))
+            input = as_narrow(rewriter, input, 0);
+        ab_value *x = split(rewriter, input, turn);
         if (x && i == rotated)
-            x = ab_build_slice(builder, x, x->shape.rank - 2, AB_SYM_ONE, ab_sym_constant(rewriter->syms, 2),
-                               -1);
+            x = ab_build_slice(builder, x, x->shape.rank - 2 + turn->is_interleaved, AB_SYM_ONE,
+                               ab_sym_constant(rewriter->syms, 2), -1);
         sketch.inputs[i] = i == signed_input ? with_signs(builder, x, turn) : x;
     }
     if (!ab_build_ok(builder) || !widen_inputs(&sketch))
         return NULL;
-    ab_shape shape = in_halves(rewriter->syms, node->output->shape);
+    ab_shape shape = in_halves(rewriter->syms, node->output->shape, turn);
     return ab_build_reshape(builder, ab_sketch_build(rewriter, &sketch, &shape), &node->output->shape);
 }
 
