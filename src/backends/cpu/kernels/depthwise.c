@@ -7,6 +7,8 @@
 
 enum { MOST_OUTPUTS = 4 }; // of a group; the spread image is that many times as large
 
+enum { LONGEST_WHOLE_ROW = 128 }; // in pixels
+
 typedef struct depthwise_plan {
     const ab_simd *simd;
     ab_sliding sliding;
@@ -101,6 +103,9 @@ ab_status ab_plan_depthwise(ab_planner *planner, const ab_step *given) {
                            .depth = depth};
     plan.pixel_count = ab_layout_elements(&plan.sliding.pixels);
     plan.pixels_per_task = ab_ceil_div(ab_pixels_per_task(&plan.sliding), depth);
+    // Tasks of whole rows keep the runs of windows long.
+    if (step.output.layout.dims[2] <= LONGEST_WHOLE_ROW)
+        plan.pixels_per_task = ab_round_up(plan.pixels_per_task, step.output.layout.dims[2]);
     return ab_planner_add(planner, &step, depthwise_task, ab_ceil_div(plan.pixel_count, plan.pixels_per_task),
                           &plan, sizeof plan);
 }

@@ -10,6 +10,7 @@
 #include "backends/cpu/kernels/values.h"
 
 enum { ACROSS_OUTPUTS = 128, LINE_FLOATS = 16 };
+enum { TERMS_AT_ONCE = 4 * AB_PARTIALS }; // more would be read in an order that the prefetcher cannot follow
 
 typedef struct reduce_plan {
     const ab_simd *simd;
@@ -52,11 +53,14 @@ static void fold_across(const ab_call *call, ab_span outputs, buffers *work) {
     for (int64_t t = 0, taken; t < plan->term_count; t += taken, ab_cursor_advance(&term, taken)) {
         void *partial = partial_row(work, t % AB_PARTIALS, outputs);
         const char *data = (const char *)call->inputs[0] + term.offset * (int64_t)ab_dtype_size(plan->dtype);
-        if (has_dense_floats && t >= AB_PARTIALS) {
-            taken = ab_min(AB_PARTIALS - t % AB_PARTIALS, ab_cursor_run(&term));
+        int64_t run = ab_min(TERMS_AT_ONCE, ab_cursor_run(&term));
+        if (has_dense_floats && (t % AB_PARTIALS == 0 || t > AB_PARTIALS)) {
+            // The rows of partial results do not wrap round, so a run that starts among them stops at the
+            // last.
+            taken = t % AB_PARTIALS == 0 ? run : ab_min(run, AB_PARTIALS - t % AB_PARTIALS);
             ab_fold_terms terms = {(const float *)data + output.offset, taken, outputs.count,
                                    ab_last_stride(&plan->terms)};
-            plan->simd->fold_across(plan->opcode, &terms, partial);
+            plan->simd->fold_across(plan->opcode, &terms, t > 0, partial);
             continue;
         }
         taken = 1;

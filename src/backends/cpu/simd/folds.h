@@ -27,6 +27,8 @@ AB_INLINE float identity_of(ab_opcode opcode) {
 
 // The compiler keeps an array of these in registers, where it would keep an array of doubles in memory.
 typedef double double_vec __attribute__((vector_size(sizeof(vec))));
+typedef double unaligned_doubles
+    __attribute__((vector_size(sizeof(vec)), aligned(sizeof(double)), may_alias));
 enum { DOUBLE_LANES = LANES / 2, PARTIAL_VECTORS = AB_PARTIALS / DOUBLE_LANES };
 
 AB_INLINE double_vec combine_vectors(ab_opcode opcode, double_vec a, double_vec b) {
@@ -93,14 +95,40 @@ static void fold_along(ab_opcode opcode, const ab_fold_terms *terms, double *res
     WITH_CONSTANT_OPCODE(fold_along_by, opcode, terms, results);
 }
 
-AB_INLINE void fold_across_by(ab_opcode opcode, ab_fold_terms terms, double *restrict totals) {
-    for (int64_t row = 0; row < terms.rows; row++, totals += terms.columns)
-        for (int64_t i = 0; i < terms.columns; i++)
-            totals[i] = combine_doubles(opcode, totals[i], terms.first[row * terms.stride + i]);
+// Takes every AB_PARTIALS-th row into some vectors of one partial result, which stay in registers meanwhile.
+AB_INLINE void fold_column(ab_opcode opcode, const float *first, int64_t rows, int64_t stride, bool resumes,
+                           double *totals) {
+    double_vec partials[PARTIAL_VECTORS];
+    UNROLL
+    for (int64_t i = 0; i < PARTIAL_VECTORS; i++) {
+        partials[i] = load_widened(first + i * DOUBLE_LANES);
+        if (resumes)
+            partials[i] = combine_vectors(opcode, ((const unaligned_doubles *)totals)[i], partials[i]);
+    }
+    for (int64_t row = AB_PARTIALS; row < rows; row += AB_PARTIALS)
+        fold_partials(opcode, first + row * stride, partials);
+    UNROLL
+    for (int64_t i = 0; i < PARTIAL_VECTORS; i++)
+        ((unaligned_doubles *)totals)[i] = partials[i];
 }
 
-static void fold_across(ab_opcode opcode, const ab_fold_terms *terms, double *totals) {
-    WITH_CONSTANT_OPCODE(fold_across_by, opcode, *terms, totals);
+AB_INLINE void fold_across_by(ab_opcode opcode, ab_fold_terms terms, bool resumes, double *restrict totals) {
+    const int64_t width = (int64_t)PARTIAL_VECTORS * DOUBLE_LANES;
+    for (int64_t start = 0; start < ab_min(AB_PARTIALS, terms.rows); start++, totals += terms.columns) {
+        const float *first = terms.first + start * terms.stride;
+        int64_t rows = terms.rows - start, done = 0;
+        for (; done + width <= terms.columns; done += width)
+            fold_column(opcode, first + done, rows, terms.stride, resumes, totals + done);
+        for (int64_t i = done; i < terms.columns; i++)
+            totals[i] = resumes ? combine_doubles(opcode, totals[i], first[i]) : first[i];
+        for (int64_t row = AB_PARTIALS; row < rows && done < terms.columns; row += AB_PARTIALS)
+            for (int64_t i = done; i < terms.columns; i++)
+                totals[i] = combine_doubles(opcode, totals[i], first[row * terms.stride + i]);
+    }
+}
+
+static void fold_across(ab_opcode opcode, const ab_fold_terms *terms, bool resumes, double *totals) {
+    WITH_CONSTANT_OPCODE(fold_across_by, opcode, *terms, resumes, totals);
 }
 
 #endif

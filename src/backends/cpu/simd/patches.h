@@ -6,7 +6,7 @@
 #include "backends/cpu/simd/epilogue.h"
 
 typedef enum patch_fold { FOLD_MAX, FOLD_MEAN, FOLD_DOT } patch_fold;
-enum { PATCH_PIXELS = 4 };
+enum { PATCH_PIXELS = 4, SLIDING_PIXELS = 6, MOST_SLIDING_TAPS = 7 };
 
 AB_INLINE vec fold_tap(patch_fold fold, vec total, vec value, vec weight) {
     if (fold == FOLD_MAX)
@@ -74,11 +74,69 @@ static void patch_mean(const ab_patch *patch, float *y) {
     fold_patches(*patch, 1, FOLD_MEAN, (ab_epilogue){0}, y);
 }
 
+// Neighbouring windows of a depthwise convolution overlap. With a row's weights in registers, each element of
+// the image is loaded once for all the windows that have it. A sum's terms keep the order of `fold_tile`.
+AB_INLINE void slide_tile(const ab_patch *patch, const ab_epilogue *epilogue, int taps, int rows,
+                          int64_t first, int64_t at, float *y) {
+    const int vectors = 1;
+    const int64_t n = LANES;
+    tile_accumulators totals;
+    FOR_TILE(i, j) {
+        totals[i][j] = vec_splat(0);
+    }
+    for (int64_t down = 0; down < patch->rows; down++) {
+        const float *x = patch->x + first * patch->pixel_stride + down * patch->row_stride + at;
+        const float *tap = patch->weights + down * patch->weights_row_stride + at;
+        vec weights[MOST_SLIDING_TAPS];
+        UNROLL
+        for (int k = 0; k < taps; k++, tap += patch->channels)
+            weights[k] = vec_load(tap, n);
+        UNROLL
+        for (int column = 0; column < rows - 1 + taps; column++, x += patch->column_stride) {
+            vec value = vec_load(x, n);
+            UNROLL
+            for (int i = 0; i < rows; i++)
+                if (column >= i && column - i < taps)
+                    totals[i][0] = vec_fma(value, weights[column - i], totals[i][0]);
+        }
+    }
+    finish_accumulators(epilogue, first, at, n, rows, vectors, totals);
+    FOR_TILE(i, j) {
+        vec_store(y + (first + i) * patch->channels + at, n, totals[i][j]);
+    }
+}
+
+// The last tile may overlap the one before it, and compute some pixels again.
+AB_INLINE void slide_patch(ab_patch patch, ab_epilogue epilogue, int taps, float *y) {
+    int64_t done = 0;
+    for (; patch.pixels >= SLIDING_PIXELS && patch.pixels - done > PATCH_PIXELS; done += SLIDING_PIXELS)
+        for (int64_t at = 0; at < patch.channels; at += LANES)
+            slide_tile(&patch, &epilogue, taps, SLIDING_PIXELS, ab_min(done, patch.pixels - SLIDING_PIXELS),
+                       at, y);
+    for (; done < patch.pixels; done += PATCH_PIXELS)
+        for (int64_t at = 0; at < patch.channels; at += LANES)
+            slide_tile(&patch, &epilogue, taps, PATCH_PIXELS, ab_min(done, patch.pixels - PATCH_PIXELS), at,
+                       y);
+}
+
+// It returns false unless the patch has one of the usual windows, and whole vectors of channels.
+static bool slide(const ab_patch *patch, const ab_epilogue *epilogue, float *y) {
+    if (patch->pixels < PATCH_PIXELS || patch->channels % LANES != 0 ||
+        patch->pixel_stride != patch->column_stride)
+        return false;
+    switch (patch->columns) {
+    case 3: slide_patch(*patch, *epilogue, 3, y); return true;
+    case 5: slide_patch(*patch, *epilogue, 5, y); return true;
+    case 7: slide_patch(*patch, *epilogue, 7, y); return true;
+    default: return false;
+    }
+}
+
 static void patch_dot(const ab_patch *patch, const ab_epilogue *epilogue, float *y) {
-    if (patch->depth == 1)
-        fold_patches(*patch, 1, FOLD_DOT, *epilogue, y);
-    else
+    if (patch->depth != 1)
         fold_patches(*patch, patch->depth, FOLD_DOT, *epilogue, y);
+    else if (!slide(patch, epilogue, y))
+        fold_patches(*patch, 1, FOLD_DOT, *epilogue, y);
     finish_rows(epilogue, 0, y, patch->channels, patch->pixels, patch->channels);
 }
 

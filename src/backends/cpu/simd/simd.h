@@ -95,9 +95,10 @@ typedef struct ab_simd {
     void (*select_if_less)(const float *a, const float *b, const float *x, const float *y, int64_t count,
                            float *results);
     // These fold by ADD, MUL, MIN or MAX. The first reduces each row to a result, in the order of reduce.c.
-    // The second folds each term into the same element of the dense `totals`.
+    // The second folds row t into row t % AB_PARTIALS of the dense `totals`, which it starts unless
+    // `resumes`.
     void (*fold_along)(ab_opcode opcode, const ab_fold_terms *terms, double *results);
-    void (*fold_across)(ab_opcode opcode, const ab_fold_terms *terms, double *totals);
+    void (*fold_across)(ab_opcode opcode, const ab_fold_terms *terms, bool resumes, double *totals);
     void (*multiply)(const ab_panel_gemm *gemm);
     void (*patch_max)(const ab_patch *patch, float *y);
     void (*patch_mean)(const ab_patch *patch, float *y);
