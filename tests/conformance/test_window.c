@@ -169,17 +169,7 @@ static void depthwise_case(ab_dtype dtype, int round) {
     trial_check(&t);
 }
 
-// The usual windows over whole vectors of channels, with every remainder of a tile between the borders.
-static void usual_depthwise_case(ab_dtype dtype, int round) {
-    trial t = trial_new(AB_CONV, dtype);
-    int32_t size = 3 + round % 3 * 2, channels = 16 * (int32_t)random_between(1, 3);
-    ab_layout x = SHAPE(dtype, 1, random_between(1, 8), size + 2 + round / 3, channels);
-    convolve(&t, x, channels, square_window(size, 1), channels, random_epilogue());
-    trial_check(&t);
-}
-
 static void conv_depthwise_rows(void) {
-    for_each_type(AB_CONV, 33, usual_depthwise_case);
     for_each_type(AB_CONV, 24, depthwise_case);
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import abreast
-from merging import way_of_merging
+from merging import assert_packs_exactly, way_of_merging
 from onnx_models import assert_agrees, make_model, node, normal
 
 HEADS, WIDTH = 6, 32
@@ -58,6 +58,12 @@ def test_repeated_heads_are_read_in_place_and_a_mask_of_zeros_is_dropped(key_hea
     assert operands_of_attention(loaded.report)[1:] == [f"float32[batch, length, {kept}, {WIDTH}]"] * 2
     assert way_of_merging(loaded) == "rows"
     assert_agrees(model, inputs, device)
+
+
+def test_grouped_heads_of_different_lengths_share_a_batch(device):
+    model, inputs = grouped_attention(2)
+    requests = [{name: x[:1, :length].copy() for name, x in inputs.items()} for length in range(1, 10)]
+    assert_packs_exactly(abreast.load(model, device, reproducible=True), requests)
 
 
 def test_the_attention_operator_keeps_its_heads_grouped(device):

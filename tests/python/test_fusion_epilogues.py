@@ -98,6 +98,20 @@ def test_a_gated_unit_is_two_products(halves, op, dtype, device):
     assert_agrees(model, inputs, device, tolerance(dtype))
 
 
+@pytest.mark.parametrize("size", [3, 5, 7])
+def test_depthwise_rows_take_a_residual_at_every_length(size, device):
+    """The CPU's last tile of a row overlaps the one before it, and must not add the residual twice."""
+    nodes = [
+        node("Conv", "x filters", "filtered", group=16, pads=[size // 2] * 4),
+        node("Add", "filtered x", "sum"),
+        node("HardSwish", "sum", "y"),
+    ]
+    port = (np.float32, ["batch", 16, 8, "width"])
+    model = make_model(nodes, {"x": port}, {"y": port}, {"filters": normal(16, 1, size, size) / size})
+    for width in range(size + 2, size + 13):
+        assert_agrees(model, {"x": normal(1, 16, 8, width, seed=1)}, device, 1e-5)
+
+
 def test_a_half_that_is_also_an_output_is_not_split_off(launches, device):
     nodes = [node("Split", "a", "u v", axis=-1), node("Sigmoid", "u", "s"), node("Mul", "s v", "y")]
     model, inputs = layers("MatMul", nodes, outputs="y u")

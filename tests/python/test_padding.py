@@ -70,6 +70,9 @@ RIGHT = {
     "masked maximum": "b = Cast<to=9>(m) k = Where(b, e, never) y = ReduceMax(k, a1)",
     "sum of a row of zeros": "y = ReduceSum(e, a1)",
     "maximum of magnitudes": "k = Abs(x) y = ReduceMax(k, a1)",
+    "sum of a gated unit of zeros": """h = MatMul(x, square) k = Sigmoid(h) j = MatMul(x, strong)
+        u = Mul(k, j) y = ReduceSum(u, a1)""",
+    "sum of a leaky layer of zeros": "h = MatMul(x, square) k = LeakyRelu(h) y = ReduceSum(k, a1)",
     "first token": "y = Gather<axis=1>(e, i0)",
     "last token by the mask": """u = ReduceSum(mask, a1) v = Sub(u, i1) w = Unsqueeze(v, a2)
         y = GatherElements<axis=1>(e, w)""",
@@ -110,6 +113,8 @@ RIGHT = {
 }
 
 WRONG = {
+    "sum of a layer's sigmoid": ("h = MatMul(x, square) k = Sigmoid(h) y = ReduceSum(k, a1)", "sums padding"),
+    "sum of a clipped layer": ("h = MatMul(x, square) k = Max(h, f1) y = ReduceSum(k, a1)", "sums padding"),
     "maximum over tokens": ("y = ReduceMax(e, a1)", "maximum"),
     "minimum over tokens": ("y = ReduceMin(x, a1)", "minimum"),
     "mean behind a label": ("k = ReduceMean(e, a1) y = ArgMax<axis=2>(k)", "mean"),
