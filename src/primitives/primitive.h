@@ -152,7 +152,6 @@ typedef enum ab_activation {
     AB_ACTIVATION_HARD_SIGMOID, // alpha x + beta, held between 0 and 1
     AB_ACTIVATION_HARD_SWISH,   // x times that
     AB_ACTIVATION_COUNT,
-    AB_ACTIVATION_RELU6, // never used, since ReLU6 is a clip
 } ab_activation;
 
 // Parameters are hashed and compared as bytes (descriptor.h), so their structs may have no padding. That is

@@ -210,7 +210,7 @@ static const double non_finite[] = {NAN, INFINITY, -INFINITY};
 // One key and one value are not finite. Some queries have that key's score replaced, some have -infinity
 // added to it, and the rest meet it as it is.
 static void non_finite_case(ab_dtype dtype, int round) {
-    heads h = {1, 21, round % 2 ? 300 : 24, 2, 32, 32};
+    heads h = {1, 19, round % 4 == 3 ? 600 : round % 2 ? 300 : 24, 2, 32, 32};
     trial t = trial_new(AB_ATTENTION, dtype);
     attend(&t, h, DENSE);
     int64_t key = random_between(0, h.keys - 1), value = random_between(0, h.keys - 1);
@@ -240,13 +240,13 @@ typedef enum surprise {
 } surprise;
 
 // Each query sees a window of keys, so that a back end may skip most tiles.
-static void band_case(ab_dtype dtype, int round) {
-    heads h = {1, random_between(50, 110), random_between(400, 600), 2, 32, 32};
+static void check_band(ab_dtype dtype, heads h, int round) {
     surprise hidden = round % SURPRISE_COUNT;
     bool has_keep = round / SURPRISE_COUNT % 3 > 0, has_mask = round / SURPRISE_COUNT % 3 < 2;
     float low = hidden == HUGE_KEY ? -1e4F : ANY_OF(((float[]){-INFINITY, -FLT_MAX, -1e4F}));
     trial t = trial_new(AB_ATTENTION, dtype);
     attend(&t, h, DENSE);
+    t.options.reproducible &= h.count == 2;
     t.step.primitive.attention.fill = low;
     if (hidden == NOTHING || hidden == HIDDEN_ROW) // with a guard, the judge takes any NaN for a fault
         t.step.primitive.attention.guard = random_between(AB_GUARD_NONE, AB_GUARD_ALL_NAN_ROWS);
@@ -272,6 +272,41 @@ static void band_case(ab_dtype dtype, int round) {
         trial_set(&t, AB_ATTENTION_Q, 3 * h.count * h.width + 5, 4);
     }
     trial_check(&t);
+}
+
+static void band_case(ab_dtype dtype, int round) {
+    check_band(dtype, (heads){1, random_between(50, 110), random_between(400, 600), 2, 32, 32}, round);
+}
+
+// CUDA shares the keys of two heads among blocks. With this many, it summarizes the masks instead.
+static void crowded_band_case(ab_dtype dtype, int round) {
+    int64_t width = 32 << round % 5 % 3;
+    check_band(dtype, (heads){1, random_between(65, 130), random_between(512, 600), 18, width, width}, round);
+}
+
+static void attention_crowded_bands(void) {
+    if (backend == &ab_cuda_backend)
+        for_required_types(AB_ATTENTION, 3 * SURPRISE_COUNT, crowded_band_case);
+    else
+        case_decline();
+}
+
+// Long causal and padding masks leave whole tiles open, and hide others. With many heads, Hopper takes its
+// taller blocks.
+static void long_mask_case(ab_dtype dtype, int round) {
+    heads h = {2, 640 - round % 2 * 9, 640 - round % 2 * 9, 14, 64 << round / 3, 64 << round / 3};
+    trial t = trial_of_model(AB_ATTENTION, dtype);
+    attend_in_groups(&t, h, 1 + round % 2, DENSE);
+    add_mask(&t, h, round % 3 ? CAUSAL : LEFT_PADDED, round % 3 == 1 ? AB_FLOAT32 : dtype, round % 2);
+    t.step.primitive.attention.guard = AB_GUARD_MASKED_ROWS;
+    trial_check(&t);
+}
+
+static void attention_long_masks(void) {
+    if (backend == &ab_cuda_backend)
+        for_required_types(AB_ATTENTION, 6, long_mask_case);
+    else
+        case_decline();
 }
 
 static void attention_bands(void) {
@@ -356,6 +391,8 @@ const test attention_tests[] = {TEST(attention_lengths),
                                 TEST(attention_grouped_heads),
                                 TEST(attention_masks),
                                 TEST(attention_bands),
+                                TEST(attention_crowded_bands),
+                                TEST(attention_long_masks),
                                 TEST(attention_large_scores),
                                 TEST(attention_corners),
                                 TEST(attention_workloads),

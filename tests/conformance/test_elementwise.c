@@ -184,6 +184,33 @@ static void elementwise_transposed_inputs(void) {
     for_each_type(AB_ELEMENTWISE, 4, crosswise_case);
 }
 
+// A rotary embedding's a b + c d, over so many elements that a GPU's threads take more each. c is a with its
+// halves swapped, and b and d are shared by the heads.
+static void large_case(ab_dtype dtype, int round) {
+    trial t = trial_of_model(AB_ELEMENTWISE, dtype);
+    ab_expression *program = &t.step.primitive.expression;
+    const int64_t half = round ? 31 : 32;
+    ab_layout shape = SHAPE(dtype, 1401, 13, 2, half), table = SHAPE(dtype, 1401, 1, 2, half);
+    table.dims[1] = shape.dims[1];
+    table.strides[1] = 0;
+    int a = special_input(&t, 0, shape, 0, 1), b = special_input(&t, 1, table, 0, 1),
+        d = special_input(&t, 3, table, 0, 1);
+    t.step.inputs[2] = t.step.inputs[0];
+    t.step.inputs[2].offset += (size_t)half * ab_dtype_size(dtype);
+    t.step.inputs[2].layout.strides[2] = -half;
+    int first = emit(program, AB_OP_MUL, dtype, a, b, 0), c = emit_leaf(program, AB_OP_INPUT, dtype, 2);
+    emit(program, AB_OP_ADD, dtype, first, emit(program, AB_OP_MUL, dtype, c, d, 0), 0);
+    finish_program(&t, shape);
+    trial_check(&t);
+}
+
+static void elementwise_large_tensors(void) {
+    if (backend != &ab_cuda_backend)
+        case_decline();
+    for (int round = 0; round < 4 && backend == &ab_cuda_backend; round++)
+        large_case(all_dtypes[round % 3], round / 3);
+}
+
 // Builds a random program in which no step or comparison feeds on a value whose last bits are open.
 typedef struct composer {
     ab_expression *program;
@@ -312,6 +339,7 @@ const test elementwise_tests[] = {TEST(elementwise_opcodes),
                                   TEST(elementwise_gelu_forms_are_told_apart),
                                   TEST(elementwise_broadcasts),
                                   TEST(elementwise_transposed_inputs),
+                                  TEST(elementwise_large_tensors),
                                   TEST(elementwise_positions),
                                   TEST(elementwise_random_programs),
                                   TEST(elementwise_reproducible_rows),

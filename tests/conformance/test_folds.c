@@ -173,6 +173,19 @@ static void reduce_axes_and_strides(void) {
     for_each_type(AB_REDUCE, 2 * STYLE_COUNT * REDUCTION_COUNT, reduce_axes_case);
 }
 
+// A GPU shares each of these few outputs among blocks, along rows and along columns.
+static void long_reduce_case(ab_dtype dtype, int round) {
+    ab_layout x = round < 2 ? SHAPE(dtype, 2, 1, 70001)
+                            : restyle(SHAPE(dtype, 2, round < 4 ? 24 : 11, 7001), TRANSPOSED);
+    trial t = reduce(x, 1, round % 2 ? AB_MEAN : round % 4 ? AB_MIN : AB_MAX);
+    t.options.reproducible = false;
+    trial_check(&t);
+}
+
+static void reduce_few_long_outputs(void) {
+    for_required_types(AB_REDUCE, 6, long_reduce_case);
+}
+
 static void empty_reduce_case(ab_dtype dtype, int round) {
     trial t = round % 2 ? reduce(SHAPE(dtype, 5, 0), 1, round) : reduce(SHAPE(dtype, 3, 0, 4), 2, round);
     trial_check(&t);
@@ -240,6 +253,7 @@ const test fold_tests[] = {TEST(norm_lengths_and_options),
                            TEST(softmax_logarithms_near_zero),
                            TEST(reduce_lengths),
                            TEST(reduce_axes_and_strides),
+                           TEST(reduce_few_long_outputs),
                            TEST(reduce_empty_and_not_finite),
                            TEST(folds_many_rows),
                            TEST(folds_reproducible_rows),

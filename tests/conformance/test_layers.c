@@ -94,9 +94,25 @@ static void recurrent_cells(void) {
     }
 }
 
+// A GPU divides such layers among a cluster's blocks, or those of a cooperative launch. The widest has more
+// weights than a small GPU's registers hold, and the last has more rows than the chip takes at once.
+static void recurrent_wide_layers(void) {
+    static const int64_t sizes[][3] = {{1, 5, 70},  {9, 4, 130},  {2, 4, 256},
+                                       {6, 3, 322}, {1, 2, 1024}, {140, 2, 200}};
+    for (size_t round = 0; round < 4 * AB_COUNT_OF(sizes); round++) {
+        const int64_t *size = sizes[round / 4];
+        if (size[0] * size[2] * size[2] > 1000000 && backend != &ab_cuda_backend)
+            continue;
+        trial t = recurrent_layer(round % 4, size[0], size[1], size[2], DENSE);
+        if (one_in(2))
+            trial_input(&t, AB_RECURRENT_LENGTHS, SHAPE(AB_INT32, size[0]), 0, (double)size[1]);
+        trial_check(&t);
+    }
+}
+
 static void recurrent_reproducible(void) {
     for (int cell = AB_CELL_PLAIN; cell <= AB_CELL_LSTM; cell++) {
-        trial t = recurrent_layer(cell, 14, 3, 19, DENSE);
+        trial t = recurrent_layer(cell, 14, 3, cell % 2 ? 256 : 19, DENSE);
         trial_input(&t, AB_RECURRENT_LENGTHS, SHAPE(AB_INT32, 14), 0, 3);
         trial_check_rows(&t, ~(1U << AB_RECURRENT_WEIGHTS | 1U << AB_RECURRENT_EXTRA));
     }
@@ -172,10 +188,7 @@ static void tree_ensembles(void) {
     trial_check_rows(&t, 1U << AB_TREES_X);
 }
 
-const test layer_tests[] = {TEST(integer_matmul_edges),
-                            TEST(integer_matmul_batches),
-                            TEST(recurrent_cells),
-                            TEST(recurrent_reproducible),
-                            TEST(determinants),
-                            TEST(tree_ensembles),
-                            {0}};
+const test layer_tests[] = {TEST(integer_matmul_edges),   TEST(integer_matmul_batches),
+                            TEST(recurrent_cells),        TEST(recurrent_wide_layers),
+                            TEST(recurrent_reproducible), TEST(determinants),
+                            TEST(tree_ensembles),         {0}};

@@ -80,6 +80,32 @@ static void sort_rows(void) {
     }
 }
 
+// On a GPU these take several tiles, and so merges, with a run left over in some passes.
+static void sort_long_rows(void) {
+    static const int64_t lengths[] = {700, 2049, 10500};
+    for (size_t round = 0; round < 4 * AB_COUNT_OF(lengths); round++) {
+        const int64_t length = lengths[round / 4], kept[] = {1, 5, length / 4, length};
+        trial t = trial_new(AB_SORT, round % 3 ? AB_FLOAT32 : AB_INT64);
+        t.step.primitive.sort.descending = one_in(2);
+        trial_input(&t, 0, SHAPE(t.dtype, 2, length), -300, 300);
+        trial_output(&t, SHAPE(AB_INT64, 2, kept[round % 4]));
+        trial_check(&t);
+    }
+}
+
+// More updates than a GPU sorts in one tile, and so many to each place.
+static void scatter_many_updates(void) {
+    for (int reduces = 0; reduces < 2; reduces++) {
+        trial t = trial_new(AB_SCATTER, AB_FLOAT32);
+        t.step.primitive.scatter = (ab_scatter_params){{{{true, AB_SCATTER_FIRST_INDEX}}}, reduces, AB_SUM};
+        trial_input(&t, AB_SCATTER_DATA, SHAPE(AB_FLOAT32, 40), -1, 1);
+        trial_input(&t, AB_SCATTER_UPDATES, SHAPE(AB_FLOAT32, 4500), -1, 1);
+        trial_input(&t, AB_SCATTER_FIRST_INDEX, SHAPE(AB_INT32, 4500), -40, 39);
+        trial_output(&t, SHAPE(AB_FLOAT32, 40));
+        trial_check(&t);
+    }
+}
+
 static void suppress_boxes(void) {
     for (int round = 0; round < 40; round++) {
         int64_t rows = random_between(1, 4), count = random_edge(65);
@@ -96,5 +122,6 @@ static void suppress_boxes(void) {
     }
 }
 
-const test order_tests[] = {TEST(scatter_forms), TEST(scatter_faults), TEST(scatter_long_rows),
-                            TEST(sort_rows),     TEST(suppress_boxes), {0}};
+const test order_tests[] = {
+    TEST(scatter_forms), TEST(scatter_faults), TEST(scatter_long_rows), TEST(scatter_many_updates),
+    TEST(sort_rows),     TEST(sort_long_rows), TEST(suppress_boxes),    {0}};

@@ -134,6 +134,40 @@ static void group_case(ab_dtype dtype, int round) {
     check_conv(dtype, groups * channels, groups * outputs, window, groups, one_in(4) ? TRANSPOSED : DENSE);
 }
 
+// Narrow groups, which a GPU merges for its tensor cores, and wide ones over several tiles.
+static void many_groups_case(ab_dtype dtype, int round) {
+    static const int32_t sizes[][3] = {{32, 4, 4},  {12, 2, 6},  {16, 8, 8},
+                                       {6, 24, 24}, {3, 48, 80}, {20, 1, 4}};
+    const int32_t *size = sizes[round / 2];
+    trial t = trial_of_model(AB_CONV, dtype);
+    t.pack = true;
+    convolve(&t, SHAPE(dtype, 2, 9, 11, (int64_t)size[0] * size[1]), (int64_t)size[0] * size[2],
+             square_window(round % 2 ? 3 : 1, 1), size[0], random_epilogue());
+    trial_check(&t);
+}
+
+static void conv_many_groups(void) {
+    for_required_types(AB_CONV, 12, many_groups_case);
+}
+
+// Images of several tiles in both directions, wide windows, and dilations larger than a tile.
+static void large_depthwise_case(ab_dtype dtype, int round) {
+    static const ab_window windows[] = {{{7, 7}, {1, 1}, {1, 1}, {3, 3}, {3, 3}},
+                                        {{5, 5}, {2, 2}, {1, 1}, {2, 2}, {2, 2}},
+                                        {{1, 31}, {1, 1}, {1, 1}, {0, 30}, {0, 0}},
+                                        {{3, 3}, {1, 1}, {12, 18}, {12, 18}, {12, 18}},
+                                        {{3, 9}, {1, 2}, {2, 3}, {1, 5}, {0, 2}}};
+    trial t = trial_of_model(AB_CONV, dtype);
+    t.pack = true;
+    const int32_t channels = round == 0 ? 200 : 40;
+    convolve(&t, SHAPE(dtype, 3, 30, 45, channels), channels, windows[round], channels, random_epilogue());
+    trial_check_rows(&t, 1U << AB_CONV_X | 1U << AB_CONV_RESIDUAL);
+}
+
+static void conv_depthwise_tiles(void) {
+    for_required_types(AB_CONV, 5, large_depthwise_case);
+}
+
 static void conv_groups(void) {
     for_each_type(AB_CONV, 60, group_case);
 }
@@ -284,6 +318,8 @@ const test window_tests[] = {TEST(conv_channel_edges),
                              TEST(conv_few_channels),
                              TEST(conv_deep_windows),
                              TEST(conv_groups),
+                             TEST(conv_many_groups),
+                             TEST(conv_depthwise_tiles),
                              TEST(conv_epilogues),
                              TEST(conv_epilogues_by_kind),
                              TEST(conv_depthwise_rows),

@@ -24,7 +24,9 @@ static bool is_required(ab_primitive_kind kind, ab_dtype dtype) {
     if (kind == AB_SCAN)
         return dtype != AB_BOOL && !ab_dtype_is_half(dtype) &&
                (dtype != AB_FLOAT64 || backend != &ab_vulkan_backend);
-    if (kind >= AB_SCATTER) // only the CPU must have the others from here on
+    if (kind == AB_SCATTER || kind == AB_SORT || kind == AB_RECURRENT)
+        return backend != &ab_vulkan_backend;
+    if (kind > AB_SCATTER) // only the CPU must have the others from here on
         return backend == &ab_cpu_backend;
     if (dtype == AB_FLOAT32 || kind == AB_COPY || kind == AB_GATHER || kind == AB_ELEMENTWISE)
         return true;

@@ -19,12 +19,9 @@ if(NOT nvcc)
   return()
 endif()
 
-file(GLOB_RECURSE kernel_headers kernels/*.cuh)
-list(APPEND kernel_headers kernels/params.h ${PROJECT_SOURCE_DIR}/src/backends/gpu/vectors.h
-     ${PROJECT_SOURCE_DIR}/src/primitives/expression.h ${PROJECT_SOURCE_DIR}/src/primitives/primitive.h)
-
-# Each image is compiled for the three targets of kernels/catalog.h. A cubin also serves later chips of its major version, but
+# Each image is compiled for the targets of kernels/catalog.h. A cubin also serves later chips of its major version, but
 # not Jetson's (sm_87 and sm_110), which exist only beside Arm processors. The driver compiles the PTX for the rest.
+set(sm75_code compute_75 sm_75)
 set(sm80_code compute_80 sm_80)
 set(sm90_code compute_90)
 set(sm90a_code sm_90a)
@@ -37,7 +34,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
     list(APPEND sm90_code sm_110)
   endif()
 endif()
-set(all_targets sm80 sm90 sm90a)
+set(from_sm80 sm80 sm90 sm90a)
+set(from_sm75 sm75 ${from_sm80})
 
 # add_image(NAME SOURCE TARGETS [nvcc's flags]) makes NAME_TARGET.fatbin for each target, and adds them to `images`.
 function(add_image name source targets)
@@ -49,8 +47,9 @@ function(add_image name source targets)
       OUTPUT ${image}
       COMMAND ${nvcc} -fatbin -std=c++17 -Xfatbin=-compress-all $<$<BOOL:${ABREAST_WERROR}>:-Werror=all-warnings>
               -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -arch=${architecture} -code=${code} ${ARGN}
-              -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${source}.cu
-      DEPENDS kernels/${source}.cu ${kernel_headers}
+              -MD -MF ${image}.d -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${source}.cu
+      DEPENDS kernels/${source}.cu
+      DEPFILE ${image}.d
       COMMENT "Building CUDA kernels ${name} for ${target}"
       COMMAND_EXPAND_LISTS VERBATIM)
     list(APPEND images ${image})
@@ -58,17 +57,33 @@ function(add_image name source targets)
   set(images ${images} PARENT_SCOPE)
 endfunction()
 
-add_image(gemm_f32 gemm/gemm_sm80 "${all_targets}" -DAB_MATH=float)
-foreach(math f16 bf16 tf32)
-  add_image(gemm_${math} gemm/gemm_sm80 "${all_targets}" -DAB_MATH=${math})
-endforeach()
+add_image(gemm_f32 gemm/gemm_sm80 "${from_sm75}" -DAB_MATH=float)
+add_image(gemm_bf16 gemm/gemm_sm80 "${from_sm75}" -DAB_MATH=bf16)
+add_image(gemm_f16 gemm/gemm_sm80 "${from_sm75}" -DAB_MATH=f16)
+add_image(gemm_tf32 gemm/gemm_sm80 "${from_sm80}" -DAB_MATH=tf32)
+add_image(tma_tf32 gemm/gemm_sm90_tma sm90a -DAB_MATH=tf32)
+set(tf32x3 -DAB_MATH=tf32x3 -DAB_TF32X3)
+add_image(gemm_tf32x3 gemm/gemm_sm80 "${from_sm80}" ${tf32x3})
+add_image(tma_tf32x3 gemm/gemm_sm90_tma sm90a ${tf32x3})
+add_image(flash_tf32x3 attention/flash_sm80 "${from_sm80}" ${tf32x3})
+set(f16_targets ${from_sm75})
+set(bf16_targets ${from_sm80})
 foreach(math f16 bf16)
+  add_image(gemm_skinny_${math} gemm/gemm_skinny "${${math}_targets}" -DAB_MATH=${math})
+  add_image(flash_${math} attention/flash_sm80 "${${math}_targets}" -DAB_MATH=${math})
   add_image(tma_${math} gemm/gemm_sm90_tma sm90a -DAB_MATH=${math})
+  add_image(persistent_${math} gemm/gemm_sm90_persistent sm90a -DAB_MATH=${math})
+  add_image(wgmma_flash_${math} attention/flash_sm90 sm90a -DAB_MATH=${math})
 endforeach()
-foreach(source gemm/gemv gemm/gemm_skinny attention/attention reduce/rowwise reduce/reduce reduce/scan
-               conv/window elementwise/elementwise copy/copy copy/transfer)
+add_image(plain_attention attention/plain "${from_sm75}")
+add_image(attention_summary attention/summary "${from_sm75}")
+add_image(elementwise elementwise/general "${from_sm75}")
+add_image(vector_elementwise elementwise/vectorized "${from_sm75}")
+add_image(vector_reduce reduce/vectorized "${from_sm75}")
+foreach(source gemm/gemv reduce/rowwise reduce/reduce reduce/scan conv/window conv/depthwise copy/copy copy/transfer
+               sort/sort sort/scatter recurrent/recurrent)
   get_filename_component(name ${source} NAME)
-  add_image(${name} ${source} "${all_targets}")
+  add_image(${name} ${source} "${from_sm75}")
 endforeach()
 set_source_files_properties(kernels/catalog.c PROPERTIES OBJECT_DEPENDS "${images}"
                             COMPILE_DEFINITIONS AB_IMAGE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

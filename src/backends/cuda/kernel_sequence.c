@@ -11,6 +11,7 @@ typedef struct kernel_node {
     ab_addresses addresses;
     void *arguments[3];
     bool uses_pdl; // it may start before the previous kernel has ended
+    bool cooperative;
 } kernel_node;
 
 static size_t count_nodes(const ab_cuda_kernel_sequence *sequence) {
@@ -29,7 +30,8 @@ static void node_of_call(const ab_cuda_driver *cuda, const ab_cuda_call *call, c
     made->addresses.output = resolve(slots, call->output);
     made->addresses.faults = resolve(slots, call->faults);
     assert(call->grid[2] == 1 || cuda->chip.clusters);
-    made->uses_pdl = ab_cuda_has_pdl(&cuda->chip) && !call->without_pdl;
+    made->uses_pdl = ab_cuda_has_pdl(&cuda->chip) && !call->without_pdl && !call->cooperative;
+    made->cooperative = call->cooperative;
     made->arguments[0] = &made->addresses;
     made->arguments[1] = (void *)&call->args;
     made->arguments[2] = &made->maps;
@@ -73,23 +75,26 @@ static ab_status make_node(ab_cuda_driver *cuda, const ab_cuda_kernel_sequence *
     return AB_OK;
 }
 
-static CUlaunchAttribute cluster_of(const CUDA_KERNEL_NODE_PARAMS *kernel) {
-    return (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                               .value.clusterDim = {1, 1, kernel->gridDimZ}};
+// Gives the attribute by which the kernel's blocks run together, if they must.
+static bool grouping_of(const kernel_node *node, CUlaunchAttribute *attribute) {
+    *attribute = node->cooperative
+                     ? (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1}
+                     : (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                           .value.clusterDim = {1, 1, node->kernel.gridDimZ}};
+    return node->cooperative || node->kernel.gridDimZ > 1;
 }
 
-static ab_status launch_kernel(ab_cuda_driver *cuda, const CUDA_KERNEL_NODE_PARAMS *kernel, bool uses_pdl,
-                               CUstream stream) {
+static ab_status launch_kernel(ab_cuda_driver *cuda, const kernel_node *node, CUstream stream) {
+    const CUDA_KERNEL_NODE_PARAMS *kernel = &node->kernel;
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = {
         kernel->gridDimX,  kernel->gridDimY,       kernel->gridDimZ, kernel->blockDimX, kernel->blockDimY,
         kernel->blockDimZ, kernel->sharedMemBytes, stream,           attributes,        0};
-    if (uses_pdl)
+    if (node->uses_pdl)
         attributes[config.numAttrs++] =
             (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                 .value.programmaticStreamSerializationAllowed = 1};
-    if (kernel->gridDimZ > 1)
-        attributes[config.numAttrs++] = cluster_of(kernel);
+    config.numAttrs += grouping_of(node, &attributes[config.numAttrs]);
     return AB_CUDA_CALL(cuda, LaunchKernelEx, &config, kernel->func, kernel->kernelParams, NULL);
 }
 
@@ -99,7 +104,8 @@ ab_status ab_cuda_sequence_launch(ab_cuda_driver *cuda, const ab_cuda_kernel_seq
         kernel_node next;
         AB_TRY(make_node(cuda, sequence, position, &next));
         // The first kernel never uses PDL, because earlier work on the stream may be writing the weights.
-        AB_TRY(launch_kernel(cuda, &next.kernel, next.uses_pdl && position > 0, stream));
+        next.uses_pdl &= position > 0;
+        AB_TRY(launch_kernel(cuda, &next, stream));
     }
     return AB_OK;
 }
@@ -112,9 +118,9 @@ static ab_status add_nodes(ab_cuda_driver *cuda, const ab_cuda_kernel_sequence *
         kernel_node next;
         AB_TRY(make_node(cuda, sequence, position, &next));
         AB_TRY(AB_CUDA_CALL(cuda, GraphAddKernelNode, &node, graph, NULL, 0, &next.kernel));
-        CUlaunchAttribute cluster = cluster_of(&next.kernel);
-        if (next.kernel.gridDimZ > 1)
-            AB_TRY(AB_CUDA_CALL(cuda, GraphKernelNodeSetAttribute, node, cluster.id, &cluster.value));
+        CUlaunchAttribute grouping;
+        if (grouping_of(&next, &grouping))
+            AB_TRY(AB_CUDA_CALL(cuda, GraphKernelNodeSetAttribute, node, grouping.id, &grouping.value));
         if (previous)
             AB_TRY(AB_CUDA_CALL(cuda, GraphAddDependencies, graph, &previous, &node,
                                 next.uses_pdl ? &uses_pdl : NULL, 1));

@@ -8,7 +8,7 @@
 #define ARCH_VARIABLE "ABREAST_CUDA_ARCH"
 
 // A capability is the number in a name such as sm_86.
-enum { AMPERE = 80, HOPPER = 90 };
+enum { TURING = 75, AMPERE = 80, HOPPER = 90, BLACKWELL = 100 };
 
 enum { LANES = 4 };
 
@@ -18,17 +18,24 @@ typedef struct family {
 } family;
 
 // Only ARCH_VARIABLE uses this table. A real chip's limits come from its driver.
-static const family families[] = {{"sm_80", 80, 163}, {"sm_86", 86, 99},  {"sm_87", 87, 163},
-                                  {"sm_89", 89, 99},  {"sm_90", 90, 227}, {"sm_100", 100, 227},
-                                  {"sm_120", 120, 99}};
+static const family families[] = {{"sm_75", 75, 64},    {"sm_80", 80, 163}, {"sm_86", 86, 99},
+                                  {"sm_87", 87, 163},   {"sm_89", 89, 99},  {"sm_90", 90, 227},
+                                  {"sm_100", 100, 227}, {"sm_120", 120, 99}};
 
 static ab_cuda_target target_for(int capability) {
-    return capability < HOPPER ? AB_TARGET_SM80 : capability == HOPPER ? AB_TARGET_SM90A : AB_TARGET_SM90;
+    if (capability < HOPPER)
+        return capability < AMPERE ? AB_TARGET_SM75 : AB_TARGET_SM80;
+    return capability == HOPPER ? AB_TARGET_SM90A : AB_TARGET_SM90;
 }
 
 static bool can_run(int capability, ab_cuda_target target) {
-    return target == AB_TARGET_SM90A ? capability == HOPPER
-                                     : target == AB_TARGET_SM80 || capability >= HOPPER;
+    return target == AB_TARGET_SM90A ? capability == HOPPER : target <= target_for(capability);
+}
+
+// The A100, the H100 and the B200 with its successors have eight or more times their rate of FMAs in TF32.
+// The other chips have at most twice.
+static bool has_fast_tf32(int capability) {
+    return capability == AMPERE || capability == HOPPER || capability / 10 == BLACKWELL / 10;
 }
 
 static ab_status imitate(const char *name, int capability, ab_cuda_chip *chip, ab_driver_info *info) {
@@ -38,15 +45,17 @@ static ab_status imitate(const char *name, int capability, ab_cuda_chip *chip, a
             wanted = &families[i];
     if (!wanted)
         return AB_FAIL(AB_INVALID_ARGUMENT,
-                       ARCH_VARIABLE " is \"%.32s\". Unset it, or use sm_80, sm_86, sm_87, sm_89, sm_90, "
-                                     "sm_100 or sm_120.",
+                       ARCH_VARIABLE
+                       " is \"%.32s\". Unset it, or use sm_75, sm_80, sm_86, sm_87, sm_89, sm_90, "
+                       "sm_100 or sm_120.",
                        name);
     chip->target = target_for(wanted->capability);
     if (!can_run(capability, chip->target))
         return AB_FAIL(AB_UNAVAILABLE,
                        "the %s is sm_%d, and cannot run the code for %s. Unset " ARCH_VARIABLE ".",
                        info->description, capability, name);
-    chip->clusters = chip->clusters && chip->target != AB_TARGET_SM80;
+    chip->clusters = chip->clusters && chip->target >= AB_TARGET_SM90;
+    chip->fast_tf32 = has_fast_tf32(wanted->capability);
     if (chip->shared_bytes > wanted->shared_kilobytes * 1024)
         chip->shared_bytes = wanted->shared_kilobytes * 1024;
     size_t length = strlen(info->description);
@@ -81,13 +90,14 @@ ab_status ab_cuda_inspect_chip(const ab_cuda_api *api, CUdevice device, ab_cuda_
                        ab_cuda_result_text(api, result));
 
     int capability = major * 10 + minor;
-    if (capability < AMPERE)
+    if (capability < TURING)
         return AB_FAIL(AB_UNAVAILABLE,
-                       "the %s is too old: it is sm_%d, and the kernels need sm_80 (Ampere) or later. Use "
+                       "the %s is too old: it is sm_%d, and the kernels need sm_75 (Turing) or later. Use "
                        "a newer GPU, or the device \"cpu\".",
                        info->description, capability);
     chip->target = target_for(capability);
     chip->clusters = clusters;
+    chip->fast_tf32 = has_fast_tf32(capability);
     const char *name = ab_environment(ARCH_VARIABLE);
     return name && *name ? imitate(name, capability, chip, info) : AB_OK;
 }

@@ -10,13 +10,20 @@ typedef struct ab_cuda_chip {
     ab_cuda_target target;
     int multiprocessors;
     bool clusters;
+    bool fast_tf32;   // Three TF32 products take less time than one of FMAs, which only the largest chips
+                      // manage.
     int shared_bytes; // The most that a block can opt in to, static and dynamic together.
     int static_shared_bytes[AB_KERNEL_COUNT]; // These are filled in as the kernels are loaded.
 } ab_cuda_chip;
 
 // Whether a kernel may start before its predecessor has ended (programmatic dependent launch).
 static inline bool ab_cuda_has_pdl(const ab_cuda_chip *chip) {
-    return chip->target != AB_TARGET_SM80;
+    return chip->target >= AB_TARGET_SM90;
+}
+
+static inline bool ab_cuda_has_kernel(const ab_cuda_chip *chip, ab_cuda_kernel kernel) {
+    ab_cuda_image image;
+    return ab_cuda_kernel_name(kernel, chip->target, &image) != NULL;
 }
 
 static inline int ab_cuda_dynamic_shared_limit(const ab_cuda_chip *chip, ab_cuda_kernel kernel) {

@@ -94,8 +94,8 @@ static ab_status load_image(ab_cuda_driver *cuda, ab_cuda_image image) {
 // All kernels ask for the same shared-memory carveout, since only then can they share an SM.
 static ab_status load_kernel(ab_cuda_driver *cuda, ab_cuda_kernel kernel) {
     ab_cuda_image image;
-    const char *name = ab_cuda_kernel_name(kernel, &image);
-    if (!name || !cuda->modules[image])
+    const char *name = ab_cuda_kernel_name(kernel, cuda->chip.target, &image);
+    if (!name)
         return AB_OK;
     CUfunction *function = &cuda->kernels[kernel];
     AB_TRY(AB_CUDA_CALL(cuda, ModuleGetFunction, function, cuda->modules[image], name));

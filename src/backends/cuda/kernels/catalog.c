@@ -10,17 +10,25 @@
             ".incbin \"" AB_IMAGE_FOLDER "/" #name ".fatbin\"\n"                                             \
             ".popsection");                                                                                  \
     extern const char ab_cuda_image_##name[];
-#define EMBED_COMMON(name) EMBED(name##_sm80) EMBED(name##_sm90) EMBED(name##_sm90a)
-#define EMBED_TMA(name) EMBED(name##_sm90a)
-AB_CUDA_COMMON_IMAGES(EMBED_COMMON)
-AB_CUDA_TMA_IMAGES(EMBED_TMA)
+#define EMBED_FROM_SM90A(name) EMBED(name##_sm90a)
+#define EMBED_FROM_SM80(name) EMBED(name##_sm80) EMBED(name##_sm90) EMBED_FROM_SM90A(name)
+#define EMBED_FROM_SM75(name) EMBED(name##_sm75) EMBED_FROM_SM80(name)
+AB_CUDA_SM75_IMAGES(EMBED_FROM_SM75)
+AB_CUDA_SM80_IMAGES(EMBED_FROM_SM80)
+AB_CUDA_SM90A_IMAGES(EMBED_FROM_SM90A)
 
 const void *ab_cuda_image_data(ab_cuda_image image, ab_cuda_target target) {
-#define COMMON(name) {ab_cuda_image_##name##_sm80, ab_cuda_image_##name##_sm90, ab_cuda_image_##name##_sm90a},
-#define TMA(name) {[AB_TARGET_SM90A] = ab_cuda_image_##name##_sm90a},
-    static const char *const images[][AB_TARGET_COUNT] = {AB_CUDA_COMMON_IMAGES(COMMON)
-                                                              AB_CUDA_TMA_IMAGES(TMA)};
+#define LATER(name) ab_cuda_image_##name##_sm80, ab_cuda_image_##name##_sm90, ab_cuda_image_##name##_sm90a
+#define FROM_SM75(name) {ab_cuda_image_##name##_sm75, LATER(name)},
+#define FROM_SM80(name) {NULL, LATER(name)},
+#define FROM_SM90A(name) {[AB_TARGET_SM90A] = ab_cuda_image_##name##_sm90a},
+    static const char *const images[][AB_TARGET_COUNT] = {
+        AB_CUDA_SM75_IMAGES(FROM_SM75) AB_CUDA_SM80_IMAGES(FROM_SM80) AB_CUDA_SM90A_IMAGES(FROM_SM90A)};
     return images[image][target];
+}
+
+ab_cuda_kernel ab_cuda_flash_kernel(ab_cuda_math math, ab_cuda_flash_shape shape) {
+    return (ab_cuda_kernel)(AB_KERNEL_FIRST_FLASH + math * AB_FLASH_SHAPE_COUNT + shape);
 }
 
 ab_cuda_kernel ab_cuda_gemm_kernel(ab_cuda_gemm gemm) {
@@ -38,25 +46,62 @@ bool ab_cuda_is_tma_kernel(ab_cuda_kernel kernel) {
     return kernel >= AB_KERNEL_FIRST_GEMM && ab_cuda_gemm_of(kernel).tile >= AB_FIRST_TMA_TILE;
 }
 
-const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_image *image) {
+static const ab_cuda_image no_image = AB_IMAGE_COUNT;
+
+static ab_cuda_image by_half_type(ab_cuda_math math, ab_cuda_image f16, ab_cuda_image bf16) {
+    return math == AB_MATH_F16 ? f16 : math == AB_MATH_BF16 ? bf16 : no_image;
+}
+
+static ab_cuda_image flash_image(ab_cuda_math math, ab_cuda_flash_shape shape, ab_cuda_target target) {
+    if (shape >= AB_FIRST_X3_FLASH)
+        return math == AB_MATH_TF32X3 ? AB_IMAGE_flash_tf32x3 : no_image;
+    if (shape >= AB_FIRST_WGMMA_FLASH)
+        return by_half_type(math, AB_IMAGE_wgmma_flash_f16, AB_IMAGE_wgmma_flash_bf16);
+    if (shape >= AB_FIRST_WIDE_FLASH && target == AB_TARGET_SM90A)
+        return no_image;
+    return by_half_type(math, AB_IMAGE_flash_f16, AB_IMAGE_flash_bf16);
+}
+
+static ab_cuda_image gemm_image(ab_cuda_gemm gemm) {
+    static const ab_cuda_image multistage[] = {AB_IMAGE_gemm_f32, AB_IMAGE_gemm_f16, AB_IMAGE_gemm_bf16,
+                                               AB_IMAGE_gemm_tf32, AB_IMAGE_gemm_tf32x3};
+#define HAS_TILE(name, ...) [AB_TILE_##name] = true,
+    static const bool has_x3[AB_TILE_COUNT] = {AB_X3_TILES(HAS_TILE)};
+    if (gemm.tile < AB_FIRST_TMA_TILE)
+        return multistage[gemm.math];
+    if (gemm.tile >= AB_FIRST_PERSISTENT_TILE)
+        return by_half_type(gemm.math, AB_IMAGE_persistent_f16, AB_IMAGE_persistent_bf16);
+    if (gemm.math == AB_MATH_TF32X3)
+        return has_x3[gemm.tile] ? AB_IMAGE_tma_tf32x3 : no_image;
+    return gemm.math == AB_MATH_TF32 ? AB_IMAGE_tma_tf32
+                                     : by_half_type(gemm.math, AB_IMAGE_tma_f16, AB_IMAGE_tma_bf16);
+}
+
+const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_target target, ab_cuda_image *image) {
 #define KERNEL(image, name) {AB_IMAGE_##image, "ab_" #name},
     static const struct {
         ab_cuda_image image;
         const char *name;
     } kernels[] = {AB_CUDA_KERNELS(KERNEL)};
+#define SHAPE(name, ...) "ab_flash_" #name,
+    static const char *const flashes[] = {AB_NARROW_FLASH_SHAPES(SHAPE) AB_WIDE_FLASH_SHAPES(SHAPE)
+                                              AB_WGMMA_FLASH_SHAPES(SHAPE) AB_X3_FLASH_SHAPES(SHAPE)};
 #define TILE(name, ...) {"ab_gemm_" #name, "ab_conv_" #name},
-    static const char *const gemms[][2] = {AB_TILES(TILE) AB_TMA_TILES(TILE)};
+    static const char *const gemms[][2] = {AB_TILES(TILE) AB_TMA_TILES(TILE) AB_PERSISTENT_TILES(TILE)};
 
-    if (kernel < AB_KERNEL_FIRST_GEMM) {
+    const char *name;
+    if (kernel < AB_KERNEL_FIRST_FLASH) {
         *image = kernels[kernel].image;
-        return kernels[kernel].name;
+        name = kernels[kernel].name;
+    } else if (kernel < AB_KERNEL_FIRST_GEMM) {
+        int number = (int)kernel - AB_KERNEL_FIRST_FLASH, shape = number % AB_FLASH_SHAPE_COUNT;
+        *image =
+            flash_image((ab_cuda_math)(number / AB_FLASH_SHAPE_COUNT), (ab_cuda_flash_shape)shape, target);
+        name = flashes[shape];
+    } else {
+        ab_cuda_gemm gemm = ab_cuda_gemm_of(kernel);
+        *image = gemm_image(gemm);
+        name = gemms[gemm.tile][gemm.convolution];
     }
-    ab_cuda_gemm gemm = ab_cuda_gemm_of(kernel);
-    if (gemm.tile < AB_FIRST_TMA_TILE)
-        *image = (ab_cuda_image)(AB_IMAGE_gemm_f32 + gemm.math);
-    else if (gemm.math == AB_MATH_F16 || gemm.math == AB_MATH_BF16)
-        *image = gemm.math == AB_MATH_F16 ? AB_IMAGE_tma_f16 : AB_IMAGE_tma_bf16;
-    else
-        return NULL;
-    return gemms[gemm.tile][gemm.convolution];
+    return *image != no_image && ab_cuda_image_data(*image, target) ? name : NULL;
 }

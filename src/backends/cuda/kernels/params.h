@@ -11,7 +11,8 @@
 
 enum {
     AB_WARP = 32,
-    AB_VEC8 = 8, // neighbouring elements that one thread takes in the kernels that work along rows
+    AB_VEC8 = 8,       // neighbouring elements that one thread takes in the kernels that work along rows
+    AB_WARP_ROWS = 16, // of a tensor core's A
     AB_MAX_SHARED_BYTES = 96 * 1024, // every chip from sm_80 on grants a block this much
 };
 
@@ -22,19 +23,38 @@ typedef struct ab_addresses {
     uint32_t *faults;
 } ab_addresses;
 
+// A divisor with its magic number, so that kernels divide numbers under 2^31 by a multiplication and a shift.
+typedef struct ab_divisor {
+    uint32_t value, multiplier, shift;
+} ab_divisor;
+
 typedef struct ab_axes {
     int32_t rank;
+    bool is_small; // the elements are so few that `divisors` serve
     int64_t dims[AB_MAX_RANK];
+    ab_divisor divisors[AB_MAX_RANK];
 } ab_axes;
 
 typedef struct ab_strides {
     int64_t along[AB_MAX_RANK];
 } ab_strides;
 
-// A divisor with its magic number, so that kernels divide numbers under 2^31 by a multiplication and a shift.
-typedef struct ab_divisor {
-    uint32_t value, multiplier, shift;
-} ab_divisor;
+// Kernels have one form of code for each family of activations. In all but the first two, the formula gives a
+// factor, which is the result unless it multiplies x.
+typedef enum ab_activation_family {
+    AB_FAMILY_CLIP,    // x held between a and b
+    AB_FAMILY_GELU,    // the exact form
+    AB_FAMILY_SIGMOID, // sigmoid(a x + b x^3)
+    AB_FAMILY_RAMP,    // a x + b, held between 0 and 1
+    AB_FAMILY_STEP,    // a where x is negative, and else 1
+} ab_activation_family;
+
+typedef struct ab_activation_form {
+    ab_activation_family family;
+    float a, b;
+    bool times_x;
+    bool gated; // as in ab_epilogue_params
+} ab_activation_form;
 
 // The upload and download kernels. Each thread block reads a copy list from pinned memory, so the host can
 // give a CUDA graph new addresses and sizes without a driver call. Blocks do not share a list, because reads
@@ -98,20 +118,55 @@ typedef struct ab_im2row_args {
 
 // Elementwise programs.
 
-enum { AB_ELEMENTWISE_THREADS = 128, AB_VEC4 = 4 };
+enum { AB_ELEMENTWISE_THREADS = 128, AB_VECTOR_AXES = 6 };
 
 typedef struct ab_elementwise_args {
-    int64_t count; // threads with work
-    int64_t width; // elements along the last axis
-    ab_axes axes;  // for the float kernel, all but the last
+    int64_t count;
+    ab_axes axes;
     ab_strides strides[AB_MAX_INPUTS];
     ab_expression expression;
 } ab_elementwise_args;
 
+// Vector code is an elementwise program for a machine with an accumulator. A slot is one vector of a thread's
+// shared memory.
+typedef struct ab_vector_operand {
+    uint8_t dtype; // of the values in the slot, or AB_DTYPE_NONE for a constant
+    uint8_t slot;
+    float constant;
+} ab_vector_operand;
+
+// accumulator = opcode(`loads` ? first : accumulator, second). AB_OP_INPUT only loads.
+typedef struct ab_vector_instruction {
+    uint8_t opcode;
+    uint8_t dtype; // of a CAST
+    bool loads;
+    bool keeps_if; // a SELECT keeps the accumulator where the condition is this, and else takes `second`
+    bool saves;
+    uint8_t result_slot;
+    ab_vector_operand first, second, condition;
+} ab_vector_instruction;
+
+typedef struct ab_vector_input {
+    uint8_t input, dtype, slot;
+    int32_t strides[AB_VECTOR_AXES]; // from the last axis on, like `dims`
+} ab_vector_input;
+
+typedef struct ab_vector_code_args {
+    uint32_t count; // of elements
+    int32_t rank, input_count, instruction_count;
+    int32_t vector_inputs; // these come first, and are loaded as whole vectors
+    ab_dtype output_dtype;
+    ab_divisor dims[AB_VECTOR_AXES];
+    ab_vector_input inputs[AB_MAX_INPUTS];
+    ab_vector_instruction instructions[AB_MAX_INSTRUCTIONS];
+} ab_vector_code_args;
+
 // Norm and softmax.
 
-// In the short norm, a thread holds up to AB_SHORT_VEC8S Vec8s, and a block has AB_SHORT_ROWS rows.
-enum { AB_SHORT_VEC8S = 4, AB_SHORT_ROWS = 4 };
+enum {
+    AB_ROW_BLOCK = 128, // the fewest threads in a block
+    AB_SHORT_VEC8S = 4, // the most that a thread of the short norm holds
+};
 
 typedef struct ab_rows_args {
     int64_t rows, width;
@@ -121,7 +176,9 @@ typedef struct ab_rows_args {
     ab_softmax_params softmax;
 } ab_rows_args;
 
-enum { AB_TERMS_PER_PART = 4 };
+// Reductions.
+
+enum { AB_TERMS_PER_PART = 4, AB_VECTOR_REDUCE_THREADS = 256 };
 
 typedef struct ab_reduce_args {
     int64_t outputs, terms;
@@ -133,6 +190,70 @@ typedef struct ab_reduce_args {
     ab_axes kept, reduced;
     ab_strides kept_strides, reduced_strides;
 } ab_reduce_args;
+
+typedef struct ab_vector_reduce_args {
+    int64_t outputs, terms, terms_per_block, term_stride;
+    int32_t lanes; // a power of two
+    int32_t width; // of a row of outputs, if those are contiguous
+    ab_divisor column_tiles;
+    float divisor; // of each result
+    ab_dtype output_dtype;
+    ab_reduction reduction;
+    ab_axes kept; // but for the contiguous outputs' axis
+    ab_strides kept_strides;
+} ab_vector_reduce_args;
+
+// Sorting and scatter.
+
+enum { AB_SORT_TILE = 2048 };
+enum { AB_SORT_RUNS = 1 };                                              // the input of a merge, beside x
+enum { AB_SCATTER_TARGETS = AB_SCATTER_FIRST_INDEX, AB_SCATTER_ORDER }; // the inputs that replace the indices
+
+typedef struct ab_sort_args {
+    int64_t rows, span;         // each kernel says what it does with `span` elements, or threads
+    int32_t length, kept, runs; // of a row
+    ab_dtype dtype;
+    bool descending;
+    ab_axes axes; // of the rows
+    ab_strides x;
+} ab_sort_args;
+
+// The updates are cut into slices, whose elements have the same indices and go to different places. Both
+// `slices` and `within` have the updates' axes, with a size of 1 for those of the other.
+typedef struct ab_scatter_args {
+    int64_t slice_count, slice_elements;
+    int32_t element_bytes;
+    ab_dtype dtype;
+    bool reduces;
+    ab_reduction reduction;
+    uint32_t fault_tag;
+    ab_axes slices, within;
+    ab_strides updates, output, fault_row;
+} ab_scatter_args;
+
+// Recurrent layers.
+
+enum {
+    AB_RECURRENT_THREADS = 256,
+    AB_RECURRENT_HELD = 32, // the rows of the weights of which a thread keeps four columns in registers
+    AB_RECURRENT_ROWS = 4,  // that a team takes at once, unless it takes one
+    AB_RECURRENT_COUNTER_WORDS = 32, // a cache line for a team's barrier, before its two copies of the state
+    AB_RECURRENT_ROOM =
+        AB_RECURRENT_EXTRA + 1, // the input that holds those, zeroed, for a cooperative launch
+};
+
+typedef struct ab_recurrent_args {
+    int64_t rows;
+    int32_t times, units, gates;
+    int32_t block_units;       // a multiple of 4
+    int32_t parts, part_units; // the threads that share a sum over the state, and the terms of each
+    int32_t state_pitch, room_pitch;
+    int64_t x[2];       // the strides along the rows and the time steps
+    int64_t weights[2]; // along the state and the gates
+    bool constant_weights, has_usual_activations;
+    ab_fault fault;
+    ab_recurrent_params params;
+} ab_recurrent_args;
 
 // Scans.
 
@@ -152,7 +273,7 @@ typedef struct ab_scan_args {
     ab_strides x;
 } ab_scan_args;
 
-// Pooling, and convolution in groups.
+// Pooling, and the convolutions that are not GEMMs.
 
 typedef struct ab_window_args {
     int64_t count;               // threads with work
@@ -163,8 +284,31 @@ typedef struct ab_window_args {
     ab_strides x;
     ab_window window;
     ab_pooling pooling;
-    ab_activation activation;
+    ab_activation_form activation;
 } ab_window_args;
+
+enum {
+    AB_DEPTHWISE_THREADS = 256,    // at most
+    AB_DEPTHWISE_CHANNELS = 32,    // in a block
+    AB_DEPTHWISE_OWN_CHANNELS = 4, // in a thread
+    AB_DEPTHWISE_WEIGHTS_PITCH =
+        AB_DEPTHWISE_CHANNELS + 4, // floats for each tap, padded against bank conflicts
+    // A thread has one of these numbers of pixels. Being odd, they put neighbouring runs in different banks.
+    AB_DEPTHWISE_SHORT_RUN = 3,
+    AB_DEPTHWISE_LONG_RUN = 7,
+};
+
+// Each pair is for the height and the width.
+typedef struct ab_depthwise_args {
+    int32_t channels, size[2], out_size[2];
+    int32_t tile[2], patch_pixels; // a block's outputs, and the inputs that they read
+    ab_divisor patch_width, runs;  // across a block
+    ab_divisor channel_tiles, tiles[2], phases[2], taps;
+    int64_t x[3]; // the strides along N, H and W
+    bool constant_weights;
+    ab_window window;
+    ab_activation_form activation;
+} ab_depthwise_args;
 
 // GEMM, and convolution as an implicit GEMM. Both operands are K-major: rows of 16-byte vectors along K, with
 // strides that count vectors. A step is one iteration of the main loop, and a stage is the shared memory that
@@ -173,8 +317,8 @@ typedef struct ab_window_args {
 enum {
     AB_STEP_VECTORS = 8, // the vectors of each row in one stage
     AB_TILE_PADDING = 8, // floats after each accumulator row in shared memory, against bank conflicts
-    AB_WARP_ROWS = 16,   // of a TMA tile, for each warp
     AB_MOST_STAGES = 8,
+    AB_TURING_STAGES = 2, // in every tile on sm_75, which has 64 KB and no asynchronous copies
     AB_GEMV_MAX_ROWS = 4,
     AB_GEMV_COLUMNS = 4, // in a block
     // A block of the skinny GEMM computes a square of this side, with a thread for each element.
@@ -197,6 +341,19 @@ enum {
     X(tma_128x128, 128, 128, 3, 2)                                                                           \
     X(tma_128x192, 128, 192, 4, 1)
 
+// Those of them that it has for 3xTF32, whose stages and accumulators are larger.
+#define AB_X3_TILES(X)                                                                                       \
+    X(tma_64x64, 64, 64, 4, 2)                                                                               \
+    X(tma_128x64, 128, 64, 5, 1)                                                                             \
+    X(tma_128x128, 128, 128, 4, 1)
+
+// The tiles of gemm_sm90_persistent.cu: X(name, rows, columns, stages, warpgroups that take turns).
+#define AB_PERSISTENT_TILES(X)                                                                               \
+    X(shared_128x256, 128, 256, 4, 1)                                                                        \
+    X(shared_128x192, 128, 192, 4, 1)                                                                        \
+    X(pingpong_128x128, 128, 128, 6, 2)                                                                      \
+    X(pingpong_64x256, 64, 256, 4, 2)
+
 typedef struct ab_image {
     uint32_t height, width;
     uint32_t strides[3]; // along N, H and W
@@ -209,9 +366,9 @@ typedef struct ab_gemm_args {
     int32_t steps_per_split;
     int32_t stages; // in the ring of a TMA kernel
     uint32_t a_stride, b_stride;
-    int64_t residual_stride;
+    int64_t residual_stride, output_stride;
     float scale;
-    ab_activation activation;
+    ab_activation_form activation;
     bool constant_b;   // no earlier kernel writes B, so it may be read before `pdl_wait`
     bool rows_first;   // consecutive blocks walk down the rows, and so share their part of B
     bool tma_epilogue; // TMA also loads the residual and stores the output
@@ -219,6 +376,7 @@ typedef struct ab_gemm_args {
     ab_image image; // a convolution's A
     ab_axes batch;
     ab_strides a_batch, b_batch, residual_batch;
+    int64_t bias_batch, output_batch;
 } ab_gemm_args;
 
 // The driver's CUtensorMap.
@@ -234,24 +392,53 @@ typedef struct ab_gemm_tensor_maps {
 // Attention. Strides count elements.
 
 enum {
-    AB_ATTENTION_THREADS = 128,
-    AB_FLASH_TILE = 64,    // queries in a block, and keys in a stage
-    AB_FLASH_PADDING = 8,  // elements after each row in shared memory
-    AB_FLASH_BUFFERS = 5,  // the queries, and two stages each of keys and values
+    AB_PLAIN_THREADS = 128,
     AB_PLAIN_QUERIES = 16, // in a block
     AB_PLAIN_KEYS = 32,    // in a stage
     AB_PLAIN_WIDTH = 128,  // of Q, K and V in a stage, at most
+    AB_WIDEST_FLASH = 256,
+    AB_PART_HEADER = 2, // under split-KV, the greatest score and the total weight precede a part's sums
+    AB_MASK_TILE = 64,  // the queries and the keys that an ab_mask_tile describes
+    AB_SUMMARY_THREADS = 256,
+    // This optional input has the ab_mask_tiles, and then a float for each tile of each head's keys.
+    AB_ATTENTION_SUMMARY = AB_ATTENTION_KEY_OFFSETS + 1,
 };
+
+typedef struct ab_mask_tile {
+    float greatest;   // the most that the masks add to a score
+    int32_t is_blank; // they change none
+} ab_mask_tile;
+
+// The shapes of flash attention: X(name, head size, queries in a block, keys in a stage, stages, blocks per
+// SM). In a half type, flash_sm80.cu has the narrow one everywhere, and the wide ones where wgmma is missing.
+#define AB_NARROW_FLASH_SHAPES(X) X(32, 32, 64, 64, 3, 4)
+#define AB_WIDE_FLASH_SHAPES(X) X(64, 64, 64, 64, 2, 3) X(128, 128, 64, 32, 2, 3) X(256, 256, 64, 32, 2, 1)
+#define AB_WGMMA_FLASH_SHAPES(X)                                                                             \
+    X(wgmma_64, 64, 64, 64, 3, 4)                                                                            \
+    X(wgmma_64_tall, 64, 128, 64, 3, 2)                                                                      \
+    X(wgmma_64_long, 64, 64, 128, 2, 3)                                                                      \
+    X(wgmma_64_big, 64, 128, 128, 2, 2)                                                                      \
+    X(wgmma_128, 128, 64, 64, 2, 2)                                                                          \
+    X(wgmma_128_tall, 128, 128, 64, 2, 2)                                                                    \
+    X(wgmma_256, 256, 64, 32, 2, 2)
+#define AB_X3_FLASH_SHAPES(X)                                                                                \
+    X(x3_32, 32, 64, 32, 3, 4) X(x3_64, 64, 64, 32, 2, 3) X(x3_128, 128, 64, 32, 2, 2)
 
 typedef struct ab_attention_args {
     int32_t queries, keys; // in a sequence; with offsets, the most that it may have
     int32_t key_width, value_width;
+    int32_t keys_per_part; // that a block of flash attention visits; the blocks along y divide the keys
     ab_divisor query_tiles, heads;
-    int64_t q[3], k[3], v[3]; // along the batch, the sequence and the heads
-    int64_t output;           // along the batch
+    ab_divisor group, kv_heads;          // each head of K and V serves a group of Q's
+    int64_t q[3], k[3], v[3], output[3]; // along the batch, the sequence and the heads
     int64_t mask[4], keep[4];
     bool float_mask;
-    bool paired_mask; // the mask's entries for an even key and the next can be loaded as one
+    bool paired_mask;    // the mask's entries for an even key and the next can be loaded as one
+    bool masks_by_query; // the mask or `keep` differs between queries
+    bool reproducible;
+    ab_divisor key_tiles, summary_rows, summary_heads; // the dims of the ab_mask_tiles
+    int64_t summary[3];  // their strides along the batch, the heads and the rows
+    int64_t key_lengths; // the floats that they take
     ab_attention_params params;
 } ab_attention_args;
 
@@ -261,8 +448,14 @@ typedef union ab_kernel_args {
     ab_pad_args pad;
     ab_im2row_args im2row;
     ab_elementwise_args elementwise;
+    ab_vector_code_args vector_code;
     ab_rows_args rows;
     ab_reduce_args reduce;
+    ab_vector_reduce_args vector_reduce;
+    ab_sort_args sort;
+    ab_scatter_args scatter;
+    ab_recurrent_args recurrent;
+    ab_depthwise_args depthwise;
     ab_scan_args scan;
     ab_window_args window;
     ab_gemm_args gemm;

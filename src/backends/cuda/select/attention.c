@@ -1,27 +1,30 @@
-// Kernel selection for attention: tensor cores for half types with heads of up to 128, and otherwise scalar
-// float32.
+// Kernel selection for attention: flash attention on the tensor cores where a kernel fits the head, and
+// otherwise scalar float32.
 #include "backends/cuda/select/selector.h"
 
-enum { WIDEST_FLASH = 128, MOST_COLUMN_BLOCKS = 65535 };
+enum {
+    MOST_COLUMN_BLOCKS = 65535,
+    NARROWEST_X3_HEAD = 16,       // a shorter sum has too few roundings of its own to hide 3xTF32's
+    FEWEST_SUMMARIZED_KEYS = 512, // with fewer, a summary of the masks costs more than it saves
+    FEWEST_PART_KEYS = 128,       // under split-KV
+    FEWEST_PARTS = 4,             // that repay the kernel which merges them
+};
 
-static void choose_flash(ab_cuda_call *call, ab_dtype dtype, int64_t width) {
-    int rounded = width <= 32 ? 32 : width <= 64 ? 64 : WIDEST_FLASH;
-    ab_cuda_kernel for_float16 = rounded == 32   ? AB_KERNEL_flash_32_f16
-                                 : rounded == 64 ? AB_KERNEL_flash_64_f16
-                                                 : AB_KERNEL_flash_128_f16;
-    call->kernel = (ab_cuda_kernel)(for_float16 + (dtype == AB_BFLOAT16));
-    call->shared_bytes =
-        (size_t)AB_FLASH_BUFFERS * AB_FLASH_TILE * (rounded + AB_FLASH_PADDING) * sizeof(uint16_t);
-}
+typedef struct flash_shape {
+    int width, queries, keys, stages;
+} flash_shape;
 
-// It is called for a half type only if the head is too wide for `choose_flash`.
-static void choose_plain(ab_cuda_call *call, ab_dtype dtype, int64_t width) {
-    int rounded = width <= 32 ? 32 : width <= 64 ? 64 : AB_PLAIN_WIDTH;
-    call->kernel = rounded == 32   ? AB_KERNEL_attention_32_f32
-                   : rounded == 64 ? AB_KERNEL_attention_64_f32
-                                   : ab_cuda_typed_kernel(AB_KERNEL_attention_f32, dtype);
-    call->shared_bytes = sizeof(float) * (AB_PLAIN_QUERIES + AB_PLAIN_KEYS) * (rounded + 1);
-}
+#define SHAPE(name, width, queries, keys, stages, blocks) {width, queries, keys, stages},
+static const flash_shape flash_shapes[] = {AB_NARROW_FLASH_SHAPES(SHAPE) AB_WIDE_FLASH_SHAPES(SHAPE)
+                                               AB_WGMMA_FLASH_SHAPES(SHAPE) AB_X3_FLASH_SHAPES(SHAPE)};
+
+// An attention whose kernel is being selected.
+typedef struct attention {
+    ab_step step;
+    ab_attention_args args;
+    int64_t sequences;
+    int64_t most_queries; // each sequence gets blocks for so many, and the spare ones leave at once
+} attention;
 
 static bool is_paired(const ab_operand *mask) {
     const int64_t *strides = mask->layout.strides;
@@ -29,57 +32,209 @@ static bool is_paired(const ab_operand *mask) {
            strides[2] % 2 == 0 && mask->offset % (2 * ab_dtype_size(mask->layout.dtype)) == 0;
 }
 
-// A packed operand has one row for all the sequences, so only the offsets move along it.
-static int64_t batch_stride(const ab_layout *layout) {
-    return layout->dims[0] > 1 ? layout->strides[0] : 0;
+// The stride of an axis of size 1 becomes 0. A packed operand has one row for all the sequences, so only the
+// offsets move along it.
+static void read_strides(const ab_operand *operand, int count, int64_t *strides) {
+    for (int axis = 0; axis < count; axis++)
+        strides[axis] =
+            ab_operand_present(operand) && operand->layout.dims[axis] > 1 ? operand->layout.strides[axis] : 0;
 }
 
-static ab_attention_args describe(const ab_step *step, ab_score_dims scores, int64_t query_tiles) {
-    const ab_layout *q = &step->inputs[AB_ATTENTION_Q].layout, *k = &step->inputs[AB_ATTENTION_K].layout;
-    const ab_layout *v = &step->inputs[AB_ATTENTION_V].layout,
-                    *mask = &step->inputs[AB_ATTENTION_MASK].layout;
-    const int64_t *keep = step->inputs[AB_ATTENTION_KEEP].layout.strides;
-    return (ab_attention_args){
-        .queries = (int32_t)scores.queries,
-        .keys = (int32_t)scores.keys,
-        .key_width = (int32_t)k->dims[3],
-        .value_width = (int32_t)v->dims[3],
-        .query_tiles = ab_cuda_divisor(query_tiles),
-        .heads = ab_cuda_divisor(q->dims[2]),
-        .q = {batch_stride(q), q->strides[1], q->strides[2]},
-        .k = {batch_stride(k), k->strides[1], k->strides[2]},
-        .v = {batch_stride(v), v->strides[1], v->strides[2]},
-        .output = batch_stride(&step->output.layout),
-        .mask = {mask->strides[0], mask->strides[1], mask->strides[2], mask->strides[3]},
-        .keep = {keep[0], keep[1], keep[2], keep[3]},
-        .float_mask = mask->dtype == AB_FLOAT32,
-        .paired_mask = is_paired(&step->inputs[AB_ATTENTION_MASK]),
-        .params = step->primitive.attention,
-    };
+// A decoder's step has one query for each head. The heads that share their keys then become the queries of
+// one head, so that the keys are read once.
+static void make_group_the_queries(attention *made) {
+    ab_attention_args *args = &made->args;
+    int64_t group = args->group.value;
+    int64_t *const rows[] = {args->q, args->output}, *const masks[] = {args->mask, args->keep};
+    for (int i = 0; i < 2; i++) {
+        rows[i][1] = rows[i][2];
+        rows[i][2] *= group;
+        masks[i][2] = masks[i][1];
+        masks[i][1] *= group;
+    }
+    made->most_queries = args->queries = (int32_t)group;
+    args->heads = args->kv_heads;
+    args->group = ab_cuda_divisor(1);
+}
+
+static attention describe(const ab_cuda_selector *selector, const ab_step *step) {
+    const ab_operand *inputs = step->inputs;
+    const ab_layout *k = &inputs[AB_ATTENTION_K].layout;
+    const ab_score_dims scores = ab_score_dims_of(step);
+    attention made = {*step,
+                      {.queries = (int32_t)scores.queries,
+                       .keys = (int32_t)scores.keys,
+                       .key_width = (int32_t)k->dims[3],
+                       .value_width = (int32_t)step->output.layout.dims[3],
+                       .keys_per_part = (int32_t)scores.keys,
+                       .heads = ab_cuda_divisor(scores.heads),
+                       .group = ab_cuda_divisor(scores.heads / k->dims[2]),
+                       .kv_heads = ab_cuda_divisor(k->dims[2]),
+                       .float_mask = inputs[AB_ATTENTION_MASK].layout.dtype == AB_FLOAT32,
+                       .paired_mask = is_paired(&inputs[AB_ATTENTION_MASK]),
+                       .reproducible = selector->base.options.reproducible,
+                       .params = step->primitive.attention},
+                      scores.sequences,
+                      ab_max(1, ab_min(scores.queries, step->output.layout.dims[1]))};
+    ab_attention_args *args = &made.args;
+    read_strides(&inputs[AB_ATTENTION_Q], 3, args->q);
+    read_strides(&inputs[AB_ATTENTION_K], 3, args->k);
+    read_strides(&inputs[AB_ATTENTION_V], 3, args->v);
+    read_strides(&step->output, 3, args->output);
+    read_strides(&inputs[AB_ATTENTION_MASK], 4, args->mask);
+    read_strides(&inputs[AB_ATTENTION_KEEP], 4, args->keep);
+    if (scores.queries == 1 && !ab_operand_present(&inputs[AB_ATTENTION_QUERY_OFFSETS]))
+        make_group_the_queries(&made);
+    args->masks_by_query = args->mask[2] != 0 || args->keep[2] != 0;
+    return made;
+}
+
+static int64_t count_blocks(const attention *made, int64_t block_queries) {
+    return made->sequences * made->args.heads.value * ab_ceil_div(made->most_queries, block_queries);
+}
+
+static ab_cuda_call call_of(attention *made, ab_cuda_kernel kernel, int block_queries, int threads) {
+    made->args.query_tiles = ab_cuda_divisor(ab_ceil_div(made->most_queries, block_queries));
+    ab_cuda_call call =
+        ab_cuda_call_of(&made->step, kernel, count_blocks(made, block_queries) * threads, threads);
+    call.args.attention = made->args;
+    return call;
+}
+
+static ab_status add_plain(ab_cuda_selector *selector, attention made) {
+    ab_dtype dtype = made.step.output.layout.dtype;
+    int64_t width = ab_max(made.args.key_width, made.args.value_width);
+    int rounded = dtype != AB_FLOAT32 || width > 64 ? AB_PLAIN_WIDTH : width > 32 ? 64 : 32;
+    ab_cuda_kernel kernel = rounded == 32   ? AB_KERNEL_attention_32_f32
+                            : rounded == 64 ? AB_KERNEL_attention_64_f32
+                                            : ab_cuda_typed_kernel(AB_KERNEL_attention_f32, dtype);
+    ab_cuda_call call = call_of(&made, kernel, AB_PLAIN_QUERIES, AB_PLAIN_THREADS);
+    call.grid[1] = ab_ceil_div(made.args.value_width, AB_PLAIN_WIDTH);
+    call.shared_bytes = sizeof(float) * (AB_PLAIN_QUERIES + AB_PLAIN_KEYS) * (rounded + 1);
+    return ab_cuda_add_call(selector, &call);
+}
+
+static ab_cuda_kernel flash_kernel(ab_dtype dtype, ab_cuda_flash_shape shape) {
+    return ab_cuda_flash_kernel(dtype == AB_FLOAT32 ? AB_MATH_TF32X3 : ab_cuda_math_of(dtype), shape);
+}
+
+// The rows of the mma.sync kernels are padded by a vector.
+static int64_t flash_shared_bytes(ab_dtype dtype, ab_cuda_flash_shape number) {
+    const flash_shape *shape = &flash_shapes[number];
+    bool is_wgmma = number >= AB_FIRST_WGMMA_FLASH && number < AB_FIRST_X3_FLASH;
+    int64_t pitch = shape->width * (int64_t)ab_dtype_size(dtype) + (is_wgmma ? 0 : AB_VECTOR_BYTES);
+    return (shape->queries + 2 * shape->stages * shape->keys) * pitch;
+}
+
+// Returns the narrowest shape that fits, or AB_FLASH_SHAPE_COUNT if there is none. The shapes are listed from
+// the narrowest on.
+static ab_cuda_flash_shape narrowest_flash(const ab_cuda_chip *chip, const ab_step *step) {
+    const ab_dtype dtype = step->output.layout.dtype;
+    const int64_t key_width = step->inputs[AB_ATTENTION_K].layout.dims[3],
+                  width = ab_max(key_width, step->output.layout.dims[3]);
+    if (dtype == AB_FLOAT32 && key_width < NARROWEST_X3_HEAD)
+        return AB_FLASH_SHAPE_COUNT;
+    ab_cuda_flash_shape shape = 0;
+    while (
+        shape < AB_FLASH_SHAPE_COUNT &&
+        !(width <= flash_shapes[shape].width && ab_cuda_has_kernel(chip, flash_kernel(dtype, shape)) &&
+          flash_shared_bytes(dtype, shape) <= ab_cuda_dynamic_shared_limit(chip, flash_kernel(dtype, shape))))
+        shape++;
+    return shape;
+}
+
+// A block of twice the queries halves the loads of K and V, which pays once there are blocks enough and few
+// of their queries are spare. It has the same bits.
+static ab_cuda_flash_shape maybe_taller(const ab_cuda_chip *chip, const attention *made,
+                                        ab_cuda_flash_shape shape) {
+    if (shape != AB_FLASH_wgmma_64 && shape != AB_FLASH_wgmma_128)
+        return shape;
+    int64_t blocks = count_blocks(made, flash_shapes[shape].queries),
+            tall_blocks = count_blocks(made, flash_shapes[shape + 1].queries);
+    return tall_blocks >= chip->multiprocessors && 7 * tall_blocks <= 4 * blocks ? shape + 1 : shape;
+}
+
+// Adds the kernel that summarizes the masks and the keys, and makes its result an input.
+static ab_status add_summary(ab_cuda_selector *selector, attention *made) {
+    ab_attention_args *args = &made->args;
+    const int64_t key_tiles = ab_ceil_div(args->keys, AB_MASK_TILE);
+    const int64_t dims[] = {made->sequences, args->heads.value, ab_ceil_div(args->queries, AB_MASK_TILE)};
+    int64_t distinct[3], mask_tiles = key_tiles, blocks = made->sequences * args->kv_heads.value * key_tiles;
+    for (int axis = 2; axis >= 0; axis--) {
+        bool varies = args->mask[axis] != 0 || args->keep[axis] != 0;
+        distinct[axis] = varies ? dims[axis] : 1;
+        args->summary[axis] = varies ? mask_tiles : 0;
+        mask_tiles *= distinct[axis];
+    }
+    args->key_tiles = ab_cuda_divisor(key_tiles);
+    args->summary_heads = ab_cuda_divisor(distinct[1]);
+    args->summary_rows = ab_cuda_divisor(distinct[2]);
+    args->key_lengths = mask_tiles * (int64_t)(sizeof(ab_mask_tile) / sizeof(float));
+    ab_step summary = made->step;
+    summary.output = ab_gpu_scratch(&selector->base, AB_FLOAT32, 1, (int64_t[]){args->key_lengths + blocks});
+    made->step.inputs[AB_ATTENTION_SUMMARY] = summary.output;
+    ab_cuda_kernel kernel =
+        ab_cuda_typed_kernel(AB_KERNEL_summarize_attention_f32, made->step.output.layout.dtype);
+    ab_cuda_call call =
+        ab_cuda_call_of(&summary, kernel, (mask_tiles + blocks) * AB_SUMMARY_THREADS, AB_SUMMARY_THREADS);
+    call.args.attention = *args;
+    return ab_cuda_add_call(selector, &call);
+}
+
+// Split-KV: where few queries have many keys, several blocks share them, and another kernel merges the parts.
+static int64_t count_parts(const ab_cuda_chip *chip, const attention *made, const flash_shape *shape) {
+    const ab_operand *inputs = made->step.inputs;
+    if (made->args.reproducible || ab_operand_present(&inputs[AB_ATTENTION_QUERY_OFFSETS]) ||
+        ab_operand_present(&inputs[AB_ATTENTION_KEY_OFFSETS]))
+        return 1;
+    int64_t parts = ab_min(chip->multiprocessors / count_blocks(made, shape->queries),
+                           made->args.keys / FEWEST_PART_KEYS);
+    return parts >= FEWEST_PARTS ? parts : 1;
+}
+
+static ab_status add_merge(ab_cuda_selector *selector, const attention *made, const ab_step *merge,
+                           int width) {
+    ab_cuda_kernel kernel = ab_cuda_typed_kernel(AB_KERNEL_merge_attention_f32, merge->output.layout.dtype);
+    ab_cuda_call call = ab_cuda_call_of(merge, kernel, merge->inputs[0].layout.dims[0] * width, width);
+    call.args.attention = made->args;
+    return ab_cuda_add_call(selector, &call);
+}
+
+static ab_status add_flash(ab_cuda_selector *selector, attention made, ab_cuda_flash_shape narrowest) {
+    const ab_cuda_flash_shape number = maybe_taller(&selector->chip, &made, narrowest);
+    const flash_shape *shape = &flash_shapes[number];
+    ab_attention_args *args = &made.args;
+    ab_step merge = {.output = made.step.output};
+    const ab_dtype dtype = merge.output.layout.dtype;
+    int64_t parts = count_parts(&selector->chip, &made, shape);
+    if (parts > 1) {
+        args->keys_per_part = (int32_t)ab_round_up(ab_ceil_div(args->keys, parts), shape->keys);
+        parts = ab_ceil_div(args->keys, args->keys_per_part);
+        const int64_t dims[] = {ab_layout_elements(&merge.output.layout) / args->value_width, parts,
+                                AB_PART_HEADER + shape->width};
+        made.step.output = merge.inputs[0] = ab_gpu_scratch(&selector->base, AB_FLOAT32, 3, dims);
+    } else if (args->masks_by_query && args->keys >= FEWEST_SUMMARIZED_KEYS && args->queries > AB_MASK_TILE &&
+               !args->reproducible) {
+        AB_TRY(add_summary(selector, &made));
+    }
+    ab_cuda_call call =
+        call_of(&made, flash_kernel(dtype, number), shape->queries, shape->queries / AB_WARP_ROWS * AB_WARP);
+    call.grid[1] = parts;
+    call.shared_bytes = (size_t)flash_shared_bytes(dtype, number);
+    AB_TRY(ab_cuda_add_call(selector, &call));
+    return parts > 1 ? add_merge(selector, &made, &merge, shape->width) : AB_OK;
 }
 
 ab_status ab_cuda_select_attention(ab_cuda_selector *selector, const ab_step *step) {
     const ab_layout *output = &step->output.layout, *k = &step->inputs[AB_ATTENTION_K].layout;
-    int64_t width = ab_max(k->dims[3], output->dims[3]),
-            column_blocks = ab_ceil_div(output->dims[3], AB_PLAIN_WIDTH);
     AB_TRY(ab_cuda_check_count(ab_max(output->dims[1], k->dims[1]), "positions"));
-    if (ab_ceil_div(width, AB_PLAIN_WIDTH) > MOST_COLUMN_BLOCKS)
+    if (ab_ceil_div(ab_max(k->dims[3], output->dims[3]), AB_PLAIN_WIDTH) > MOST_COLUMN_BLOCKS)
         return AB_FAIL(AB_UNSUPPORTED, "the limit of a head's size on a GPU is %d",
                        MOST_COLUMN_BLOCKS * AB_PLAIN_WIDTH);
-
+    ab_cuda_flash_shape shape = narrowest_flash(&selector->chip, step);
+    if (shape == AB_FLASH_SHAPE_COUNT)
+        return add_plain(selector, describe(selector, step));
     ab_step ready = *step;
-    bool flash = ab_dtype_is_half(output->dtype) && width <= WIDEST_FLASH;
-    if (flash)
-        AB_TRY(ab_gpu_vectorize_attention(&selector->base, &ready));
-    // With offsets, each sequence gets blocks for the most queries that it may have, and the spare ones leave
-    // at once.
-    ab_score_dims scores = ab_score_dims_of(step);
-    int64_t most_queries = ab_max(1, ab_min(scores.queries, output->dims[1]));
-    int64_t query_tiles = ab_ceil_div(most_queries, flash ? AB_FLASH_TILE : AB_PLAIN_QUERIES);
-    ab_cuda_call call = ab_cuda_call_of(&ready, AB_KERNEL_attention_f32, 0, AB_ATTENTION_THREADS);
-    call.grid[0] = scores.sequences * scores.heads * query_tiles;
-    call.grid[1] = column_blocks;
-    call.args.attention = describe(&ready, scores, query_tiles);
-    (flash ? choose_flash : choose_plain)(&call, output->dtype, width);
-    return ab_cuda_add_call(selector, &call);
+    AB_TRY(ab_gpu_vectorize_attention(&selector->base, &ready));
+    return add_flash(selector, describe(selector, &ready), shape);
 }

@@ -1,17 +1,13 @@
 // Kernel selection for elementwise programs.
 #include "backends/cuda/select/selector.h"
+#include "backends/cuda/select/vector_code.h"
 #include "backends/gpu/moves.h"
 
-static bool fits_float32(const ab_expression *expression) {
-    for (int i = 0; i < expression->count; i++) {
-        ab_dtype dtype = (ab_dtype)expression->instructions[i].dtype;
-        if (dtype != AB_BOOL && !ab_dtype_is_single_or_half(dtype))
-            return false;
-    }
-    return true;
-}
+// With so many elements for each SM, there are threads enough even if each takes two chunks.
+enum { PLENTY_OF_ELEMENTS = 8192 };
 
-// The interpreters read all three arguments of every instruction, so the unused ones must name a value too.
+// The general interpreter reads all three arguments of every instruction, so the unused ones must name a
+// value too.
 static ab_expression with_harmless_arguments(ab_expression expression) {
     for (int i = 0; i < expression.count; i++) {
         ab_instruction *instruction = &expression.instructions[i];
@@ -22,25 +18,42 @@ static ab_expression with_harmless_arguments(ab_expression expression) {
     return expression;
 }
 
-ab_status ab_cuda_select_elementwise(ab_cuda_selector *selector, const ab_step *step) {
-    const ab_expression *expression = &step->primitive.expression;
-    ab_layout layouts[AB_MAX_INPUTS];
-    ab_walk_of_elementwise(step, layouts);
+// Returns false if the vector interpreter cannot run the step.
+static bool vector_call(const ab_cuda_chip *chip, const ab_step *step, const ab_layout *layouts,
+                        ab_cuda_call *call) {
+    ab_vector_code_args code;
+    int slots;
+    if (!ab_cuda_compile_vector_code(step, layouts, &code, &slots))
+        return false;
+    const int chunk_bytes = slots * AB_ELEMENTWISE_THREADS * AB_VECTOR_BYTES;
+    const int room = ab_cuda_dynamic_shared_limit(chip, AB_KERNEL_elementwise_16);
+    bool is_large = code.count >= (int64_t)chip->multiprocessors * PLENTY_OF_ELEMENTS;
+    int chunks = is_large && 2 * chunk_bytes <= room / 4 ? 2 : 1;
+    *call = ab_cuda_call_of(step, chunks == 2 ? AB_KERNEL_elementwise_16 : AB_KERNEL_elementwise_8,
+                            ab_ceil_div(code.count, (int64_t)chunks * AB_VEC8), AB_ELEMENTWISE_THREADS);
+    call->shared_bytes = (size_t)chunks * (size_t)chunk_bytes;
+    call->args.vector_code = code;
+    return chunk_bytes <= room;
+}
 
+static ab_cuda_call general_call(const ab_step *step, const ab_layout *layouts) {
+    const ab_expression *expression = &step->primitive.expression;
     ab_elementwise_args args = {.count = ab_layout_elements(layouts),
                                 .axes = ab_cuda_axes(layouts, layouts->rank),
                                 .expression = with_harmless_arguments(*expression)};
     for (int i = 0; i < AB_MAX_INPUTS; i++)
         args.strides[i] = ab_cuda_strides(&layouts[i]);
-    bool quick = fits_float32(expression);
-    if (quick) {
-        args.width = args.axes.dims[--args.axes.rank];
-        args.count = args.count / args.width * ab_ceil_div(args.width, AB_VEC4);
-    }
-    ab_cuda_call call = ab_cuda_call_of(step, quick ? AB_KERNEL_elementwise_float : AB_KERNEL_elementwise_any,
-                                        args.count, AB_ELEMENTWISE_THREADS);
-    call.shared_bytes = (size_t)expression->count * AB_ELEMENTWISE_THREADS *
-                        (quick ? AB_VEC4 * sizeof(float) : sizeof(int64_t));
+    ab_cuda_call call = ab_cuda_call_of(step, AB_KERNEL_elementwise_any, args.count, AB_ELEMENTWISE_THREADS);
+    call.shared_bytes = (size_t)expression->count * AB_ELEMENTWISE_THREADS * sizeof(int64_t);
     call.args.elementwise = args;
+    return call;
+}
+
+ab_status ab_cuda_select_elementwise(ab_cuda_selector *selector, const ab_step *step) {
+    ab_layout layouts[AB_MAX_INPUTS];
+    ab_walk_of_elementwise(step, layouts);
+    ab_cuda_call call;
+    if (!vector_call(&selector->chip, step, layouts, &call))
+        call = general_call(step, layouts);
     return ab_cuda_add_call(selector, &call);
 }

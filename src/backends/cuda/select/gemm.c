@@ -1,10 +1,14 @@
 // Kernel selection for matmul, and for convolution as an implicit GEMM.
 #include <assert.h>
 
+#include "backends/cuda/select/grouped_conv.h"
 #include "backends/cuda/select/selector.h"
 #include "backends/cuda/select/small_channel_conv.h"
 #include "backends/cuda/select/tensor_map.h"
 #include "backends/cuda/select/tiling.h"
+
+// A shorter sum is bound by memory even with FMAs, and has too few roundings of its own to hide 3xTF32's.
+enum { FEWEST_X3_STEPS = 3 };
 
 // A GEMM whose kernel is being selected. Both factors in `step` are K-major and vectorized.
 typedef struct gemm {
@@ -33,15 +37,17 @@ static ab_status prepare(ab_cuda_selector *selector, const ab_step *step, gemm *
     AB_TRY(ab_gpu_vectorize_gemm(&selector->base, &made->step));
     const ab_operand *a = &made->step.inputs[AB_MATMUL_A], *b = &made->step.inputs[AB_MATMUL_B];
     made->vectors = ab_ceil_div(ab_layout_last_dim(&a->layout), ab_vector_width(a->layout.dtype));
+    made->args.activation = ab_cuda_activation_form(&step->primitive);
+    made->args.output_stride = made->columns;
     made->args.constant_b = b->slot == AB_SLOT_WEIGHTS;
     int axes = step->primitive.kind == AB_CONV ? 4 : 2;
     AB_TRY(check_reach(&a->layout, axes));
     return check_reach(&b->layout, axes);
 }
 
-static bool can_use_tma_epilogue(const gemm *made, ab_cuda_tiling tiling) {
+static bool can_use_tma_epilogue(const gemm *made) {
     const ab_operand *residual = &made->step.inputs[AB_MATMUL_RESIDUAL];
-    return tiling.tile >= AB_FIRST_TMA_TILE && tiling.split_k == 1 &&
+    return ab_dtype_is_half(made->step.output.layout.dtype) &&
            ab_cuda_tma_fits_matrix(made->step.output.offset, made->columns, made->columns) &&
            (!ab_operand_present(residual) ||
             ab_cuda_tma_fits_matrix(residual->offset, made->columns, made->args.residual_stride));
@@ -57,41 +63,58 @@ static int32_t count_stages(const gemm *made, ab_cuda_tile_shape shape) {
     return (int32_t)ab_min(shape.stages, with_residual ? steps + for_output : ab_max(steps, for_output));
 }
 
-static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *made) {
-    ab_dtype dtype = made->step.output.layout.dtype;
-    return (ab_cuda_problem){
-        .batch = made->batch,
-        .rows = made->rows,
-        .columns = made->columns,
-        .steps = ab_ceil_div(made->vectors, AB_STEP_VECTORS),
-        .math = dtype == AB_FLOAT32 && selector->base.options.tf32 ? AB_MATH_TF32 : ab_cuda_math_of(dtype),
-        .convolution = made->convolution,
-        .tma = selector->chip.target == AB_TARGET_SM90A && ab_dtype_is_half(dtype) && made->batch == 1 &&
-               ab_cuda_tma_fits_operands(&made->args, made->convolution),
-        .reproducible = selector->base.options.reproducible,
-    };
+// The bits of 3xTF32 depend on the kernel, so a reproducible program keeps to FMAs.
+static ab_cuda_math choose_math(const ab_cuda_selector *selector, ab_dtype dtype, int64_t steps) {
+    const ab_program_options *options = &selector->base.options;
+    if (dtype != AB_FLOAT32 || selector->chip.target == AB_TARGET_SM75)
+        return ab_cuda_math_of(dtype);
+    if (options->tf32)
+        return AB_MATH_TF32;
+    return selector->chip.fast_tf32 && !options->reproducible && steps >= FEWEST_X3_STEPS ? AB_MATH_TF32X3
+                                                                                          : AB_MATH_F32;
 }
 
-static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_problem *problem, gemm *made) {
-    ab_cuda_tiling tiling = ab_cuda_choose_tiling(&selector->chip, problem);
-    ab_cuda_tile_shape shape = ab_cuda_shape_of(tiling.tile);
-    shape.stages = ab_cuda_most_stages(&selector->chip, problem, tiling);
-    int64_t row_tiles = ab_ceil_div(made->rows, shape.rows),
-            column_tiles = ab_ceil_div(made->columns, shape.columns);
+static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *made) {
+    int64_t steps = ab_ceil_div(made->vectors, AB_STEP_VECTORS);
+    ab_cuda_math math = choose_math(selector, made->step.output.layout.dtype, steps);
+    bool reproducible = selector->base.options.reproducible;
+    // TMA and cp.async kernels round ties to TF32 differently, and which serves may depend on the batch.
+    bool tma = selector->chip.target == AB_TARGET_SM90A && math != AB_MATH_F32 &&
+               !(math == AB_MATH_TF32 && reproducible) && made->batch == 1 &&
+               ab_cuda_tma_fits_operands(&made->args, made->convolution);
+    return (ab_cuda_problem){.batch = made->batch,
+                             .rows = made->rows,
+                             .columns = made->columns,
+                             .steps = steps,
+                             .math = math,
+                             .convolution = made->convolution,
+                             .tma = tma,
+                             .tma_epilogue = tma && can_use_tma_epilogue(made),
+                             .reproducible = reproducible};
+}
+
+static ab_cuda_call tiled_call(const ab_cuda_chip *chip, const ab_cuda_problem *problem, gemm *made) {
+    ab_cuda_tiling tiling = ab_cuda_choose_tiling(chip, problem);
+    ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tiling.tile);
+    shape.stages = ab_cuda_most_stages(chip, problem, tiling);
+    bool is_persistent = tiling.tile >= AB_FIRST_PERSISTENT_TILE;
+    int64_t row_tiles = ab_ceil_div(made->rows, (int64_t)shape.rows * tiling.multicast),
+            column_tiles = ab_ceil_div(made->columns, shape.columns),
+            tiles = made->batch * row_tiles * column_tiles;
     made->args.row_tiles = ab_cuda_divisor(row_tiles);
     made->args.column_tiles = ab_cuda_divisor(column_tiles);
     // Tiles are ordered so that the larger operand is read from device memory only once.
     made->args.rows_first = made->rows < made->columns;
     made->args.steps_per_split = (int32_t)ab_ceil_div(problem->steps, tiling.split_k);
-    made->args.tma_epilogue = can_use_tma_epilogue(made, tiling);
-    made->args.stages = count_stages(made, shape);
+    made->args.tma_epilogue = problem->tma_epilogue && tiling.split_k == 1;
+    made->args.stages = is_persistent ? shape.stages : count_stages(made, shape);
     assert(made->args.stages <= AB_MOST_STAGES && (tiling.split_k == 1 || !problem->reproducible));
 
     ab_cuda_kernel kernel =
         ab_cuda_gemm_kernel((ab_cuda_gemm){problem->math, tiling.tile, made->convolution});
     ab_cuda_call call = ab_cuda_call_of(&made->step, kernel, 0, shape.threads);
-    call.grid[0] = made->batch * row_tiles * column_tiles;
-    call.grid[2] = tiling.split_k;
+    call.grid[0] = is_persistent ? ab_min(tiles, chip->multiprocessors / tiling.multicast) : tiles;
+    call.grid[2] = (int64_t)tiling.split_k * tiling.multicast;
     call.without_pdl = ab_cuda_should_avoid_pdl(problem, tiling);
     call.shared_bytes = ab_cuda_tile_shared_bytes(shape, made->args.stages, made->args.tma_epilogue);
     return call;
@@ -116,10 +139,10 @@ static ab_cuda_call skinny_call(const gemm *made) {
 
 static ab_cuda_call call_of(const ab_cuda_selector *selector, gemm *made) {
     ab_cuda_problem problem = problem_of(selector, made);
-    switch (ab_cuda_choose_method(&problem)) {
+    switch (ab_cuda_choose_method(&selector->chip, &problem)) {
     case AB_CUDA_GEMV: return gemv_call(made);
     case AB_CUDA_SKINNY: return skinny_call(made);
-    default: return tiled_call(selector, &problem, made);
+    default: return tiled_call(&selector->chip, &problem, made);
     }
 }
 
@@ -151,7 +174,7 @@ ab_status ab_cuda_select_matmul(ab_cuda_selector *selector, const ab_step *step)
     made.args.b_stride = (uint32_t)stride_in_vectors(b, leading);
     made.args.residual_stride = residual->strides[leading];
     made.args.scale = step->primitive.matmul.scale;
-    made.args.activation = step->primitive.matmul.epilogue.activation;
+    made.args.output_batch = made.rows * made.columns;
     return add_gemm(selector, &made);
 }
 
@@ -174,40 +197,56 @@ static void set_image_strides(const ab_layout *x, int64_t pixel_vectors, ab_imag
     }
 }
 
-static ab_status select_dense_conv(ab_cuda_selector *selector, const ab_step *step) {
+// Each group is one matrix of a batch, with its own columns of the output.
+static void divide_into_groups(gemm *made, int64_t groups) {
+    const ab_layout batch = {.rank = 1, .dims = {groups}};
+    made->batch = groups;
+    made->columns /= groups;
+    made->vectors /= groups;
+    made->args.batch = ab_cuda_axes(&batch, 1);
+    made->args.a_batch.along[0] = made->vectors;
+    made->args.residual_batch.along[0] = made->args.bias_batch = made->args.output_batch = made->columns;
+}
+
+// With several groups, each must have whole vectors of the input's channels.
+static ab_status select_implicit_gemm(ab_cuda_selector *selector, const ab_step *step) {
     const ab_conv_params *conv = &step->primitive.conv;
     gemm made;
     AB_TRY(prepare(selector, step, &made));
     const ab_layout *x = &made.step.inputs[AB_CONV_X].layout, *output = &step->output.layout;
     AB_TRY(ab_cuda_check_count(ab_max(x->dims[1], x->dims[2]), "pixels along a side"));
-    made.args.image = (ab_image){
-        .height = (uint32_t)x->dims[1],
-        .width = (uint32_t)x->dims[2],
-        .out_height = ab_cuda_divisor(output->dims[1]),
-        .out_width = ab_cuda_divisor(output->dims[2]),
-        .pixel_vectors = ab_cuda_divisor(made.vectors),
-        .window_width = ab_cuda_divisor(conv->window.size[1]),
-        .window = conv->window,
-    };
+    made.rows = ab_layout_elements(output) / made.columns;
+    made.args.residual_stride = made.columns;
     set_image_strides(x, made.vectors, &made.args.image);
+    divide_into_groups(&made, conv->groups);
+    ab_image *image = &made.args.image;
+    image->height = (uint32_t)x->dims[1];
+    image->width = (uint32_t)x->dims[2];
+    image->out_height = ab_cuda_divisor(output->dims[1]);
+    image->out_width = ab_cuda_divisor(output->dims[2]);
+    image->pixel_vectors = ab_cuda_divisor(made.vectors);
+    image->window_width = ab_cuda_divisor(conv->window.size[1]);
+    image->window = conv->window;
     ab_layout pixels;
     made.convolution = !is_matrix(&made.step, &pixels);
-    made.rows = ab_layout_elements(output) / made.columns;
     made.vectors *= (int64_t)conv->window.size[0] * conv->window.size[1];
     made.args.a_stride = made.convolution ? 0 : (uint32_t)stride_in_vectors(&pixels, 0);
     made.args.b_stride = (uint32_t)made.vectors;
-    made.args.residual_stride = made.columns;
+    made.args.b_batch.along[0] = made.columns * made.vectors;
     made.args.scale = 1;
-    made.args.activation = conv->epilogue.activation;
     return add_gemm(selector, &made);
 }
 
 ab_status ab_cuda_select_conv(ab_cuda_selector *selector, const ab_step *step) {
-    if (step->primitive.conv.groups != 1)
-        return ab_cuda_select_grouped_conv(selector, step);
-    ab_step dense = *step;
+    ab_step plain = *step;
     const ab_operand *weights = &step->inputs[AB_CONV_WEIGHTS];
-    if (weights->packed && ab_cuda_is_small_channel_conv(&step->primitive, &weights->layout))
-        AB_TRY(ab_cuda_add_im2row(selector, &dense));
-    return select_dense_conv(selector, &dense);
+    if (weights->packed && step->primitive.conv.groups > 1)
+        ab_cuda_merge_groups(&plain);
+    else if (weights->packed && ab_cuda_is_small_channel_conv(&step->primitive, &weights->layout))
+        AB_TRY(ab_cuda_add_im2row(selector, &plain));
+    const ab_layout *filters = &plain.inputs[AB_CONV_WEIGHTS].layout;
+    if (plain.primitive.conv.groups == 1 ||
+        ab_layout_last_dim(filters) % ab_vector_width(filters->dtype) == 0)
+        return select_implicit_gemm(selector, &plain);
+    return ab_cuda_select_depthwise_or_direct(selector, step);
 }

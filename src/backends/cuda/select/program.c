@@ -1,35 +1,33 @@
+#include "backends/cuda/select/grouped_conv.h"
 #include "backends/cuda/select/selector.h"
 #include "backends/cuda/select/small_channel_conv.h"
 #include "backends/gpu/scan.h"
 #include "backends/gpu/weights.h"
 #include "base/alloc.h"
 
-// Whether `primitive` is of a kind that the kernels have, but with an option that they lack.
-static bool is_missing_form(const ab_primitive *primitive) {
-    switch (primitive->kind) {
-    case AB_MATMUL: return primitive->matmul.epilogue.activation == AB_ACTIVATION_RELU6;
-    case AB_CONV: return primitive->conv.epilogue.activation == AB_ACTIVATION_RELU6;
-    case AB_SOFTMAX: return primitive->softmax.exact_near_one;
-    default: return false;
-    }
-}
+// One block's threads must cover its units even on the smallest chip. Wider layers are rare, and the CPU runs
+// them.
+enum { MOST_RECURRENT_UNITS = 1024 };
 
 bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
-    (void)widths;
-    if (is_missing_form(primitive))
-        return false;
     switch (primitive->kind) {
     case AB_COPY:
     case AB_ELEMENTWISE:
     case AB_REDUCE:
-    case AB_GATHER: return true;
+    case AB_GATHER:
+    case AB_SCATTER:
+    case AB_SORT: return true;
     case AB_SCAN: return ab_gpu_scans(dtype);
     case AB_MATMUL:
     case AB_CONV:
     case AB_POOL:
     case AB_ATTENTION:
-    case AB_NORM:
-    case AB_SOFTMAX: return ab_dtype_is_single_or_half(dtype);
+    case AB_NORM: return ab_dtype_is_single_or_half(dtype);
+    case AB_SOFTMAX: return ab_dtype_is_single_or_half(dtype) && !primitive->softmax.exact_near_one;
+    case AB_RECURRENT:
+        return dtype == AB_FLOAT32 && widths[AB_RECURRENT_WEIGHTS] > 0 &&
+               widths[AB_RECURRENT_WEIGHTS] / ab_cell_gates(primitive->recurrent.cell) <=
+                   MOST_RECURRENT_UNITS;
     default: return false;
     }
 }
@@ -37,8 +35,10 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
 size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
                            const ab_layout *layout) {
     (void)driver;
-    if (!ab_cuda_supports(primitive, layout->dtype, NULL))
+    if (!ab_dtype_is_single_or_half(layout->dtype))
         return 0;
+    if (input == AB_CONV_WEIGHTS && ab_cuda_merged_groups(primitive, layout) > 0)
+        return ab_cuda_merged_weights_size(primitive, layout);
     bool small_channel = input == AB_CONV_WEIGHTS && ab_cuda_is_small_channel_conv(primitive, layout);
     ab_layout form = small_channel ? ab_cuda_im2row_weights(layout) : *layout;
     return ab_weight_rows_size(primitive, input, &form);
@@ -47,7 +47,9 @@ size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int
 void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
                   const void *data, void *packed) {
     (void)driver, (void)input;
-    if (ab_cuda_is_small_channel_conv(primitive, layout))
+    if (ab_cuda_merged_groups(primitive, layout) > 0)
+        ab_cuda_pack_merged_groups(primitive, layout, data, packed);
+    else if (ab_cuda_is_small_channel_conv(primitive, layout))
         ab_cuda_pack_im2row(layout, data, packed);
     else
         ab_weight_rows_write(primitive->kind, layout, data, packed);
@@ -60,10 +62,15 @@ static ab_status select_step(ab_gpu_selector *base, const ab_step *step) {
         [AB_POOL] = ab_cuda_select_pool,     [AB_ATTENTION] = ab_cuda_select_attention,
         [AB_NORM] = ab_cuda_select_rowwise,  [AB_SOFTMAX] = ab_cuda_select_rowwise,
         [AB_REDUCE] = ab_cuda_select_reduce, [AB_GATHER] = ab_cuda_select_gather,
-        [AB_SCAN] = ab_cuda_select_scan,
+        [AB_SCAN] = ab_cuda_select_scan,     [AB_SCATTER] = ab_cuda_select_scatter,
+        [AB_SORT] = ab_cuda_select_sort,     [AB_RECURRENT] = ab_cuda_select_recurrent,
     };
     ab_dtype dtype = step->output.layout.dtype;
-    if (!ab_cuda_supports(&step->primitive, dtype, NULL))
+    int64_t widths[AB_MAX_INPUTS] = {0};
+    for (int i = 0; i < AB_MAX_INPUTS; i++)
+        if (step->inputs[i].layout.rank > 0)
+            widths[i] = ab_layout_last_dim(&step->inputs[i].layout);
+    if (!ab_cuda_supports(&step->primitive, dtype, widths))
         return AB_FAIL(AB_UNSUPPORTED, "the GPU has no %s in %s", ab_primitive_name(step->primitive.kind),
                        ab_dtype_name(dtype));
     return selectors[step->primitive.kind](ab_cuda_selector_of(base), step);

@@ -19,6 +19,7 @@ typedef struct ab_cuda_call {
     int block[2];
     size_t shared_bytes;
     bool without_pdl; // it starts only after the previous kernel has ended
+    bool cooperative; // all its blocks run at once, so they may wait for each other
     ab_cuda_location inputs[AB_MAX_INPUTS], output, faults;
     ab_kernel_args args;
 } ab_cuda_call;

@@ -2,7 +2,7 @@
 // do not depend on the batch.
 #include "backends/cuda/select/selector.h"
 
-enum { LARGEST_BLOCK = 1024, SMALLEST_BLOCK = 128 };
+enum { LARGEST_BLOCK = 1024 };
 
 static bool is_aligned_constant(const ab_operand *operand) {
     return operand->slot == AB_SLOT_WEIGHTS && operand->offset % AB_VECTOR_BYTES == 0;
@@ -18,7 +18,7 @@ static bool is_short_norm(const ab_step *step) {
            (!ab_operand_present(bias) || is_aligned_constant(bias));
 }
 
-static ab_rows_args smem_descriptor(const ab_step *step) {
+static ab_rows_args describe(const ab_step *step) {
     const ab_operand *x = &step->inputs[AB_NORM_X], *residual = &step->inputs[AB_NORM_RESIDUAL];
     int leading = x->layout.rank - 1;
     ab_layout rows[2] = {
@@ -38,8 +38,9 @@ static ab_rows_args smem_descriptor(const ab_step *step) {
 }
 
 static ab_status add_rows(ab_cuda_selector *selector, const ab_step *step, ab_cuda_kernel kernel,
-                          int row_threads, int block_rows) {
-    ab_rows_args args = smem_descriptor(step);
+                          int row_threads) {
+    int block_rows = (int)ab_ceil_div(AB_ROW_BLOCK, row_threads);
+    ab_rows_args args = describe(step);
     ab_cuda_call call = ab_cuda_call_of(step, kernel, args.rows, block_rows);
     call.block[0] = row_threads;
     call.block[1] = block_rows;
@@ -52,8 +53,10 @@ static ab_status select_short_norm(ab_cuda_selector *selector, ab_step step) {
     if (ab_operand_present(&step.inputs[AB_NORM_RESIDUAL]))
         AB_TRY(ab_gpu_vectorize(&selector->base, &step.inputs[AB_NORM_RESIDUAL]));
     bool is_float16 = step.output.layout.dtype == AB_FLOAT16;
+    int64_t vec8s = ab_layout_last_dim(&step.output.layout) / AB_VEC8;
+    int64_t lanes = vec8s > AB_WARP ? AB_WARP : ab_cuda_power_of_two(ab_ceil_div(vec8s, AB_SHORT_VEC8S));
     return add_rows(selector, &step, is_float16 ? AB_KERNEL_short_norm_f16 : AB_KERNEL_short_norm_bf16,
-                    AB_WARP, AB_SHORT_ROWS);
+                    (int)lanes);
 }
 
 ab_status ab_cuda_select_rowwise(ab_cuda_selector *selector, const ab_step *step) {
@@ -61,8 +64,8 @@ ab_status ab_cuda_select_rowwise(ab_cuda_selector *selector, const ab_step *step
         return select_short_norm(selector, *step);
     const ab_layout *output = &step->output.layout;
     int64_t vec8s = ab_ceil_div(ab_layout_last_dim(output), AB_VEC8);
-    int row_threads = (int)ab_min(ab_round_up(vec8s, AB_WARP), LARGEST_BLOCK);
+    int row_threads = (int)(vec8s < AB_WARP ? ab_cuda_power_of_two(vec8s)
+                                            : ab_min(ab_round_up(vec8s, AB_WARP), LARGEST_BLOCK));
     ab_cuda_kernel kernel = step->primitive.kind == AB_NORM ? AB_KERNEL_norm_f32 : AB_KERNEL_softmax_f32;
-    return add_rows(selector, step, ab_cuda_typed_kernel(kernel, output->dtype), row_threads,
-                    (int)ab_ceil_div(SMALLEST_BLOCK, row_threads));
+    return add_rows(selector, step, ab_cuda_typed_kernel(kernel, output->dtype), row_threads);
 }

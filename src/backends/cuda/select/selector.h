@@ -20,13 +20,16 @@ static inline ab_cuda_selector *ab_cuda_selector_of(ab_gpu_selector *base) {
 
 typedef ab_status ab_cuda_select(ab_cuda_selector *selector, const ab_step *step);
 ab_cuda_select ab_cuda_select_copy, ab_cuda_select_gather, ab_cuda_select_elementwise, ab_cuda_select_reduce,
-    ab_cuda_select_rowwise, ab_cuda_select_pool, ab_cuda_select_grouped_conv, ab_cuda_select_matmul,
-    ab_cuda_select_conv, ab_cuda_select_attention, ab_cuda_select_scan;
+    ab_cuda_select_rowwise, ab_cuda_select_pool, ab_cuda_select_direct_conv,
+    ab_cuda_select_depthwise_or_direct, ab_cuda_select_matmul, ab_cuda_select_conv, ab_cuda_select_attention,
+    ab_cuda_select_scan, ab_cuda_select_sort, ab_cuda_select_scatter, ab_cuda_select_recurrent;
 
 // Returns a call on the step's operands, with zeroed arguments and enough blocks of `block` threads to give
 // `threads` in all.
 ab_cuda_call ab_cuda_call_of(const ab_step *step, ab_cuda_kernel kernel, int64_t threads, int block);
 ab_status ab_cuda_add_call(ab_cuda_selector *selector, const ab_cuda_call *call);
+
+ab_cuda_location ab_cuda_locate(const ab_operand *operand);
 
 // The `pad_rows` function of ab_gpu_selector.
 ab_status ab_cuda_add_pad_rows(ab_gpu_selector *base, const ab_row_copy *copy);
@@ -36,6 +39,15 @@ ab_axes ab_cuda_axes(const ab_layout *layout, int rank);
 ab_strides ab_cuda_strides(const ab_layout *layout);
 
 ab_divisor ab_cuda_divisor(int64_t value);
+ab_activation_form ab_cuda_activation_form(const ab_primitive *matmul_or_conv);
+
+// The least power of two that is not under `value`.
+static inline int64_t ab_cuda_power_of_two(int64_t value) {
+    int64_t power = 1;
+    while (power < value)
+        power *= 2;
+    return power;
+}
 
 // Fails if `count` is too large for the kernels' 32-bit indices, allowing for rounding up to a whole tile.
 ab_status ab_cuda_check_count(int64_t count, const char *what);

@@ -24,35 +24,54 @@ static bool suits_skinny(const ab_cuda_problem *problem) {
            (bands <= MOST_SKINNY_BANDS && bands * problem->columns * problem->steps <= MOST_SKINNY_READS);
 }
 
-ab_cuda_method ab_cuda_choose_method(const ab_cuda_problem *problem) {
+ab_cuda_method ab_cuda_choose_method(const ab_cuda_chip *chip, const ab_cuda_problem *problem) {
     if (problem->batch != 1 || problem->convolution || problem->reproducible)
         return AB_CUDA_TILED;
-    if (problem->math == AB_MATH_F16 || problem->math == AB_MATH_BF16)
-        return suits_skinny(problem) ? AB_CUDA_SKINNY : AB_CUDA_TILED;
-    return problem->rows <= AB_GEMV_MAX_ROWS ? AB_CUDA_GEMV : AB_CUDA_TILED;
+    if (problem->math != AB_MATH_F16 && problem->math != AB_MATH_BF16)
+        return problem->rows <= AB_GEMV_MAX_ROWS ? AB_CUDA_GEMV : AB_CUDA_TILED;
+    bool exists = problem->math == AB_MATH_F16 || ab_cuda_has_kernel(chip, AB_KERNEL_gemm_skinny_bf16);
+    return exists && suits_skinny(problem) ? AB_CUDA_SKINNY : AB_CUDA_TILED;
 }
 
-ab_cuda_tile_shape ab_cuda_shape_of(ab_cuda_tile tile) {
+ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math, ab_cuda_tile tile) {
+    enum { ROW_BYTES = AB_STEP_VECTORS * AB_VECTOR_BYTES, WARPGROUP = 4 * AB_WARP };
 #define SHAPE(name, rows, columns, row_warps, column_warps, parts, stages, blocks)                           \
-    {rows, columns, AB_WARP * (row_warps) * (column_warps) * (parts), parts, stages},
+    {rows,  columns, AB_WARP * (row_warps) * (column_warps) * (parts),                                       \
+     parts, stages,  ((rows) + (columns)) * ROW_BYTES,                                                       \
+     0},
 #define TMA_SHAPE(name, rows, columns, stages, blocks)                                                       \
-    {rows, columns, ((rows) / AB_WARP_ROWS + 1) * AB_WARP, 1, stages},
-    static const ab_cuda_tile_shape shapes[] = {AB_TILES(SHAPE) AB_TMA_TILES(TMA_SHAPE)};
-    return shapes[tile];
+    {rows, columns, ((rows) / AB_WARP_ROWS + 1) * AB_WARP, 1, stages, ((rows) + (columns)) * ROW_BYTES, 0},
+#define PERSISTENT_SHAPE(name, rows, columns, stages, turns)                                                 \
+    {rows, columns, 3 * WARPGROUP, 1, stages, ((rows) + (columns)) * ROW_BYTES, 2 * 128 * ROW_BYTES},
+#define X3_SHAPE(name, rows, columns, stages, blocks)                                                        \
+    [AB_TILE_##name] = {rows, columns, (rows) / AB_WARP_ROWS * AB_WARP + WARPGROUP,                          \
+                        1,    stages,  ((rows) + 2 * (columns)) * ROW_BYTES,                                 \
+                        0},
+    static const ab_cuda_tile_shape shapes[] = {AB_TILES(SHAPE) AB_TMA_TILES(TMA_SHAPE)
+                                                    AB_PERSISTENT_TILES(PERSISTENT_SHAPE)};
+    static const ab_cuda_tile_shape x3_shapes[AB_TILE_COUNT] = {AB_X3_TILES(X3_SHAPE)};
+    ab_cuda_tile_shape shape =
+        math == AB_MATH_TF32X3 && tile >= AB_FIRST_TMA_TILE ? x3_shapes[tile] : shapes[tile];
+    if (chip->target == AB_TARGET_SM75)
+        shape.stages = AB_TURING_STAGES;
+    return shape;
 }
 
 size_t ab_cuda_tile_shared_bytes(ab_cuda_tile_shape shape, int stages, bool tma_epilogue) {
-    int64_t operands = (int64_t)stages * (shape.rows + shape.columns) * AB_STEP_VECTORS * AB_VECTOR_BYTES;
+    int64_t operands = (int64_t)stages * shape.stage_bytes + shape.epilogue_bytes;
     int64_t accumulators =
         (int64_t)sizeof(float) * shape.parts * shape.rows * (shape.columns + AB_TILE_PADDING);
     return (size_t)(tma_epilogue ? operands : ab_max(operands, accumulators));
 }
 
-static bool fits(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tile tile) {
+static bool can_serve(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tile tile) {
     ab_cuda_kernel kernel = ab_cuda_gemm_kernel((ab_cuda_gemm){problem->math, tile, problem->convolution});
-    ab_cuda_tile_shape shape = ab_cuda_shape_of(tile);
-    return (int64_t)ab_cuda_tile_shared_bytes(shape, shape.stages, false) <=
-           ab_cuda_dynamic_shared_limit(chip, kernel);
+    ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tile);
+    bool is_persistent = tile >= AB_FIRST_PERSISTENT_TILE;
+    return ab_cuda_has_kernel(chip, kernel) && (!is_persistent || problem->tma_epilogue) &&
+           (shape.parts == 1 || !problem->reproducible) &&
+           (int64_t)ab_cuda_tile_shared_bytes(shape, shape.stages, is_persistent) <=
+               ab_cuda_dynamic_shared_limit(chip, kernel);
 }
 
 // The cost model, in nanoseconds, fitted to timings of every tiling over the benchmark models' GEMMs on an
@@ -80,6 +99,21 @@ static const tile_costs on_tensor_cores[AB_TILE_COUNT] = {
     [AB_TILE_tma_128x64] = {{1264, 649}, {102, 194}, {768, 1452}, {0, 349}},
     [AB_TILE_tma_128x128] = {{1373, 1153}, {57, 375}, {2059, 1262}, {0, 572}},
     [AB_TILE_tma_128x192] = {{1056, 2693}, {0, 610}, {3518, 0}, {2317, 720}},
+    [AB_TILE_shared_128x256] = {{2000, 1500}, {0, 650}, {0, 0}, {2000, 900}},
+    [AB_TILE_shared_128x192] = {{2000, 1200}, {0, 500}, {0, 0}, {1700, 720}},
+    [AB_TILE_pingpong_128x128] = {{3500, 100}, {0, 350}, {0, 0}, {400, 520}},
+    [AB_TILE_pingpong_64x256] = {{3500, 100}, {0, 400}, {0, 0}, {400, 600}},
+};
+
+static const tile_costs in_3xtf32[AB_TILE_COUNT] = {
+    [AB_TILE_32x32] = {{1377, 574}, {215, 150}, {1403, 208}, {0}},
+    [AB_TILE_64x32] = {{2061, 739}, {300, 280}, {900, 0}, {0}},
+    [AB_TILE_64x64] = {{1401, 1539}, {400, 480}, {923, 0}, {0}},
+    [AB_TILE_128x64] = {{3701, 1647}, {500, 1000}, {900, 0}, {0}},
+    [AB_TILE_128x128] = {{1556, 5517}, {700, 1800}, {900, 0}, {0}},
+    [AB_TILE_tma_64x64] = {{1400, 600}, {100, 340}, {820, 689}, {500, 400}},
+    [AB_TILE_tma_128x64] = {{1400, 2000}, {0, 580}, {768, 1452}, {2000, 650}},
+    [AB_TILE_tma_128x128] = {{1400, 3500}, {0, 1050}, {2059, 1262}, {3500, 1150}},
 };
 
 static const tile_costs in_float32[AB_TILE_COUNT] = {
@@ -91,7 +125,9 @@ static const tile_costs in_float32[AB_TILE_COUNT] = {
 };
 
 static const tile_costs *costs_of(const ab_cuda_problem *problem, ab_cuda_tile tile) {
-    return &(problem->math == AB_MATH_F32 ? in_float32 : on_tensor_cores)[tile];
+    return &(problem->math == AB_MATH_F32      ? in_float32
+             : problem->math == AB_MATH_TF32X3 ? in_3xtf32
+                                               : on_tensor_cores)[tile];
 }
 
 static double total(cost paid, double blocks) {
@@ -103,21 +139,21 @@ static double loop_time(const ab_cuda_problem *problem, ab_cuda_tiling tiling, d
            total(costs_of(problem, tiling.tile)->step, blocks);
 }
 
-static int64_t count_tiles(const ab_cuda_problem *problem, ab_cuda_tile tile) {
-    ab_cuda_tile_shape shape = ab_cuda_shape_of(tile);
+static int64_t count_tiles(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tile tile) {
+    ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tile);
     return problem->batch * ab_ceil_div(problem->rows, shape.rows) *
            ab_ceil_div(problem->columns, shape.columns);
 }
 
 // Split-K is for filling an idle chip. The slower float32 kernels also gain from evening out a busy one.
 static int64_t max_split_k(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tile tile) {
-    if (!chip->clusters || problem->reproducible)
+    if (!chip->clusters || problem->reproducible || tile >= AB_FIRST_PERSISTENT_TILE)
         return 1;
     int64_t most_blocks = (int64_t)chip->multiprocessors * (problem->math == AB_MATH_F32 ? 3 : 1);
     // A small partition of a GPU may have no room for a cluster of more blocks than it has multiprocessors.
     int64_t largest_cluster = ab_min(MAX_SPLIT_K, chip->multiprocessors);
-    return ab_max(1,
-                  ab_min(ab_min(largest_cluster, problem->steps), most_blocks / count_tiles(problem, tile)));
+    return ab_max(
+        1, ab_min(ab_min(largest_cluster, problem->steps), most_blocks / count_tiles(chip, problem, tile)));
 }
 
 // The SM time that a GEMM takes away from other streams. It weighs more for a large GEMM, which is likely to
@@ -132,10 +168,8 @@ static double time_taken_from_others(const ab_cuda_problem *problem, ab_cuda_til
 }
 
 static double estimate(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling) {
-    if (!fits(chip, problem, tiling.tile))
-        return INFINITY;
     const tile_costs *costs = costs_of(problem, tiling.tile);
-    int64_t blocks = count_tiles(problem, tiling.tile) * tiling.split_k;
+    int64_t blocks = count_tiles(chip, problem, tiling.tile) * tiling.split_k;
     double average = (double)blocks / chip->multiprocessors;
     // The load is taken halfway between the busiest SM's and the average, since all SMs share the memory's
     // bandwidth.
@@ -147,11 +181,11 @@ static double estimate(const ab_cuda_chip *chip, const ab_cuda_problem *problem,
 
 // If there are enough tiles, a third resident block on each SM hides more latency than deeper pipelines do.
 int ab_cuda_most_stages(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling) {
-    ab_cuda_tile_shape shape = ab_cuda_shape_of(tiling.tile);
-    int in_a_third =
-        THIRD_OF_SHARED_BYTES / ((shape.rows + shape.columns) * AB_STEP_VECTORS * AB_VECTOR_BYTES);
-    bool many = count_tiles(problem, tiling.tile) > (int64_t)2 * chip->multiprocessors;
-    return problem->tma && many && in_a_third >= FEWEST_STAGES ? in_a_third : shape.stages;
+    ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tiling.tile);
+    int in_a_third = THIRD_OF_SHARED_BYTES / shape.stage_bytes;
+    bool many = count_tiles(chip, problem, tiling.tile) > (int64_t)2 * chip->multiprocessors;
+    bool three_fit = problem->tma && problem->math != AB_MATH_TF32X3 && in_a_third >= FEWEST_STAGES;
+    return many && three_fit ? in_a_third : shape.stages;
 }
 
 bool ab_cuda_should_avoid_pdl(const ab_cuda_problem *problem, ab_cuda_tiling tiling) {
@@ -160,14 +194,15 @@ bool ab_cuda_should_avoid_pdl(const ab_cuda_problem *problem, ab_cuda_tiling til
 
 ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_problem *problem) {
     int first = problem->tma ? AB_FIRST_TMA_TILE : 0, end = problem->tma ? AB_TILE_COUNT : AB_FIRST_TMA_TILE;
-    ab_cuda_tiling best = {problem->tma ? AB_TILE_tma_64x64 : AB_TILE_64x64, 1};
-    for (int tile = first; tile < end; tile++) {
-        if (problem->reproducible && ab_cuda_shape_of((ab_cuda_tile)tile).parts > 1)
-            continue;
-        for (int split_k = 1; split_k <= max_split_k(chip, problem, (ab_cuda_tile)tile); split_k *= 2) {
-            ab_cuda_tiling tiling = {(ab_cuda_tile)tile, split_k};
-            if (estimate(chip, problem, tiling) < estimate(chip, problem, best))
-                best = tiling;
+    ab_cuda_tiling best = {problem->tma ? AB_TILE_tma_64x64 : AB_TILE_64x64, 1, 1};
+    double least = INFINITY;
+    for (ab_cuda_tile tile = (ab_cuda_tile)first; tile < (ab_cuda_tile)end; tile++) {
+        int64_t most_splits = can_serve(chip, problem, tile) ? max_split_k(chip, problem, tile) : 0;
+        for (int split_k = 1; split_k <= most_splits; split_k *= 2) {
+            ab_cuda_tiling tiling = {tile, split_k, 1};
+            double time = estimate(chip, problem, tiling);
+            if (time < least)
+                best = tiling, least = time;
         }
     }
     return best;

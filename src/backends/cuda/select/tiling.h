@@ -7,6 +7,8 @@
 
 typedef struct ab_cuda_tile_shape {
     int rows, columns, threads, parts, stages;
+    int stage_bytes;
+    int epilogue_bytes; // that a persistent kernel needs beside its stages
 } ab_cuda_tile_shape;
 
 typedef struct ab_cuda_problem {
@@ -14,19 +16,21 @@ typedef struct ab_cuda_problem {
     ab_cuda_math math;
     bool convolution;
     bool tma;          // the TMA kernels can serve
+    bool tma_epilogue; // and so can their TMA epilogue
     bool reproducible; // K may not be split, among warps or among blocks
 } ab_cuda_problem;
 
 typedef enum ab_cuda_method { AB_CUDA_GEMV, AB_CUDA_SKINNY, AB_CUDA_TILED } ab_cuda_method;
 
-ab_cuda_method ab_cuda_choose_method(const ab_cuda_problem *problem);
+ab_cuda_method ab_cuda_choose_method(const ab_cuda_chip *chip, const ab_cuda_problem *problem);
 
 typedef struct ab_cuda_tiling {
     ab_cuda_tile tile;
-    int split_k; // the blocks that share a tile's K; a power of two
+    int split_k;   // the blocks that share a tile's K; a power of two
+    int multicast; // the blocks of a persistent kernel that share their B
 } ab_cuda_tiling;
 
-ab_cuda_tile_shape ab_cuda_shape_of(ab_cuda_tile tile);
+ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math, ab_cuda_tile tile);
 // Returns the dynamic shared memory of a block with `stages`. Without the TMA epilogue, it must also hold the
 // tile's accumulators.
 size_t ab_cuda_tile_shared_bytes(ab_cuda_tile_shape shape, int stages, bool tma_epilogue);

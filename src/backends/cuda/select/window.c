@@ -1,4 +1,4 @@
-// Kernel selection for pooling and grouped convolution.
+// Kernel selection for pooling and direct convolution.
 #include "backends/cuda/select/selector.h"
 
 static ab_window_args describe(const ab_step *step, const ab_window *window) {
@@ -28,11 +28,11 @@ ab_status ab_cuda_select_pool(ab_cuda_selector *selector, const ab_step *step) {
     return add_window(selector, step, AB_KERNEL_pool_f32, &args);
 }
 
-ab_status ab_cuda_select_grouped_conv(ab_cuda_selector *selector, const ab_step *step) {
+ab_status ab_cuda_select_direct_conv(ab_cuda_selector *selector, const ab_step *step) {
     const ab_conv_params *conv = &step->primitive.conv;
     ab_window_args args = describe(step, &conv->window);
     args.group_in = step->inputs[AB_CONV_X].layout.dims[3] / conv->groups;
     args.group_out = args.channels / conv->groups;
-    args.activation = conv->epilogue.activation;
+    args.activation = ab_cuda_activation_form(&step->primitive);
     return add_window(selector, step, AB_KERNEL_grouped_conv_f32, &args);
 }

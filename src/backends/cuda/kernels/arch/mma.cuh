@@ -1,4 +1,4 @@
-// The tensor-core instructions of sm_80 and later: cp.async, ldmatrix and mma.sync.
+// A warp's tensor-core instructions, and the copies that feed them: cp.async, ldmatrix and mma.sync.
 #pragma once
 
 #include "backends/cuda/kernels/common.cuh"
@@ -10,19 +10,40 @@ AB_DEVICE uint32_t shared_address(const void *pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+template <class T> AB_DEVICE T *shared_pointer(uint32_t address) {
+    return static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
 // Starts copying a vector to shared memory. If it is not `present`, nothing is read and zeros are written.
+// sm_75 has no asynchronous copy, so there it is done at once.
 AB_DEVICE void cp_async(uint32_t to, const void *from, bool present) {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0)
                  : "memory");
+#else
+    *shared_pointer<uint4>(to) = present ? __ldg(static_cast<const uint4 *>(from)) : uint4{};
+#endif
 }
 
 AB_DEVICE void cp_async_commit() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
 }
 
 // Waits for all of this thread's cp.async groups but the latest PENDING.
 template <int PENDING> AB_DEVICE void cp_async_wait() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+// The 128-byte swizzle, in which TMA writes and wgmma reads: vector v of row r lies at position v ^ (r % 8),
+// so that the same vector of eight rows covers all the banks.
+constexpr int ROW_BYTES = AB_STEP_VECTORS * AB_VECTOR_BYTES;
+
+AB_DEVICE uint32_t swizzled_offset(int row, int vector) {
+    return row * ROW_BYTES + (vector ^ (row % 8)) * AB_VECTOR_BYTES;
 }
 
 // Loads four matrices of 8 rows by one vector. Lanes 8i to 8i + 7 give the addresses of matrix i's rows.
@@ -58,6 +79,7 @@ AB_DEVICE FragmentLane lane_of_b(int lane) {
 template <class T>
 AB_DEVICE void mma_sync(float (&accumulators)[4], const uint32_t (&a)[4], const uint32_t *b);
 
+#if __CUDA_ARCH__ >= 800
 #define AB_MMA_SYNC(T, shape, type)                                                                          \
     template <>                                                                                              \
     AB_DEVICE void mma_sync<T>(float(&accumulators)[4], const uint32_t(&a)[4], const uint32_t *b) {          \
@@ -70,3 +92,15 @@ AB_MMA_SYNC(f16, "m16n8k16", "f16")
 AB_MMA_SYNC(bf16, "m16n8k16", "bf16")
 AB_MMA_SYNC(tf32, "m16n8k8", "tf32")
 #undef AB_MMA_SYNC
+#else
+// sm_75 multiplies only float16, and one vector of K at a time.
+template <>
+AB_DEVICE void mma_sync<f16>(float (&accumulators)[4], const uint32_t (&a)[4], const uint32_t *b) {
+#pragma unroll
+    for (int vector = 0; vector < 2; vector++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(accumulators[0]), "+f"(accumulators[1]), "+f"(accumulators[2]), "+f"(accumulators[3])
+            : "r"(a[2 * vector]), "r"(a[2 * vector + 1]), "r"(b[vector]));
+}
+#endif

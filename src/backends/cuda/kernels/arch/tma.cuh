@@ -18,6 +18,28 @@ struct MBarrier {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
     }
 
+    // Arrives at this barrier's counterpart in block number `rank` of the cluster.
+    AB_DEVICE void arrive_at(uint32_t rank) {
+        asm volatile("{ .reg .b32 remote;\n"
+                     "  mapa.shared::cluster.u32 remote, %0, %1;\n"
+                     "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(this)),
+                     "r"(rank)
+                     : "memory");
+    }
+
+    // Stores a vector in the shared memory of block number `rank` of the cluster, where this barrier's
+    // counterpart counts its bytes.
+    AB_DEVICE void send(uint32_t rank, uint32_t to, const float (&values)[4]) {
+        asm volatile("{ .reg .b32 to, barrier;\n"
+                     "  mapa.shared::cluster.u32 to, %0, %2;\n"
+                     "  mapa.shared::cluster.u32 barrier, %1, %2;\n"
+                     "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+                     " [to], {%3, %4, %5, %6}, [barrier]; }" ::"r"(to),
+                     "r"(shared_address(this)), "r"(rank), "f"(values[0]), "f"(values[1]), "f"(values[2]),
+                     "f"(values[3])
+                     : "memory");
+    }
+
     // Arrives, and keeps the phase open until TMA has also delivered this many bytes.
     AB_DEVICE void arrive_expecting(int bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
@@ -53,6 +75,16 @@ AB_DEVICE void tma_load(uint32_t to, MBarrier &arrival, const ab_tensor_map &map
                  : "memory");
 }
 
+// Loads a box once, into the same place in each block of the cluster that has a bit in `blocks`.
+AB_DEVICE void tma_multicast(uint32_t to, MBarrier &arrival, const ab_tensor_map &map, int column, int row,
+                             uint16_t blocks) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+        "l"(&map), "r"(shared_address(&arrival)), "r"(column), "r"(row), "h"(blocks)
+        : "memory");
+}
+
 // The corner of a window in a batch of images.
 struct Corner {
     int x, y, image;
@@ -69,15 +101,16 @@ AB_DEVICE void tma_load_im2col(uint32_t to, MBarrier &arrival, const ab_tensor_m
 }
 
 AB_DEVICE void tma_store(const ab_tensor_map &map, int column, int row, uint32_t from) {
-    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
+    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+                 "cp.async.bulk.commit_group;" ::"l"(&map),
                  "r"(column), "r"(row), "r"(from)
                  : "memory");
 }
 
-// Waits until this thread's TMA stores have read their source, since shared memory must outlive those reads.
-// The end of the kernel waits for their writes.
-AB_DEVICE void tma_store_wait() {
-    asm volatile("cp.async.bulk.commit_group;\n cp.async.bulk.wait_group.read 0;" ::: "memory");
+// Waits until this thread's TMA stores, but for the latest PENDING, have read their source. Shared memory
+// must outlive those reads. The end of the kernel waits for their writes.
+template <int PENDING> AB_DEVICE void tma_store_wait() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
 }
 
 // Stores four 8 x 8 matrices from registers to shared memory, in the layout that `ldmatrix` reads.

@@ -1,4 +1,4 @@
-// The sliding-window kernels that are not GEMMs: pooling, and grouped or depthwise convolution.
+// Pooling, and a direct convolution for the groups that neither a GEMM nor depthwise.cu can take.
 #include "backends/cuda/kernels/elementwise/activation.cuh"
 
 constexpr int THREADS = 256;
@@ -84,8 +84,8 @@ template <class T> AB_DEVICE void pool(const ab_addresses &at, const ab_window_a
     });
     if (!greatest && args.pooling != AB_POOL_SUM)
         transform(results, [area = patch.area(args)](float sum) { return sum / area; });
-    store_vec8(static_cast<T *>(at.output) + pixel * args.channels + channel, args.channels - channel,
-               results);
+    store_vec(static_cast<T *>(at.output) + pixel * args.channels + channel, args.channels - channel,
+              results);
 }
 
 // Grouped convolution, with a thread for each element of the output.
@@ -108,9 +108,9 @@ template <class T> AB_DEVICE void grouped_conv(const ab_addresses &at, const ab_
     });
     if (at.inputs[AB_CONV_BIAS])
         sum[0] += widen(input<T>(at, AB_CONV_BIAS)[channel]);
-    if (at.inputs[AB_CONV_RESIDUAL])
-        sum[0] += widen(input<T>(at, AB_CONV_RESIDUAL)[element]);
-    activate<T>(args.activation, sum);
+    const T *residual = input<T>(at, AB_CONV_RESIDUAL);
+    finish_values<T>(
+        args.activation, residual, [&](int) { return widen(residual[element]); }, sum);
     static_cast<T *>(at.output)[element] = narrow<T>(sum[0]);
 }
 

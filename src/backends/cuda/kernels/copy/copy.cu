@@ -1,18 +1,8 @@
 // Kernels that move elements without looking at them: copy, gather, row padding and im2row.
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/copy/indices.cuh"
+#include "backends/cuda/kernels/elementwise/element.cuh"
 
 constexpr int THREADS = 256;
-
-// Calls `use` with a zero of an unsigned type that has this many bytes.
-template <class Use> AB_DEVICE void with_unit(int bytes, Use use) {
-    switch (bytes) {
-    case 1: use(uint8_t()); break;
-    case 2: use(uint16_t()); break;
-    case 4: use(uint32_t()); break;
-    case 8: use(uint64_t()); break;
-    default: use(uint4());
-    }
-}
 
 AB_KERNEL(copy, ab_copy_args, THREADS) {
     if (thread_index() >= args.units)
@@ -39,25 +29,13 @@ AB_KERNEL(gather, ab_gather_args, THREADS) {
         row = axis == args.fault_axis ? position : row;
     });
     pdl_wait();
-    bool in_range = true;
-    for (int i = 0; i < args.index_count; i++) {
-        const ab_gather_index &index = args.indices[i];
-        int64_t offset = offset_of(args.axes, index.strides, unit);
-        int64_t position =
-            index.wide ? input<int64_t>(at, index.input)[offset] : input<int32_t>(at, index.input)[offset];
-        if (position < -index.limit || position >= index.limit)
-            in_range = false;
-        else
-            from += (position < 0 ? position + index.limit : position) * index.pitch;
-    }
+    const bool in_range = follow_indices(at, args, unit, from);
     with_unit(args.unit_bytes, [&](auto zero) {
         using Unit = decltype(zero);
         static_cast<Unit *>(at.output)[unit] = in_range ? input<Unit>(at, AB_GATHER_DATA)[from] : zero;
     });
-    // The threads that race here all store the same tag.
-    volatile uint32_t *flag = at.faults + row;
-    if (!in_range && *flag == 0)
-        *flag = args.fault_tag;
+    if (!in_range)
+        raise_fault(at, row, args.fault_tag);
 }
 
 // Assembles vector number `vector` of a row, whose elements are `fetch(row, column)`.

@@ -7,14 +7,20 @@ template <class F> AB_DEVICE F relu(F x) {
     return x < 0 ? F(0) : x;
 }
 
-// Returns max(x, floor), and propagates NaN.
-AB_DEVICE float at_least(float x, float floor) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(floor));
-    return x;
+AB_DEVICE float clip(float x, float least, float greatest) {
+    return Least()(Greatest()(x, least), greatest);
 }
 
 template <class F> AB_DEVICE F sigmoid(F x) {
     return 1 / (1 + exp(-x));
+}
+
+// The sigmoid in four instructions, for results that are stored as a half type. Its relative error is under
+// 1e-5.
+AB_DEVICE float sigmoid_for_halves(float x) {
+    float inverse = 1 + power_of_two(x * -LOG2_E);
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+    return inverse;
 }
 
 template <class F> AB_DEVICE F gelu(F x) {
@@ -31,36 +37,55 @@ AB_DEVICE float gelu_for_halves(float x) {
 #pragma unroll
     for (int i = 1; i < int(sizeof TERMS / sizeof *TERMS); i++)
         logarithm = fmaf(logarithm, t, TERMS[i]);
-    return fmaf(-t, power_of_two(logarithm), at_least(x, 0));
+    return fmaf(-t, power_of_two(logarithm), Greatest()(x, 0.0F));
 }
 
 template <class F> AB_DEVICE F gelu_tanh(F x) {
     return F(0.5) * x * (1 + tanh(F(0.79788456080286535588) * (x + F(0.044715) * x * x * x)));
 }
 
-template <class F, int N, class Function> AB_DEVICE void transform(F (&values)[N], Function function) {
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        values[i] = function(values[i]);
-}
-
-// SiLU and tanh-GELU are called out of line, so that their code does not swell every epilogue.
-__device__ __noinline__ inline float activate_rare(ab_activation activation, float x) {
-    return activation == AB_ACTIVATION_SILU ? x * sigmoid(x) : gelu_tanh(x);
-}
-
-// Calls `use` with a functor that computes `activation` for values that will be stored as T.
-template <class T, class Use> AB_DEVICE void with_activation(ab_activation activation, Use use) {
-    if (activation == AB_ACTIVATION_NONE || activation == AB_ACTIVATION_RELU)
-        use([floor = activation == AB_ACTIVATION_RELU ? 0 : -INFINITY](float x) {
-            return at_least(x, floor);
+// Calls `use` with a functor that computes the activation for values that will be stored as T. Each functor
+// makes another copy of the caller's unrolled epilogue, so activations of like form share one.
+template <class T, class Use> AB_DEVICE void with_activation(const ab_activation_form &form, Use use) {
+    constexpr bool IS_HALF = sizeof(T) < sizeof(float);
+    switch (form.family) {
+    case AB_FAMILY_CLIP: use([&](float x) { return clip(x, form.a, form.b); }); break;
+    case AB_FAMILY_GELU: use([](float x) { return IS_HALF ? gelu_for_halves(x) : gelu(x); }); break;
+    case AB_FAMILY_SIGMOID:
+        use([&](float x) {
+            constexpr float SATURATED = 1e4F; // bounding the square keeps 0 times infinity away
+            float argument = x * fmaf(fminf(x * x, SATURATED), form.b, form.a);
+            return (IS_HALF ? sigmoid_for_halves(argument) : sigmoid(argument)) * (form.times_x ? x : 1);
         });
-    else if (activation == AB_ACTIVATION_GELU)
-        use([](float x) { return sizeof(T) == sizeof(float) ? gelu(x) : gelu_for_halves(x); });
-    else
-        use([=](float x) { return activate_rare(activation, x); });
+        break;
+    default:
+        use([&](float x) {
+            float gate =
+                form.family == AB_FAMILY_STEP ? (x < 0 ? form.a : 1) : clip(fmaf(x, form.a, form.b), 0, 1);
+            return gate * (form.times_x ? x : 1);
+        });
+    }
 }
 
-template <class T, int N> AB_DEVICE void activate(ab_activation activation, float (&values)[N]) {
-    with_activation<T>(activation, [&](auto function) { transform(values, function); });
+// Finishes sums that have their bias. `residual(i)` is read only `with_residual`.
+template <int N, class Activation, class Residual>
+AB_DEVICE void finish_values(const ab_activation_form &form, Activation activation, bool with_residual,
+                             Residual residual, float (&values)[N]) {
+    if (with_residual && !form.gated)
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            values[i] += residual(i);
+    transform(values, activation);
+    if (form.gated)
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            values[i] *= residual(i);
+}
+
+// The same, for a caller whose loop is not unrolled.
+template <class T, int N, class Residual>
+AB_DEVICE void finish_values(const ab_activation_form &form, bool with_residual, Residual residual,
+                             float (&values)[N]) {
+    with_activation<T>(
+        form, [&](auto activation) { finish_values(form, activation, with_residual, residual, values); });
 }

@@ -17,13 +17,10 @@ template <int COUNT> AB_DEVICE void await_threads() {
 // Waits until every block of the split-K cluster has written its accumulators. Threads that have exited are
 // not awaited.
 template <int THREADS> AB_DEVICE void await_accumulators() {
-#if __CUDA_ARCH__ >= 900
-    if (gridDim.z > 1) {
-        asm volatile("barrier.cluster.arrive.release;\n barrier.cluster.wait.acquire;" ::: "memory");
-        return;
-    }
-#endif
-    await_threads<THREADS>();
+    if (gridDim.z > 1)
+        cluster_sync();
+    else
+        await_threads<THREADS>();
 }
 
 // Keeps the block alive until the cluster's other blocks have finished reading its shared memory.
@@ -63,7 +60,7 @@ template <class T, class Tile> struct Epilogue {
     AB_DEVICE void prefetch_operands(const ab_addresses &at, const ab_gemm_args &args,
                                      const TilePlace &place) const {
         if (at.inputs[AB_MATMUL_BIAS] && width > 0)
-            prefetch(input<T>(at, AB_MATMUL_BIAS) + place.column + column);
+            prefetch(input<T>(at, AB_MATMUL_BIAS) + place.bias + place.column + column);
         if (at.inputs[AB_MATMUL_RESIDUAL] && column % (4 * AB_VEC8) == 0)
 #pragma unroll 1
             for (int row = first_row; row < end_row; row += ROW_STEP)
@@ -78,7 +75,7 @@ template <class T, class Tile> struct Epilogue {
 
     AB_DEVICE void load_operands(const ab_addresses &at, const ab_gemm_args &args, const TilePlace &place) {
         if (at.inputs[AB_MATMUL_BIAS])
-            bias = load_vec8(input<T>(at, AB_MATMUL_BIAS) + place.column + column, width);
+            bias = load_vec8(input<T>(at, AB_MATMUL_BIAS) + place.bias + place.column + column, width);
         load_residual(at, args, place, first_row);
     }
 
@@ -138,13 +135,12 @@ template <class T, class Tile> struct Epilogue {
 #pragma unroll
             for (int i = 0; i < AB_VEC8; i++)
                 values[i] = fmaf(values[i], args.scale, bias[i]);
-            if (at.inputs[AB_MATMUL_RESIDUAL])
-#pragma unroll
-                for (int i = 0; i < AB_VEC8; i++)
-                    values[i] += residual[i];
+            const Vec8<T> own_residual = residual;
             load_residual(at, args, place, row + ROW_STEP);
-            activate<T>(args.activation, values);
-            store_vec8(output + int64_t(place.row + row) * args.columns, width, values);
+            finish_values<T>(
+                args.activation, at.inputs[AB_MATMUL_RESIDUAL], [&](int i) { return own_residual[i]; },
+                values);
+            store_vec(output + (place.row + row) * args.output_stride, width, values);
         }
         await_readers();
     }

@@ -1,6 +1,6 @@
 // A GEMM for half types with so few rows that memory latency sets its time. Operands go straight from global
 // memory to the tensor cores' registers, with many loads in flight. A block computes a 16 x 16 square of the
-// output, and its warps split K.
+// output, and its warps split K. This file is compiled once for each AB_MATH: f16 and bf16.
 #include "backends/cuda/kernels/arch/mma.cuh"
 #include "backends/cuda/kernels/elementwise/activation.cuh"
 
@@ -101,16 +101,16 @@ template <class T> AB_DEVICE void gemm_skinny(const ab_addresses &at, const ab_g
         multiply<T>(accumulators, of_a, of_b);
         of_b = next;
     }
-    float value[1] = {fmaf(add_parts(accumulators), args.scale, widen(bias)) + widen(residual)};
-    activate<T>(args.activation, value);
+    float value[1] = {fmaf(add_parts(accumulators), args.scale, widen(bias))};
+    finish_values<T>(
+        args.activation, residuals, [=](int) { return widen(residual); }, value);
     if (inside)
         static_cast<T *>(at.output)[row * args.columns + column] = narrow<T>(value[0]);
 }
 
-AB_KERNEL(gemm_skinny_f16, ab_gemm_args, THREADS, 2) {
-    gemm_skinny<f16>(at, args);
-}
-
-AB_KERNEL(gemm_skinny_bf16, ab_gemm_args, THREADS, 2) {
-    gemm_skinny<bf16>(at, args);
-}
+#define AB_SKINNY_KERNEL_OF(T)                                                                               \
+    AB_KERNEL(gemm_skinny_##T, ab_gemm_args, THREADS, 2) {                                                   \
+        gemm_skinny<T>(at, args);                                                                            \
+    }
+#define AB_SKINNY_KERNEL(math) AB_SKINNY_KERNEL_OF(math) // expands its argument
+AB_SKINNY_KERNEL(AB_MATH)

@@ -1,36 +1,26 @@
 // GEMM and implicit-GEMM convolution with a multistage cp.async pipeline: output = A B', with both operands
-// K-major. It runs on every chip from sm_80 on, and serves Hopper wherever TMA cannot.
+// K-major. It runs on every chip, and serves Hopper wherever TMA cannot.
 //
-// This file is compiled once for each AB_MATH: float, tf32, f16 and bf16. They differ only in the multiply
-// instruction: FMA, mma.sync or wgmma. All tiles whose warps do not split K add in the same order, so a row
-// has the same bits under any of them.
+// This file is compiled once for each AB_MATH: float, tf32, tf32x3, f16 and bf16. They differ only in the
+// multiply instruction: FMA, mma.sync or wgmma. All tiles whose warps do not split K add in the same order,
+// so a row has the same bits under any of them.
+#include "backends/cuda/kernels/arch/tf32x3.cuh"
+#include "backends/cuda/kernels/arch/wgmma.cuh"
 #include "backends/cuda/kernels/gemm/epilogue.cuh"
 #include "backends/cuda/kernels/gemm/operands.cuh"
-#include "backends/cuda/kernels/gemm/wgmma.cuh"
 
-template <class Math> struct Arithmetic {
-    using Element = Math;
-    static constexpr bool TENSOR_CORES = true, ROUNDS = false;
-};
+using T = Stored<AB_MATH>::Type;
 
-template <> struct Arithmetic<tf32> {
-    using Element = float;
-    static constexpr bool TENSOR_CORES = true, ROUNDS = true;
-};
+constexpr bool IS_TURING = __CUDA_ARCH__ < 800, IS_X3 = is_same<AB_MATH, tf32x3>;
+constexpr bool USES_TENSOR_CORES = IS_TURING ? is_same<AB_MATH, f16> : !is_same<AB_MATH, float>;
 
-template <> struct Arithmetic<float> {
-    using Element = float;
-    static constexpr bool TENSOR_CORES = false, ROUNDS = false;
-};
-
-template <class Math, int ROWS_, int COLUMNS_, int USUAL_ROW_WARPS, int USUAL_COLUMN_WARPS, int PARTS_,
-          int STAGES_>
+template <int ROWS_, int COLUMNS_, int USUAL_ROW_WARPS, int USUAL_COLUMN_WARPS, int PARTS_, int STAGES_>
 struct TileShape {
-    static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, PARTS = PARTS_, STAGES = STAGES_;
+    static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, PARTS = PARTS_;
+    static constexpr int STAGES = IS_TURING ? AB_TURING_STAGES : STAGES_;
     static constexpr int THREADS = USUAL_ROW_WARPS * USUAL_COLUMN_WARPS * PARTS * AB_WARP;
     // wgmma needs all the warps stacked along M.
-    static constexpr bool USES_WGMMA =
-        HAS_WGMMA && sizeof(typename Arithmetic<Math>::Element) == 2 && PARTS == 1;
+    static constexpr bool USES_WGMMA = HAS_WGMMA && sizeof(T) == 2 && PARTS == 1;
     static constexpr int COLUMN_WARPS = USES_WGMMA ? 1 : USUAL_COLUMN_WARPS;
     static constexpr int ROW_WARPS = THREADS / AB_WARP / PARTS / COLUMN_WARPS;
     static constexpr int M = ROWS / ROW_WARPS / 16, N = COLUMNS / COLUMN_WARPS / 8; // a warp's fragments
@@ -53,10 +43,13 @@ struct TileShape {
     }
 };
 
+// A warp's sums. Only 3xTF32 has corrections.
+template <class Tile> struct Sums { typename Tile::Accumulators totals, corrections; };
+
 // Loads fragments, and for TF32 rounds them to nearest, since a tensor core would truncate.
 template <class Math> AB_DEVICE void load_rounded(uint32_t (&fragments)[4], uint32_t address) {
     ldmatrix(fragments, address);
-    if constexpr (Arithmetic<Math>::ROUNDS)
+    if constexpr (is_same<Math, tf32>)
 #pragma unroll
         for (uint32_t &word : fragments)
             asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
@@ -64,13 +57,12 @@ template <class Math> AB_DEVICE void load_rounded(uint32_t (&fragments)[4], uint
 
 // Accumulates over `vector` and the next one along K, from the stage at byte `stage` of shared memory.
 template <class Math, class Tile>
-AB_DEVICE void multiply_on_tensor_cores(typename Tile::Accumulators &accumulators, uint32_t stage,
-                                        int vector) {
+AB_DEVICE void multiply_on_tensor_cores(Sums<Tile> &sums, uint32_t stage, int vector) {
     FragmentLane in_a = lane_of_a(threadIdx.x % AB_WARP), in_b = lane_of_b(threadIdx.x % AB_WARP);
     uint32_t start = shared_address(shared_memory<char>()) + stage;
-    uint32_t a_start = start + stage_offset(Tile::warp_row() + in_a.row, vector + in_a.vector);
+    uint32_t a_start = start + swizzled_offset(Tile::warp_row() + in_a.row, vector + in_a.vector);
     uint32_t b_start =
-        start + stage_offset(Tile::ROWS + Tile::warp_column() + in_b.row, vector + in_b.vector);
+        start + swizzled_offset(Tile::ROWS + Tile::warp_column() + in_b.row, vector + in_b.vector);
     uint32_t a[Tile::M][4], b[Tile::N / 2][4];
 #pragma unroll
     for (int m = 0; m < Tile::M; m++)
@@ -78,33 +70,47 @@ AB_DEVICE void multiply_on_tensor_cores(typename Tile::Accumulators &accumulator
 #pragma unroll
     for (int n = 0; n < Tile::N / 2; n++)
         load_rounded<Math>(b[n], b_start + n * 16 * ROW_BYTES);
+    if constexpr (is_same<Math, tf32x3>) {
 #pragma unroll
-    for (int n = 0; n < Tile::N; n++)
+        for (int m = 0; m < Tile::M; m++) {
+            uint32_t low[4];
+            split_a(a[m], low);
 #pragma unroll
-        for (int m = 0; m < Tile::M; m++)
-            mma_sync<Math>(accumulators[m][n], a[m], b[n / 2] + n % 2 * 2);
+            for (int n = 0; n < Tile::N; n++)
+                mma_sync_x3(sums.totals[m][n], sums.corrections[m][n], a[m], low, b[n / 2] + n % 2 * 2);
+        }
+    } else {
+#pragma unroll
+        for (int n = 0; n < Tile::N; n++)
+#pragma unroll
+            for (int m = 0; m < Tile::M; m++)
+                mma_sync<Math>(sums.totals[m][n], a[m], b[n / 2] + n % 2 * 2);
+    }
 }
 
 // Accumulates over one vector with float32 FMAs. The accumulators keep the tensor cores' layout, so that one
 // epilogue serves both.
 template <class Tile>
 AB_DEVICE void multiply_exactly(typename Tile::Accumulators &accumulators, uint32_t stage, int vector) {
+    constexpr int COUNT = AB_VECTOR_BYTES / sizeof(T);
     int lane = threadIdx.x % AB_WARP;
     auto load = [&](int row, int rows_on) {
-        return *reinterpret_cast<const float4 *>(shared_memory<char>() + stage + stage_offset(row, vector) +
-                                                 rows_on * ROW_BYTES);
+        return *reinterpret_cast<const Vec<T, COUNT> *>(shared_memory<char>() + stage +
+                                                        swizzled_offset(row, vector) + rows_on * ROW_BYTES);
     };
-    float4 a[2 * Tile::M];
+    Vec<T, COUNT> a[2 * Tile::M];
 #pragma unroll
     for (int m = 0; m < 2 * Tile::M; m++)
         a[m] = load(Tile::warp_row() + lane / 4, m * 8);
 #pragma unroll
     for (int n = 0; n < 2 * Tile::N; n++) {
-        float4 b = load(Tile::ROWS + Tile::warp_column() + lane % 4 * 2 + n % 2, n / 2 * 8);
+        Vec<T, COUNT> b = load(Tile::ROWS + Tile::warp_column() + lane % 4 * 2 + n % 2, n / 2 * 8);
 #pragma unroll
         for (int m = 0; m < 2 * Tile::M; m++) {
             float &sum = accumulators[m / 2][n / 2][m % 2 * 2 + n % 2];
-            sum = fmaf(a[m].w, b.w, fmaf(a[m].z, b.z, fmaf(a[m].y, b.y, fmaf(a[m].x, b.x, sum))));
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                sum = fmaf(a[m][i], b[i], sum);
         }
     }
 }
@@ -112,16 +118,18 @@ AB_DEVICE void multiply_exactly(typename Tile::Accumulators &accumulators, uint3
 // Multiplies this warp's part of a stage. `refill` issues the next loads, and is called once there is
 // arithmetic in flight to hide it.
 template <class Math, class Tile, class Refill>
-AB_DEVICE void multiply_stage(typename Tile::Accumulators &accumulators, uint32_t stage, Refill refill) {
+AB_DEVICE void multiply_stage(Sums<Tile> &sums, uint32_t stage, Refill refill) {
     [[maybe_unused]] int first = Tile::warp_part() * Tile::SLICES * 2;
     if constexpr (Tile::USES_WGMMA) {
-        wgmma_stage<Math, Tile>(accumulators, shared_address(shared_memory<char>()) + stage);
+        uint32_t start = shared_address(shared_memory<char>()) + stage;
+        wgmma_stage<Math>(sums.totals, start + threadIdx.x / WARPGROUP * WARPGROUP_ROWS * ROW_BYTES,
+                          start + Tile::ROWS * ROW_BYTES);
         refill();
-        wgmma_wait<0>(accumulators[0]);
-    } else if constexpr (Arithmetic<Math>::TENSOR_CORES) {
+        wgmma_wait<0>(sums.totals);
+    } else if constexpr (USES_TENSOR_CORES) {
 #pragma unroll
         for (int slice = 0; slice < Tile::SLICES; slice++) {
-            multiply_on_tensor_cores<Math, Tile>(accumulators, stage, first + 2 * slice);
+            multiply_on_tensor_cores<Math>(sums, stage, first + 2 * slice);
             if (slice == 0)
                 refill();
         }
@@ -129,7 +137,7 @@ AB_DEVICE void multiply_stage(typename Tile::Accumulators &accumulators, uint32_
         refill();
 #pragma unroll 1
         for (int vector = first; vector < first + 2 * Tile::SLICES; vector++)
-            multiply_exactly<Tile>(accumulators, stage, vector);
+            multiply_exactly<Tile>(sums.totals, stage, vector);
     }
 }
 
@@ -144,7 +152,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
     const uint32_t a_stages = shared_address(shared_memory<char>()),
                    b_stages = a_stages + Tile::ROWS * ROW_BYTES;
     const int first = first_step(args), steps = count_steps(args, first);
-    using Finish = Epilogue<typename Arithmetic<Math>::Element, Tile>;
+    using Finish = Epilogue<T, Tile>;
 
     // B is loaded before `pdl_wait`, while the previous kernel is still running.
     if (args.constant_b) {
@@ -165,7 +173,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
         cp_async_commit();
     }
 
-    typename Tile::Accumulators accumulators = {};
+    Sums<Tile> sums = {};
     uint32_t stage = 0, spent = AHEAD * Tile::STAGE_BYTES;
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
@@ -173,7 +181,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
         if constexpr (Tile::USES_WGMMA)
             fence_proxy_async();
         __syncthreads(); // this stage has arrived for every thread, and none reads the spent one any more
-        multiply_stage<Math, Tile>(accumulators, stage, [&] {
+        multiply_stage<Math>(sums, stage, [&] {
             if (step + AHEAD < steps) {
                 a.fetch(args, a_stages + spent, first + step + AHEAD);
                 b.fetch(args, b_stages + spent, first + step + AHEAD);
@@ -183,15 +191,22 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
         spent = stage;
         stage = stage == AHEAD * Tile::STAGE_BYTES ? 0 : stage + Tile::STAGE_BYTES;
     }
-    Finish(args, place).finish(at, args, place, accumulators);
+    if constexpr (IS_X3)
+#pragma unroll
+        for (int i = 0; i < Tile::M * Tile::N * 4; i++) {
+            float &total = sums.totals[i / 4 / Tile::N][i / 4 % Tile::N][i % 4];
+            total = corrected(total, sums.corrections[i / 4 / Tile::N][i / 4 % Tile::N][i % 4]);
+        }
+    Finish(args, place).finish(at, args, place, sums.totals);
 }
 
+// The corrections of 3xTF32 take the registers of one block.
 #define AB_TILE_KERNELS(name, rows, columns, row_warps, column_warps, parts, stages, blocks)                 \
-    using Tile##name = TileShape<AB_MATH, rows, columns, row_warps, column_warps, parts, stages>;            \
-    AB_KERNEL(gemm_##name, ab_gemm_args, Tile##name::THREADS, blocks) {                                      \
+    using Tile##name = TileShape<rows, columns, row_warps, column_warps, parts, stages>;                     \
+    AB_KERNEL(gemm_##name, ab_gemm_args, Tile##name::THREADS, blocks - IS_X3) {                              \
         gemm<AB_MATH, Tile##name, MatrixRows>(at, args);                                                     \
     }                                                                                                        \
-    AB_KERNEL(conv_##name, ab_gemm_args, Tile##name::THREADS, blocks) {                                      \
+    AB_KERNEL(conv_##name, ab_gemm_args, Tile##name::THREADS, blocks - IS_X3) {                              \
         gemm<AB_MATH, Tile##name, WindowRows>(at, args);                                                     \
     }
 AB_TILES(AB_TILE_KERNELS)

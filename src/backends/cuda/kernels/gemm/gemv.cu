@@ -54,8 +54,9 @@ AB_KERNEL(gemv_f32, ab_gemm_args, THREADS) {
         sum += dot(a, b);
         b = next;
     }
-    float value[1] = {fmaf(warp_reduce(sum, Sum()), args.scale, bias) + residual};
-    activate<float>(args.activation, value);
+    float value[1] = {fmaf(warp_reduce(sum, Sum()), args.scale, bias)};
+    finish_values<float>(
+        args.activation, residuals, [=](int) { return residual; }, value);
     if (lane == 0)
         static_cast<float *>(at.output)[row * args.columns + column] = value[0];
 }

@@ -1,18 +1,10 @@
 // How a GEMM's operands reach shared memory by cp.async.
 //
-// A stage holds AB_STEP_VECTORS vectors of each row, in the 128-byte swizzle: vector v of row r lies at
-// position v ^ (r % 8), so that the same vector of eight rows covers all the banks. A thread always loads the
+// A stage holds AB_STEP_VECTORS vectors of each row, in the 128-byte swizzle. A thread always loads the
 // same vector, of every (THREADS / 8)th row. Rows past the end arrive as zeros.
 #pragma once
 
 #include "backends/cuda/kernels/arch/mma.cuh"
-
-constexpr int ROW_BYTES = AB_STEP_VECTORS * AB_VECTOR_BYTES;
-constexpr int MOST_PREFETCHED_STEPS = 64;
-
-AB_DEVICE uint32_t stage_offset(int row, int vector) {
-    return row * ROW_BYTES + (vector ^ (row % 8)) * AB_VECTOR_BYTES;
-}
 
 // Computes `base + index` in one instruction, where the compiler would spend four.
 AB_DEVICE const uint4 *vector_at(const uint4 *base, uint32_t index) {
@@ -34,7 +26,7 @@ template <int ROWS, int THREADS> struct FetchPlan {
     }
 
     static AB_DEVICE uint32_t destination(int fetch) {
-        return stage_offset(threadIdx.x / AB_STEP_VECTORS, threadIdx.x % AB_STEP_VECTORS) +
+        return swizzled_offset(threadIdx.x / AB_STEP_VECTORS, threadIdx.x % AB_STEP_VECTORS) +
                fetch * ROW_STEP * ROW_BYTES;
     }
 };

@@ -8,9 +8,9 @@ constexpr int MAX_THREADS = 1024;
 // saves a barrier between passes.
 template <int PASS, class Operation> AB_DEVICE float reduce_row(float value, Operation reduce) {
     __shared__ float of_warp[MAX_THREADS / AB_WARP];
-    value = warp_reduce(value, reduce);
+    value = warp_reduce(value, reduce, blockDim.x);
     int warps = blockDim.x / AB_WARP;
-    if (warps == 1)
+    if (warps <= 1)
         return value;
     float *own = of_warp + threadIdx.y * warps;
     if (threadIdx.x % AB_WARP == 0)
@@ -104,21 +104,20 @@ template <class T> AB_DEVICE void norm(const ab_addresses &at, const ab_rows_arg
 #pragma unroll
         for (int i = 0; i < AB_VEC8; i++)
             results[i] = fmaf((values[i] - mean) * factor, scales ? scale[i] : 1, bias[i]);
-        store_vec8(row.output + column, row.width - column, results);
+        store_vec(row.output + column, row.width - column, results);
     });
 }
 
-// The fast path for norms of a half type: one warp holds a whole row of aligned Vec8s in its registers.
+// The fast path for norms of a half type: a warp, or a part of one, holds a whole row of aligned Vec8s in its
+// registers.
 template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_rows_args &args) {
-    const int64_t row = int64_t(blockIdx.x) * AB_SHORT_ROWS + threadIdx.y;
-    const int width = int(args.width), start = threadIdx.x * AB_VEC8;
-    if (row >= args.rows)
-        return;
+    const int64_t number = int64_t(blockIdx.x) * blockDim.y + threadIdx.y, row = min(number, args.rows - 1);
+    const int width = int(args.width), lanes = blockDim.x, start = threadIdx.x * AB_VEC8;
     auto for_each_vec8 = [&](auto visit) {
 #pragma unroll
         for (int n = 0; n < AB_SHORT_VEC8S; n++)
-            if (start + n * AB_WARP * AB_VEC8 < width)
-                visit(n, start + n * AB_WARP * AB_VEC8);
+            if (start + n * lanes * AB_VEC8 < width)
+                visit(n, start + n * lanes * AB_VEC8);
     };
     const int64_t x_start = offset_of(args.axes, args.x, row);
     const int64_t residual_start = offset_of(args.axes, args.residual, row);
@@ -142,7 +141,7 @@ template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_ro
         for (int i = 0; i < AB_VEC8; i++)
             total += values[n][i] = x[n][i] + residual[n][i];
     });
-    const float mean = args.norm.root_mean_square ? 0 : warp_reduce(total, Sum()) / float(width);
+    const float mean = args.norm.root_mean_square ? 0 : warp_reduce(total, Sum(), lanes) / float(width);
     for_each_vec8([&](int n, int) {
 #pragma unroll
         for (float &value : values[n]) {
@@ -150,12 +149,14 @@ template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_ro
             squares = fmaf(value, value, squares);
         }
     });
-    const float factor = rsqrtf(warp_reduce(squares, Sum()) / float(width) + args.norm.epsilon);
+    const float factor = rsqrtf(warp_reduce(squares, Sum(), lanes) / float(width) + args.norm.epsilon);
+    if (number != row)
+        return;
     for_each_vec8([&](int n, int column) {
 #pragma unroll
         for (int i = 0; i < AB_VEC8; i++)
             values[n][i] = fmaf(values[n][i] * factor, scale[n][i], bias[n][i]);
-        store_vec8(static_cast<T *>(at.output) + row * width + column, AB_VEC8, values[n]);
+        store_vec(static_cast<T *>(at.output) + row * width + column, AB_VEC8, values[n]);
     });
 }
 
@@ -174,10 +175,10 @@ template <class T> AB_DEVICE void softmax(const ab_addresses &at, const ab_rows_
         for (int i = 0; i < AB_VEC8; i++)
             results[i] = args.softmax.logarithm ? values[i] - greatest - log_total
                                                 : expf(values[i] - greatest) * share;
-        store_vec8(row.output + column, row.width - column, results);
+        store_vec(row.output + column, row.width - column, results);
     });
 }
 
 AB_FLOAT_KERNELS(norm, ab_rows_args, MAX_THREADS)
-AB_HALF_KERNELS(short_norm, ab_rows_args, AB_SHORT_ROWS *AB_WARP)
+AB_HALF_KERNELS(short_norm, ab_rows_args, AB_ROW_BLOCK)
 AB_FLOAT_KERNELS(softmax, ab_rows_args, MAX_THREADS)

@@ -1,0 +1,85 @@
+// How a GEMM's operands reach shared memory by TMA: through a ring of stages, which one producer thread
+// fills.
+#pragma once
+
+#include "backends/cuda/kernels/arch/tma.cuh"
+
+// A stage is full when its operands have arrived, and empty when every warp that reads it is done.
+__shared__ MBarrier full_barrier[AB_MOST_STAGES], empty_barrier[AB_MOST_STAGES];
+
+// A position in the ring.
+template <class Tile> struct Stage {
+    int index = 0;
+    uint32_t phase = 0;
+
+    AB_DEVICE uint32_t address() const {
+        return shared_address(shared_memory<char>()) + index * Tile::STAGE_BYTES;
+    }
+
+    AB_DEVICE void advance(const ab_gemm_args &args) {
+        if (++index == args.stages)
+            index = 0, phase++;
+    }
+
+    AB_DEVICE void await_full() const {
+        full_barrier[index].await(phase % 2);
+    }
+
+    AB_DEVICE void await_empty() const {
+        if (phase > 0)
+            empty_barrier[index].await((phase - 1) % 2);
+    }
+
+    // The producer calls this before it loads so many bytes into the stage.
+    AB_DEVICE void claim(int bytes) const {
+        await_empty();
+        full_barrier[index].arrive_expecting(bytes);
+    }
+};
+
+// These two load A for the tile that starts at `row`. T is the type of its elements.
+template <class T> struct TiledLoads {
+    int row;
+
+    AB_DEVICE TiledLoads(const ab_gemm_args &, int row_) : row(row_) {
+    }
+
+    AB_DEVICE void fetch(const ab_gemm_args &, const ab_tensor_map &map, uint32_t to, MBarrier &arrival,
+                         int step) const {
+        tma_load(to, arrival, map, step * (ROW_BYTES / sizeof(T)), row);
+    }
+};
+
+// A step never straddles two filter taps, because TMA is chosen only when a pixel's channels are a whole
+// number of steps.
+template <class T> struct Im2colLoads {
+    Corner first;
+
+    AB_DEVICE Im2colLoads(const ab_gemm_args &args, int row) {
+        uint32_t pixel = row;
+        const ab_image &image = args.image;
+        first.x = divmod(pixel, image.out_width) * image.window.stride[1] - image.window.pad_before[1];
+        first.y = divmod(pixel, image.out_height) * image.window.stride[0] - image.window.pad_before[0];
+        first.image = pixel;
+    }
+
+    AB_DEVICE void fetch(const ab_gemm_args &args, const ab_tensor_map &map, uint32_t to, MBarrier &arrival,
+                         int step) const {
+        const ab_image &image = args.image;
+        uint32_t tap = step * AB_STEP_VECTORS;
+        uint32_t channel = divmod(tap, image.pixel_vectors) * (AB_VECTOR_BYTES / sizeof(T));
+        uint32_t across = divmod(tap, image.window_width) * image.window.dilation[1];
+        tma_load_im2col(to, arrival, map, first, channel, across, tap * image.window.dilation[0]);
+    }
+};
+
+// A GEMM and a convolution kernel from the function template `gemm`.
+#define AB_TMA_KERNEL(name, Tile, LoadsOfA, ...)                                                             \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__)                                                \
+        ab_##name(const __grid_constant__ ab_addresses at, const __grid_constant__ ab_gemm_args args,        \
+                  const __grid_constant__ ab_gemm_tensor_maps maps) {                                        \
+        gemm<Tile, LoadsOfA<T>>(at, args, maps);                                                             \
+    }
+#define AB_TMA_KERNELS(name, Tile, ...)                                                                      \
+    AB_TMA_KERNEL(gemm_##name, Tile, TiledLoads, __VA_ARGS__)                                                \
+    AB_TMA_KERNEL(conv_##name, Tile, Im2colLoads, __VA_ARGS__)
