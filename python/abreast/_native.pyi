@@ -189,6 +189,9 @@ def allow_spinners(count: int, /) -> int:
 def refuse_callbacks() -> bool:
     """Stops new callbacks and calls of batch functions. Returns whether any are still under way."""
 
+def digest(spans: tuple[tuple[int, int], ...], keys: bytes, threads: int, /) -> bytes:
+    """Each span is an address on the host and a number of bytes. The caller keeps that memory alive."""
+
 def trace_start(path: bytes, memory_limit: int, /) -> None: ...
 def trace_stop() -> int:
     """Returns how many events were dropped."""

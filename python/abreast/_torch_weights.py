@@ -1,87 +1,68 @@
-"""Notices when PyTorch's weights stop being those that a model was loaded with, without reading them.
+"""Notices when PyTorch's weights stop being those that a model was loaded with.
 
-A tensor's version counter misses writes through `.data`, and inference tensors have none. So each weight's
-storage is marked copy-on-write. With no second owner that copies nothing, and PyTorch clears the mark
-whenever it hands the memory out for writing. A digest then tells whether anything was written.
+Nothing short of reading them can tell. A NumPy array, a pointer, a replayed CUDA graph or another process
+writes to a tensor's memory without PyTorch's knowledge. To make that affordable, calls share their readings:
+a call is served by any reading that began after the call did. It asks once its request has run, so the first
+caller out of a batch reads for all the others.
 """
 
 from __future__ import annotations
 
-import ctypes
-import hashlib
-import weakref
+import os
+import threading
+import time
 from collections.abc import Sequence
 
 import torch
 
-_SAMPLE_BYTES = 256
+from ._torch_digest import digest, words_of
 
-_storage_address = torch._C._data_address  # unlike data_ptr, this leaves the mark alone
-_is_marked = torch._C._is_cow_tensor
-_watches: weakref.WeakSet[Watch] = weakref.WeakSet()  # under the export lock
+
+def moment(gpus: Sequence[torch.device]) -> int:
+    """A time by which the calling thread's writes have happened, even those that it queued on these GPUs."""
+    for gpu in gpus:
+        torch.cuda.current_stream(gpu).synchronize()
+    return time.monotonic_ns()
 
 
 class Watch:
-    """Every method takes the same tensors. All but `is_undisturbed` need the export lock."""
+    """Remembers the values of `copies`, which were made from the weights after the moment `copied`."""
 
-    def __init__(self, weights: Sequence[torch.Tensor]) -> None:
-        self._addresses = set(map(_storage_address, weights))
-        self._remarked: set[int] = set()  # storages whose mark was cleared, and has been set again
-        _mark(weights)
-        self._states = _states(weights)
-        self._digests = [_digest(weight) for weight in weights]
-        _watches.add(self)
+    def __init__(self, copies: Sequence[torch.Tensor], copied: int, threads: int) -> None:
+        self._threads = threads
+        self._orders = [sorted(range(copy.dim()), key=copy.stride, reverse=True) for copy in copies]
+        self._digest = digest([self._words_of(copy, i) for i, copy in enumerate(copies)], threads)
+        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
+        # These three are written under the lock. Only `_views` needs it for reading.
+        self._views: list[torch.Tensor | None] = [None] * len(copies)  # kept because they are slow to make
+        self._confirmed = copied  # when the latest reading that found the same values began
+        self._has_changed = False
 
-    def is_undisturbed(self, weights: Sequence[torch.Tensor]) -> bool:
-        return _states(weights) == self._states and not self._remarked  # `_mark` writes in the other order
+    def holds(self, weights: Sequence[torch.Tensor], since: int) -> bool:
+        """Whether the weights have had the remembered values at some time after the moment `since`."""
+        if self._confirmed > since:
+            return True
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if self._confirmed <= since and not self._has_changed:
+                began = time.monotonic_ns()
+                vectors = [self._current_words(weight, i) for i, weight in enumerate(weights)]
+                if digest(vectors, self._threads) == self._digest:
+                    self._confirmed = began
+                else:
+                    self._has_changed = True
+            return self._confirmed > since
 
-    def has_same_values(self, weights: Sequence[torch.Tensor]) -> bool:
-        """Reads the weights that were disturbed. If their values are the same, the watch starts afresh."""
-        _mark(weights)
-        states = _states(weights)
-        for weight, now, before, digest in zip(weights, states, self._states, self._digests, strict=True):
-            if (now != before or _storage_address(weight) in self._remarked) and _digest(weight) != digest:
-                return False
-        self._addresses, self._states = set(map(_storage_address, weights)), states
-        self._remarked.clear()
-        return True
+    def _current_words(self, weight: torch.Tensor, index: int) -> torch.Tensor:
+        """A view keeps its memory alive, so a weight at the same address is still in that memory.
 
+        TorchDynamo gives a weight with another shape, layout or type to another graph.
+        """
+        words = self._views[index]
+        if words is None or words.data_ptr() != weight.data_ptr():
+            words = self._words_of(weight, index)
+            self._views[index] = words if words.data_ptr() == weight.data_ptr() else None
+        return words
 
-def _mark(weights: Sequence[torch.Tensor]) -> None:
-    """Marks the storages, having told the watches from which that would hide a write."""
-    for weight in weights:
-        if _is_marked(weight):
-            continue
-        address = _storage_address(weight)
-        told = [watch for watch in _watches if address in watch._addresses and address not in watch._remarked]
-        for watch in told:
-            watch._remarked.add(address)
-        try:
-            torch._lazy_clone(weight.detach())
-        except RuntimeError:  # PyTorch only borrows this memory
-            for watch in told:
-                watch._remarked.remove(address)
-
-
-def _states(weights: Sequence[torch.Tensor]) -> list[tuple[object, ...]]:
-    return [
-        (_storage_address(weight), weight.storage_offset(), _is_marked(weight) or _outward_signs(weight))
-        for weight in weights
-    ]
-
-
-def _outward_signs(weight: torch.Tensor) -> tuple[int, bytes]:
-    """What stands in for the mark on memory that PyTorch only borrows, such as a mapped file's."""
-    version = 0 if weight.is_inference() else weight._version
-    if not weight.is_cpu or not weight.is_contiguous():
-        return version, b""
-    start = _storage_address(weight) + weight.storage_offset() * weight.itemsize
-    size = min(weight.nbytes, _SAMPLE_BYTES)
-    return version, ctypes.string_at(start + (weight.nbytes - size) // 2, size)
-
-
-def _digest(weight: torch.Tensor) -> bytes:
-    """Reads a copy, since lending the weight itself to NumPy would clear its mark."""
-    copy = torch.empty(weight.numel(), dtype=weight.dtype, device="cpu")
-    copy.view(weight.shape).copy_(weight.detach())
-    return hashlib.sha256(copy.view(torch.uint8).numpy()).digest()
+    def _words_of(self, tensor: torch.Tensor, index: int) -> torch.Tensor:
+        """Takes the axes in the order of memory, so that a transposed weight needs no copy."""
+        return words_of(tensor.detach().permute(self._orders[index]))

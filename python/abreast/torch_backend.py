@@ -20,9 +20,10 @@ from torch import fx
 from . import _torch_export, _torch_module
 from . import _torch_structure as structure
 from ._error import Error
+from ._gate import usable_cores
 from ._model import Model
 from ._torch_graph import Partition, fingerprint
-from ._torch_weights import Watch
+from ._torch_weights import Watch, moment
 
 __all__ = ["compile_graph", "models"]
 
@@ -44,11 +45,13 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """What torch.compile calls for each graph. `mode` and `name` are for Inductor, and are ignored.
 
-    `options` has keywords of `abreast.load`, and "fallback": with False, a graph that Abreast cannot run is
-    an error, where by default it runs in PyTorch after a warning.
+    `options` has keywords of `abreast.load`, and these:
+
+    fallback  with False, a graph that Abreast cannot run is an error, and does not run in PyTorch
+    freezing  with True, the caller promises not to write to the weights, so calls do not read them
     """
     options = dict(options or {})
-    _torch_module.check_options(options.keys() - {"device", "fallback"})
+    _torch_module.check_options(options.keys() - {"device", "fallback", "freezing"})
     key = fingerprint(module), repr(sorted(options.items()))
     with _torch_export.exclusively():
         if graph := _graphs.get(key):
@@ -73,16 +76,22 @@ def _allow_another_recompilation() -> None:
     torch._dynamo.config._config["recompile_limit"].default += 1
 
 
+class _LoadRefusedError(Error):
+    """Abreast cannot load an export. Unlike the failure of a request, this calls for the fallback."""
+
+
 class _Loaded(NamedTuple):
     model: Model
-    watch: Watch
+    watch: Watch | None  # None with `freezing`
     owners: list[weakref.ref[torch.Tensor]]  # their callbacks drop the model with its weights
 
 
 class _Export:
     """A graph in ONNX, and its models."""
 
-    def __init__(self, parts: Partition, arguments: Sequence[Any], numbers: Sequence[object]) -> None:
+    def __init__(
+        self, parts: Partition, arguments: Sequence[Any], numbers: Sequence[object], is_frozen: bool
+    ) -> None:
         tensors = {name: arguments[i] for i, name in parts.names.items()}
         self._export = _torch_export.export(
             parts.body(numbers), structure.builder(((), tensors)), tensors, parts.axes
@@ -90,41 +99,76 @@ class _Export:
         if changed := self._export.changed_inputs:
             raise Error(f"it changes {changed[0]} in place", "unsupported")
         self.sizes = self._export.sizes
-        self._parts = parts
+        self._parts, self._is_frozen = parts, is_frozen or not parts.weights
+        watched = () if self._is_frozen else parts.weights
+        self._gpus = list({arguments[i].device for i in watched if arguments[i].is_cuda})
         self._weights = _torch_export.make_initializers(self._export, [parts.names[i] for i in parts.weights])
         self.loaded: dict[
             tuple[int, ...], _Loaded
         ] = {}  # by the weights' ids; added to under the export lock
 
-    def model_for(self, weights: list[torch.Tensor], options: Mapping[str, Any]) -> Model:
-        key = tuple(map(id, weights))
-        if (loaded := self.loaded.get(key)) and loaded.watch.is_undisturbed(weights):
-            return loaded.model
-        del loaded  # or a stale model would stay in memory beside its successor
-        with _torch_export.exclusively():
-            if key not in self.loaded or not self.loaded[key].watch.has_same_values(weights):
-                self.loaded.pop(key, None)
-                table, watch = self.loaded, Watch(weights)
-                owners = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
-                self.loaded[key] = _Loaded(self._load(weights, options), watch, owners)
-            return self.loaded[key].model
+    def run(
+        self, inputs: Mapping[str, torch.Tensor], weights: list[torch.Tensor], options: Mapping[str, Any]
+    ) -> list[torch.Tensor]:
+        """Runs the model that is loaded, and then a new one if the weights turn out to have changed."""
+        key, began = tuple(map(id, weights)), moment(self._gpus)
+        while True:
+            model, watch, _ = self.loaded.get(key) or self._load_once(key, weights, options)
+            try:
+                outputs = _torch_module.run(model, inputs)
+            except Error:  # the old values may be at fault, if they are indices
+                if not watch or watch.holds(weights, began):
+                    raise
+            else:
+                if not watch or watch.holds(weights, began):
+                    return outputs
+            del model  # or it would stay in memory beside its successor
+            with _torch_export.exclusively():
+                if key in self.loaded and self.loaded[key].watch is watch:
+                    del self.loaded[key]
 
-    def _load(self, weights: list[torch.Tensor], options: Mapping[str, Any]) -> Model:
+    def _load_once(
+        self, key: tuple[int, ...], weights: list[torch.Tensor], options: Mapping[str, Any]
+    ) -> _Loaded:
+        with _torch_export.exclusively():
+            if key not in self.loaded:
+                table = self.loaded
+                owners = [weakref.ref(weight, lambda _: table.pop(key, None)) for weight in weights]
+                try:
+                    self.loaded[key] = _Loaded(*self._load(weights, options), owners)
+                except Error as error:
+                    if error.status in _REFUSALS:
+                        raise _LoadRefusedError(str(error), error.status) from None
+                    raise
+            return self.loaded[key]
+
+    def _load(self, weights: list[torch.Tensor], options: Mapping[str, Any]) -> tuple[Model, Watch | None]:
         with tempfile.TemporaryDirectory(prefix="abreast-") as folder:
             path = os.path.join(folder, "graph.onnx")
-            with _torch_export.holding(self._weights, weights):
-                _torch_export.save(self._export, path)
+            watch = self._save(weights, path, options.get("threads") or usable_cores())
             model = _torch_module.load_export(path, **options)
         for port, dtype in zip(model.outputs, self._parts.output_types, strict=True):
             if getattr(torch, port.dtype) != dtype:
                 raise Error(f"its export gives {port.dtype} where PyTorch gives {dtype}", "unsupported")
-        return model
+        return model, watch
+
+    def _save(self, weights: list[torch.Tensor], path: str, threads: int) -> Watch | None:
+        """The file and the watch are made from one copy, so they agree even if the weights are being written."""
+        watch = None
+        if not self._is_frozen:
+            copied = moment(self._gpus)
+            weights = [weight.detach().clone() for weight in weights]
+            watch = Watch(weights, copied, threads)
+        with _torch_export.holding(self._weights, weights):
+            _torch_export.save(self._export, path)
+        return watch
 
 
 class _Graph:
     def __init__(self, module: fx.GraphModule, options: dict[str, Any]) -> None:
         self._module = module
         self._may_fall_back = options.pop("fallback", True)
+        self._is_frozen = options.pop("freezing", False)
         self._options = options
         self._warned = False
         # By the values of the graph's numbers, and None where it was refused. Written under the export lock.
@@ -149,15 +193,15 @@ class _Graph:
         ):  # the second has no result for a model to compute
             return self._module.forward(*arguments)
         inputs = {parts.names[i]: arguments[i] for i in parts.inputs}
-        model = self._model_for(parts, arguments, inputs)
-        if not model:
+        computed = self._compute(parts, arguments, inputs)
+        if computed is None:
             return self._module.forward(*arguments)
-        outputs = zip(_torch_module.run(model, inputs), parts.output_devices, strict=True)
+        outputs = zip(computed, parts.output_devices, strict=True)
         return parts.epilogue(arguments, [tensor.to(device) for tensor, device in outputs])
 
-    def _model_for(
+    def _compute(
         self, parts: Partition, arguments: Sequence[Any], inputs: Mapping[str, torch.Tensor]
-    ) -> Model | None:
+    ) -> list[torch.Tensor] | None:
         """Returns None if PyTorch is to run this call."""
         numbers = tuple(_number(arguments[i]) for i in parts.numbers)
         export = self.exports[numbers] if numbers in self.exports else self._export(parts, arguments, numbers)
@@ -169,10 +213,8 @@ class _Graph:
             self._refuse(error)
             return None
         try:
-            return export.model_for([arguments[i] for i in parts.weights], self._options)
-        except Error as error:
-            if error.status not in _REFUSALS:
-                raise
+            return export.run(inputs, [arguments[i] for i in parts.weights], self._options)
+        except _LoadRefusedError as error:
             self._refuse(error)
             with _torch_export.exclusively():
                 self.exports[numbers] = None
@@ -189,7 +231,7 @@ class _Graph:
                 self._refuse(Error(cause, "unsupported"))
                 return None
             try:
-                self.exports[numbers] = _Export(parts, arguments, numbers)
+                self.exports[numbers] = _Export(parts, arguments, numbers, self._is_frozen)
             except Error as error:
                 self._refuse(error)
                 self.exports[numbers] = None

@@ -33,6 +33,7 @@ static PyMethodDef functions[] = {
     {"copy", ab_py_copy, METH_VARARGS, NULL},
     {"copy_on_stream", ab_py_copy_on_stream, METH_VARARGS, NULL},
     {"same_bytes", ab_py_same_bytes, METH_VARARGS, NULL},
+    {"digest", ab_py_digest, METH_VARARGS, NULL},
     {"shares_gpu", ab_py_shares_gpu, METH_VARARGS, NULL},
     {"download", ab_py_download, METH_VARARGS, NULL},
     {"tensor_at", ab_py_tensor_at, METH_VARARGS, NULL},

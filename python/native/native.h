@@ -245,6 +245,10 @@ PyObject *ab_py_enqueue(PyObject *module, PyObject *arguments);
 PyObject *ab_py_dlpack_in(PyObject *module, PyObject *capsule);
 PyObject *ab_py_dlpack_out(PyObject *module, PyObject *arguments);
 
+// digest.c
+
+PyObject *ab_py_digest(PyObject *module, PyObject *arguments);
+
 // trace.c
 
 PyObject *ab_py_trace_start(PyObject *module, PyObject *arguments);

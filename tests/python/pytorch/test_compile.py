@@ -1,6 +1,7 @@
 """torch.compile(module, backend="abreast"), against eager PyTorch."""
 
 import copy
+import ctypes
 import gc
 import threading
 import warnings
@@ -15,7 +16,6 @@ from torch import nn
 
 import abreast
 from abreast import torch_backend
-from abreast._torch_weights import Watch
 
 THREADS = 8
 
@@ -207,7 +207,7 @@ def test_weights_are_loaded_once_and_again_after_any_change(new_models):
         assert not torch.allclose(module(x), before), name
         for _ in range(3):
             assert_acts_like(fast, module, x)
-            module[0].weight.data_ptr()  # this could have been a write, but is none
+            module[0].weight.add_(0)  # this write changes nothing
         (model,) = new_models()
         assert model.stats()["requests"] == 3 and len(model.inputs) == 1, name
 
@@ -221,27 +221,108 @@ def test_every_graph_of_a_module_notices_a_change():
         module[0].weight.data.add_(1)
 
 
-@pytest.mark.parametrize("memory", ["inference", "shared", "borrowed"])
-def test_weights_in_unusual_memory_are_watched_too(memory):
+@pytest.mark.parametrize("memory", ["own", "inference", "shared", "mapped"])
+def test_a_write_that_pytorch_does_not_know_of_is_seen(memory, tmp_path):
+    """The ways to write are all taken before the first call, and each changes a single element."""
     with torch.inference_mode(memory == "inference"):
-        module = nn.Linear(4, 3)
+        module, x = nn.Linear(100, 70), torch.ones(2, 100)
         if memory == "shared":
             module.share_memory()
-        if memory == "borrowed":
-            module.weight.data = torch.from_numpy(np.ones((3, 4), np.float32))
+        if memory == "mapped":
+            module.weight.data = torch.from_numpy(np.memmap(tmp_path / "w", np.float32, "w+", shape=(70, 100)))
+        array, data = module.weight.detach().numpy().reshape(-1), module.weight.data.view(-1)
+        pointer = ctypes.cast(module.weight.data_ptr(), ctypes.POINTER(ctypes.c_float))
         fast = compiled(module)
-        for _ in range(3):
-            assert_acts_like(fast, module, torch.randn(2, 4))
-            module.weight.data.add_(1)
+        assert_acts_like(fast, module, x)
+        for way, index in (array, 0), (data, 1234), (pointer, 6999):
+            way[index] += 1
+            assert_acts_like(fast, module, x)
 
 
-def test_watches_of_unchanged_weights_do_not_disturb_each_other():
-    weights = [torch.ones(3), torch.from_numpy(np.ones(3))]
-    watches = [Watch(weights), Watch(weights)]
-    weights[0].data_ptr()
-    assert not any(watch.is_undisturbed(weights) for watch in watches)
-    assert all(watch.has_same_values(weights) for watch in watches)
-    assert all(watch.is_undisturbed(weights) for watch in watches)
+@torch.no_grad()
+def test_a_write_is_seen_wherever_the_weights_are(device, place, new_models):
+    module, x = nn.Conv2d(3, 4, 3).to(place, memory_format=torch.channels_last), torch.randn(2, 3, 5, 5)
+    fast, weight = compiled(module, device=device), module.weight.data
+    assert_acts_like(fast, module, x.to(place))
+    for change in weight.neg_, weight[3, 2, 1].zero_, lambda: weight.copy_(weight.flip(0)):
+        change()
+        for _ in range(2):
+            assert_acts_like(fast, module, x.to(place))
+        assert [model.stats()["requests"] for model in new_models()] == [2]
+
+
+@torch.no_grad()
+def test_a_write_that_is_still_queued_on_the_callers_stream_is_seen(cuda):
+    """Other threads keep reading the weights meanwhile, on another stream."""
+    module, x, done = nn.Linear(4, 3).to(cuda), torch.randn(2, 4, device=cuda), threading.Event()
+    fast = compiled(module)
+    assert_acts_like(fast, module, x)
+
+    @torch.no_grad()
+    def call():
+        while not done.is_set():
+            fast(x)
+
+    with ThreadPoolExecutor(2) as pool, torch.cuda.stream(torch.cuda.Stream()):
+        callers = [pool.submit(call) for _ in range(2)]
+        try:
+            for _ in range(3):
+                torch.cuda._sleep(20_000_000)
+                module.bias.data.add_(1)
+                assert_acts_like(fast, module, x)
+        finally:
+            done.set()
+    for caller in callers:
+        caller.result()
+
+
+def test_a_weight_that_is_laid_out_anew_in_the_same_memory_is_seen():
+    module, x = nn.Linear(4, 4), torch.randn(2, 4)
+    fast = compiled(module)
+    for _ in range(3):
+        assert_acts_like(fast, module, x)
+        module.weight.data = module.weight.data.t()
+
+
+def test_each_thread_sees_its_own_write_while_others_call():
+    module, x = nn.Linear(1, 4), torch.zeros(1, 1)
+    fast, bias = compiled(module), module.bias.detach().numpy()
+
+    @torch.no_grad()
+    def call(number):
+        for value in range(20):
+            bias[number] = value // 4
+            assert fast(x)[0, number] == value // 4
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(call, range(4)))
+
+
+def test_a_failure_on_old_weights_is_not_the_callers():
+    class Lookup(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.index = nn.Buffer(torch.tensor([7]))
+
+        def forward(self, x):
+            return x[self.index]
+
+    module, x = Lookup(), torch.randn(3)
+    fast = compiled(module)
+    with pytest.raises(abreast.Error, match="index"):
+        fast(x)
+    module.index.numpy()[0] = 1
+    assert_acts_like(fast, module, x)
+
+
+@torch.no_grad()
+def test_freezing_keeps_the_first_values():
+    module, x = nn.Linear(4, 3), torch.randn(2, 4)
+    fast = compiled(module, freezing=True)
+    assert_acts_like(fast, module, x)
+    before = module(x)
+    module.bias.add_(1)
+    torch.testing.assert_close(fast(x), before)
 
 
 def test_modules_of_one_class_have_their_own_models_which_go_with_them(new_models):
