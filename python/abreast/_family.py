@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from . import _arguments, _native
 from ._device import ModelBase
@@ -77,11 +78,21 @@ class Family(Generic[M]):
         self._check_open()
         return self._selections[wanted]
 
-    def variant(self, inputs: Any, status: str) -> tuple[M, Mapping[str, Any]] | None:
+    def variant_or_reraise(self, inputs: Any) -> tuple[M, Mapping[str, Any]]:
         """The model for a request that the general one has refused, and the inputs that it takes.
 
-        None means that the refusal stands.
+        Call this while handling that refusal, which is raised again if no variant helps. So a request that
+        succeeds pays nothing for variants. The refusal is no argument, since its traceback would then refer
+        back to it, and keep the inputs alive until a collection.
         """
+        found = self._variant(inputs, cast(Error, sys.exc_info()[1]).status)
+        if found is None:
+            raise
+        self._check_open()
+        key, model = found
+        return model, {name: value for name, value in inputs.items() if name not in key.constants}
+
+    def _variant(self, inputs: Any, status: str) -> tuple[Key, M] | None:
         may_help = self._compiler and status in ("invalid argument", "unsupported")
         shapes = shapes_of(inputs) if may_help else None
         if shapes is None or not self._declaration.calls_for_variant(shapes):
@@ -90,11 +101,7 @@ class Family(Generic[M]):
         if found is None:
             with self._lock():
                 found = self._find(inputs, shapes) or self._compile(inputs, shapes)
-        if found is None:
-            return None
-        self._check_open()
-        key, model = found
-        return model, {name: value for name, value in inputs.items() if name not in key.constants}
+        return found
 
     def _find(self, inputs: Mapping[str, object], shapes: Shapes) -> tuple[Key, M] | None:
         return next(

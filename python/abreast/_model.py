@@ -49,20 +49,20 @@ class Model(ModelBase):
         self._output_ports = tuple(
             Port(*port, labels=_native.output_labels(handle, i)) for i, port in enumerate(outputs)
         )
-        overridable, self._lack = _native.describe_file(handle)
+        overridable, self._why_needs_examples = _native.describe_file(handle)
         self._overridable = tuple(Port(*port) for port in overridable)
         self._inputs = Signature("input", [port for port in self._input_ports if port.dtype != "unknown"])
-        self._outputs = Signature("output", () if self._lack else self._output_ports).pairs
+        self._outputs = Signature("output", () if self._why_needs_examples else self._output_ports).pairs
         self._untyped_outputs = tuple((name, None) for name, _ in self._outputs)  # these give no NumPy arrays
         unbatched = [port.name for i, port in enumerate(self._input_ports) if _native.input_shared(handle, i)]
         self._snapshots = Snapshots(self._inputs.dtypes, unbatched)
         self._operands = OperandBuilder(self._inputs, self._snapshots, handle, self._device)
         # The extension takes a dict of ready arrays by itself, unless some need `copy_small_unbatched`.
-        self._ready_inputs = None if unbatched or self._lack else self._inputs.pairs
+        self._ready_inputs = None if unbatched or self._why_needs_examples else self._inputs.pairs
         self._family = Family(
             handle,
             (port.name for port in self._output_ports),
-            Declaration(self._input_ports, self._overridable, bool(self._lack)),
+            Declaration(self._input_ports, self._overridable, bool(self._why_needs_examples)),
             compiler,
             functools.partial(Model, remake=remake),
         )
@@ -120,31 +120,24 @@ class Model(ModelBase):
         if an input is one, or is on a GPU. If `outputs` names some, only those are computed.
         """
         try:
-            model = self if outputs is None else self._selection(outputs)
-            return model._run(inputs, on_device)
-        except Error as refusal:
-            if not (variant := self._family.variant(inputs, refusal.status)):
-                raise
-        model, inputs = variant
-        return model.run(inputs, outputs=outputs, on_device=on_device)
-
-    def _selection(self, outputs: Collection[str]) -> Model:
-        return self._family.selection(outputs) or self
-
-    def _run(self, inputs: Inputs, on_device: bool | None) -> dict[str, Any]:
-        if self._ready_inputs and not on_device:
-            outputs = _native.try_run(self._handle, inputs, self._ready_inputs, self._outputs, self)
-            if outputs is not None:
-                return outputs
-        operands = self._inputs.as_given(inputs)
-        if operands is None:
-            operands, resident = self._operands.for_queue(inputs, lend=True)
-            on_device = resident if on_device is None else on_device
-        if self._snapshots.unbatched:
-            self._snapshots.copy_small_unbatched(operands)
-        if on_device:
-            return self._tensors(_native.run(self._handle, operands, self._untyped_outputs, True, self))
-        return _native.run(self._handle, operands, self._outputs, False, self)
+            if outputs is not None and (selection := self._family.selection(outputs)):
+                return selection.run(inputs, on_device=on_device)
+            if self._ready_inputs and not on_device:
+                results = _native.try_run(self._handle, inputs, self._ready_inputs, self._outputs, self)
+                if results is not None:
+                    return results
+            operands = self._inputs.as_given(inputs)
+            if operands is None:
+                operands, resident = self._operands.for_queue(inputs, lend=True)
+                on_device = resident if on_device is None else on_device
+            if self._snapshots.unbatched:
+                self._snapshots.copy_small_unbatched(operands)
+            if on_device:
+                return self._tensors(_native.run(self._handle, operands, self._untyped_outputs, True, self))
+            return _native.run(self._handle, operands, self._outputs, False, self)
+        except Error:
+            variant, inputs = self._family.variant_or_reraise(inputs)
+        return variant.run(inputs, outputs=outputs, on_device=on_device)
 
     def submit(
         self,
@@ -167,35 +160,40 @@ class Model(ModelBase):
         nanoseconds = _arguments.nanoseconds(timeout)
         priority = _arguments.integer("priority", priority, -_arguments.INT_MAX, _arguments.INT_MAX)
         try:
-            model = self if outputs is None else self._selection(outputs)
-            return model._submit(inputs, nanoseconds, priority, block, on_device, lend)
-        except Error as refusal:
-            if not (variant := self._family.variant(inputs, refusal.status)):
-                raise
-        model, inputs = variant
-        model = model if outputs is None else model._selection(outputs)
-        return model._submit(inputs, nanoseconds, priority, block, on_device, lend)
+            model = self if outputs is None else self._family.selection(outputs) or self
+            if model._ready_inputs and not on_device:
+                future = Future(model)
+                try:
+                    if _native.try_submit(
+                        model._handle,
+                        inputs,
+                        model._ready_inputs,
+                        lend,
+                        model._outputs,
+                        nanoseconds,
+                        priority,
+                        future,
+                    ):
+                        return future
+                except Error as error:
+                    if error.status != "exhausted" or not block:
+                        raise
+            return model._convert_and_submit(inputs, nanoseconds, priority, block, on_device, lend)
+        except Error:
+            variant, inputs = self._family.variant_or_reraise(inputs)
+        return variant.submit(
+            inputs,
+            outputs=outputs,
+            timeout=timeout,
+            priority=priority,
+            block=block,
+            on_device=on_device,
+            lend=lend,
+        )
 
-    def _submit(
+    def _convert_and_submit(
         self, inputs: Inputs, nanoseconds: int, priority: int, block: bool, on_device: bool | None, lend: bool
     ) -> Future:
-        if self._ready_inputs and not on_device:
-            future = Future(self)
-            try:
-                if _native.try_submit(
-                    self._handle,
-                    inputs,
-                    self._ready_inputs,
-                    lend,
-                    self._outputs,
-                    nanoseconds,
-                    priority,
-                    future,
-                ):
-                    return future
-            except Error as error:
-                if error.status != "exhausted" or not block:
-                    raise
         operands = self._inputs.as_given(inputs)
         if operands is None:
             operands, resident = self._operands.for_queue(inputs, lend)
@@ -228,19 +226,16 @@ class Model(ModelBase):
         if not isinstance(stream, Stream):
             raise Error(f"stream must be an abreast.Stream, but {type(stream).__name__} was given")
         try:
-            return (self if outputs is None else self._selection(outputs))._enqueue(inputs, stream, lend)
-        except Error as refusal:
-            if not (variant := self._family.variant(inputs, refusal.status)):
-                raise
-        model, inputs = variant
-        return model.enqueue(inputs, stream, outputs=outputs, lend=lend)
-
-    def _enqueue(self, inputs: Inputs, stream: Stream, lend: bool) -> dict[str, Tensor]:
-        lease, operands = stream._handle, self._operands.for_stream(inputs, stream, lend)
-        future = Future(self, lambda _: {})  # an empty result, or each output would keep the others alive
-        storages = _native.enqueue(self._handle, lease, operands, self._untyped_outputs, future)
-        stream._watch(future)
-        return self._tensors(storages, (future, Event(_native.record_event(lease, False))))
+            if outputs is not None and (selection := self._family.selection(outputs)):
+                return selection.enqueue(inputs, stream, lend=lend)
+            lease, operands = stream._handle, self._operands.for_stream(inputs, stream, lend)
+            future = Future(self, lambda _: {})  # an empty result, or each output would keep the others alive
+            storages = _native.enqueue(self._handle, lease, operands, self._untyped_outputs, future)
+            stream._watch(future)
+            return self._tensors(storages, (future, Event(_native.record_event(lease, False))))
+        except Error:
+            variant, inputs = self._family.variant_or_reraise(inputs)
+        return variant.enqueue(inputs, stream, outputs=outputs, lend=lend)
 
     def _tensors(
         self, storages: dict[str, Any], writer: tuple[Future, Event] | None = None
@@ -252,12 +247,11 @@ class Model(ModelBase):
         zeros = self._inputs.zeros(shapes)
         try:
             return _native.warmup(self._handle, zeros)
-        except Error as refusal:
-            named = dict(zip(self._inputs.dtypes, zeros, strict=True))
-            if not (variant := self._family.variant(named, refusal.status)):
-                raise
-        model, inputs = variant
-        model.warmup({name: array.shape for name, array in inputs.items()})
+        except Error:
+            variant, inputs = self._family.variant_or_reraise(
+                dict(zip(self._inputs.dtypes, zeros, strict=True))
+            )
+        variant.warmup({name: array.shape for name, array in inputs.items()})
 
     def stats(self) -> dict[str, Any]:
         """Counts, times and histograms since loading, and how many requests are queued now."""
@@ -377,6 +371,6 @@ def load(
 def load_general(path: str | os.PathLike[str] | bytes, device: str, **options: Any) -> Model:
     """Like `load`, but refuses a file that would have to be compiled again for each kind of request."""
     model = load(path, device, **options)
-    if model._lack:
-        raise Error(model._lack, "unsupported")
+    if model._why_needs_examples:
+        raise Error(model._why_needs_examples, "unsupported")
     return model

@@ -123,9 +123,9 @@ PyObject *ab_py_describe_file(PyObject *Py_UNUSED(module), PyObject *capsule) {
     size_t count = 0;
     while (ab_model_overridable(model, count))
         count++;
-    const char *lack = ab_model_needs_examples(model);
+    const char *why = ab_model_needs_examples(model);
     PyObject *ports = describe_ports(model, ab_model_overridable, count);
-    return ports ? Py_BuildValue("NN", ports, lack ? decode_name(lack) : Py_NewRef(Py_None)) : NULL;
+    return ports ? Py_BuildValue("NN", ports, why ? decode_name(why) : Py_NewRef(Py_None)) : NULL;
 }
 
 PyObject *ab_py_input_shared(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -70,3 +70,20 @@ def test_no_request_keeps_a_reference():
     for index in range(len(requests)):
         outcomes(model, requests[index])
     eventually(lambda: references() == before)
+
+
+def test_a_ready_request_takes_one_call_of_the_model():
+    model, inputs, called = abreast.load(doubler(), "cpu"), {"x": np.ones((2, 4), np.float32)}, []
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_globals["__name__"] in ("abreast._model", "abreast._family"):
+            called.append(frame.f_code.co_name)
+
+    sys.setprofile(note)
+    try:
+        model.run(inputs)
+        future = model.submit(inputs)
+    finally:
+        sys.setprofile(None)
+    future.result(PATIENCE)
+    assert called == ["run", "submit"]

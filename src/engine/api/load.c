@@ -60,7 +60,7 @@ static ab_status add_padding(ab_model *model, const ab_pad *pads, size_t count) 
 
 // Padding only helps requests to merge, so a variant for which it cannot be proven goes without.
 static ab_status apply_pad_option(ab_model *model, const ab_model_options *options) {
-    if (!model->compiled->lack) {
+    if (!model->compiled->why_needs_examples) {
         ab_status status = add_padding(model, options->pad, options->pad_count);
         return status == AB_INVALID_ARGUMENT && options->examples ? AB_OK : status;
     }

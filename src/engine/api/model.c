@@ -133,7 +133,7 @@ const ab_port *ab_model_overridable(const ab_model *model, size_t index) {
 }
 
 const char *ab_model_needs_examples(const ab_model *model) {
-    return model->compiled->lack;
+    return model->compiled->why_needs_examples;
 }
 
 bool ab_model_fits(const ab_model *model, const ab_example *examples, size_t count) {

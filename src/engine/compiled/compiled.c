@@ -120,7 +120,7 @@ ab_status ab_compile_once(const ab_model_source *source, const ab_model_options 
 }
 
 ab_status ab_compiled_check_runnable(const ab_compiled *compiled) {
-    return compiled->lack ? AB_FAIL(AB_UNSUPPORTED, "%s", compiled->lack) : AB_OK;
+    return compiled->why_needs_examples ? AB_FAIL(AB_UNSUPPORTED, "%s", compiled->why_needs_examples) : AB_OK;
 }
 
 void ab_compiled_destroy(ab_compiled *compiled) {

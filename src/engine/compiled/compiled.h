@@ -46,7 +46,7 @@ typedef struct ab_compiled {
     char *report;
     // Not NULL if the file could not be compiled without examples; it says why. The graph is then empty, and
     // the ports are the declared ones.
-    const char *lack;
+    const char *why_needs_examples;
 } ab_compiled;
 
 // One of a file's path, bytes in memory, and a batch function.

@@ -55,12 +55,13 @@ static ab_status attempt(const ab_model_source *source, const ab_model_options *
 
 static ab_status keep_only_ports(ab_compiled *compiled) {
     ab_graph *graph = compiled->graph;
-    compiled->lack = ab_arena_string(&graph->arena, ab_error_message(), strlen(ab_error_message()));
+    compiled->why_needs_examples =
+        ab_arena_string(&graph->arena, ab_error_message(), strlen(ab_error_message()));
     ab_graph_clear(graph);
     compiled->ports = graph->declared.ports;
     compiled->input_count = graph->declared.input_count;
     compiled->port_count = compiled->input_count + graph->declared.output_count;
-    return compiled->lack ? AB_OK : AB_FAIL_NO_MEMORY();
+    return compiled->why_needs_examples ? AB_OK : AB_FAIL_NO_MEMORY();
 }
 
 // With examples, each attempt knows more than the last: the elements of further inputs, and at last all

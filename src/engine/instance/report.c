@@ -23,7 +23,8 @@ static void write_ports(const ab_compiled *compiled, ab_text *text) {
         ab_text_append(text, "%-10s", i < compiled->input_count ? "input" : "output");
         ab_text_append_name(text, compiled->ports[i].name);
         write_type(&compiled->ports[i], text);
-        const ab_labels *labels = compiled->lack ? NULL : ab_compiled_graph_port(compiled, i)->labels;
+        const ab_labels *labels =
+            compiled->why_needs_examples ? NULL : ab_compiled_graph_port(compiled, i)->labels;
         if (labels)
             ab_text_append(text, ", with %zu labels", labels->count);
         ab_text_append(text, "\n");
@@ -176,7 +177,7 @@ static void write_graph(const ab_instance *instance, ab_text *text) {
 
 static void write_lack(const ab_compiled *compiled, ab_text *text) {
     ab_text_append(text, "variants  it is compiled for each kind of request: ");
-    ab_text_append_name(text, compiled->lack);
+    ab_text_append_name(text, compiled->why_needs_examples);
     ab_text_append(text, "\n");
 }
 
@@ -188,7 +189,7 @@ ab_status ab_write_report(const ab_instance *instance, char **report) {
     write_ports(instance->compiled, &text);
     if (instance->compiled->function.run)
         ab_text_append(&text, "batching  a batch function, whose author vouches for its rows\n");
-    else if (instance->compiled->lack)
+    else if (instance->compiled->why_needs_examples)
         write_lack(instance->compiled, &text);
     else
         write_graph(instance, &text);

@@ -229,7 +229,9 @@ def test_a_write_that_pytorch_does_not_know_of_is_seen(memory, tmp_path):
         if memory == "shared":
             module.share_memory()
         if memory == "mapped":
-            module.weight.data = torch.from_numpy(np.memmap(tmp_path / "w", np.float32, "w+", shape=(70, 100)))
+            module.weight.data = torch.from_numpy(
+                np.memmap(tmp_path / "w", np.float32, "w+", shape=(70, 100))
+            )
         array, data = module.weight.detach().numpy().reshape(-1), module.weight.data.view(-1)
         pointer = ctypes.cast(module.weight.data_ptr(), ctypes.POINTER(ctypes.c_float))
         fast = compiled(module)

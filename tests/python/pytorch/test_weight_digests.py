@@ -69,7 +69,9 @@ def test_a_watch_reads_a_weights_own_elements(layout, dtype, place):
 def test_calls_share_a_reading_that_began_after_them(monkeypatch):
     weights, readings = [torch.ones(3)], []
     watch = Watch(weights, 0, 1)
-    monkeypatch.setattr(_torch_weights, "digest", lambda *given: readings.append(1) or _torch_digest.digest(*given))
+    monkeypatch.setattr(
+        _torch_weights, "digest", lambda *given: readings.append(1) or _torch_digest.digest(*given)
+    )
     calls = [moment([]) for _ in range(8)]
     assert all(watch.holds(weights, call) for call in calls) and len(readings) == 1
     weights[0].add_(1)
