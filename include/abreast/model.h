@@ -42,7 +42,9 @@ typedef struct ab_model_options {
     bool tf32;         // a GPU may use TF32, with 10 bits of mantissa, in float32 GEMMs
     // A file that needs `examples` and has none loads all the same, to tell its ports, and refuses requests.
     bool may_need_examples;
-    uint8_t reserved[4];
+    // The CPU cores that each running request may keep busy; 0 for all the device's. A batch has those of all
+    // its requests.
+    int threads_per_request;
     // Lets requests of different lengths merge where they cannot be packed: the dynamic axes of these inputs,
     // but for the batch, are filled out to a few sizes, and each output is cut back. It is ignored if packing
     // covers those axes. Otherwise loading fails unless the graph proves that padding leaves the results as
@@ -62,7 +64,7 @@ typedef struct ab_model_options {
 } ab_model_options;
 // clang-format off
 #define AB_MODEL_OPTIONS_INIT \
-    {sizeof(ab_model_options), AB_DTYPE_NONE, 0, false, false, false, false, {0}, NULL, 0, {NULL, NULL}, 0, NULL, 0}
+    {sizeof(ab_model_options), AB_DTYPE_NONE, 0, false, false, false, false, 0, NULL, 0, {NULL, NULL}, 0, NULL, 0}
 // clang-format on
 
 // Loads an ONNX file, with any external data beside it, onto `device` (NULL for "auto"). The files are not
@@ -100,7 +102,7 @@ AB_API size_t ab_model_output_count(const ab_model *model);
 AB_API const ab_port *ab_model_input(const ab_model *model, size_t index);
 AB_API const ab_port *ab_model_output(const ab_model *model, size_t index);
 AB_API ab_device *ab_model_device(const ab_model *model);
-// The file's inputs that have initializers. Each is a constant unless `examples` names it.
+// The file's inputs that have initializers, from IR version 4. Each is a constant unless `examples` names it.
 AB_API const ab_port *ab_model_overridable(const ab_model *model, size_t index);
 
 // NULL, unless the model was loaded only because of `may_need_examples`. It then says why. Any thread.

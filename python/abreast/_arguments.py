@@ -69,6 +69,7 @@ def model_options(
     dtype: str | None = None,
     reproducible: bool = False,
     tf32: bool = False,
+    threads_per_request: int | None = None,
 ) -> _native._Options:
     if not isinstance(dtype, str | None) or dtype not in _COMPUTE_TYPES:
         raise Error(f"dtype must be 'float32', 'float16' or 'bfloat16', but {dtype!r} was given")
@@ -76,4 +77,5 @@ def model_options(
     if not isinstance(pad, Mapping) or not all(isinstance(value, numbers.Real) for value in pad.values()):
         raise Error(f"pad must be a dict of input name to fill value, but {pad!r} was given")
     fills = tuple((c_string("name in pad", name), float(value)) for name, value in pad.items())
-    return _COMPUTE_TYPES[dtype], batching, limit("max_batch", max_batch), reproducible, tf32, fills
+    rows, cores = limit("max_batch", max_batch), limit("threads_per_request", threads_per_request)
+    return _COMPUTE_TYPES[dtype], batching, rows, reproducible, tf32, cores, fills

@@ -317,6 +317,7 @@ def load(
     memory_limit: int | None = None,
     request_memory_limit: int | None = None,
     threads: int | None = None,
+    threads_per_request: int | None = None,
     tf32: bool = False,
 ) -> Model:
     """Loads an ONNX model from a path, or from the bytes of a file.
@@ -332,12 +333,16 @@ def load(
     request_memory_limit
                   bytes of activations and outputs that one request may take; a larger one is refused
     threads       CPU cores to use
+    threads_per_request
+                  CPU cores that each running request may keep busy; a batch has those of all its requests
     tf32          let a GPU round the operands of float32 GEMMs to 10 bits of mantissa
     """
     file, content = _arguments.path_and_content(path)
     source: Any = _pickling.source(file, content)
     request_bytes = _arguments.limit("request_memory_limit", request_memory_limit, sys.maxsize)
-    options = _arguments.model_options(batching, max_batch, pad, dtype, reproducible, tf32)
+    options = _arguments.model_options(
+        batching, max_batch, pad, dtype, reproducible, tf32, threads_per_request
+    )
     handle = _native.load(
         file,
         content,
@@ -363,6 +368,7 @@ def load(
         memory_limit=memory_limit,
         request_memory_limit=request_memory_limit,
         threads=threads,
+        threads_per_request=threads_per_request,
         tf32=tf32,
     )
     return Model(handle, remake, compiler=compile_variant)

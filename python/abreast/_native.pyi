@@ -22,7 +22,7 @@ _Outputs: TypeAlias = dict[str, Any]
 _Outcome: TypeAlias = _Outputs | tuple[str, str] | BaseException
 _DeclaredPorts: TypeAlias = tuple[tuple[bytes, str, tuple[int | bytes, ...]], ...]
 # dtype, batching, max_batch, reproducible, tf32, pad
-_Options: TypeAlias = tuple[int, bool, int, bool, bool, tuple[tuple[bytes, float], ...]]
+_Options: TypeAlias = tuple[int, bool, int, bool, bool, int, tuple[tuple[bytes, float], ...]]
 # The name, the shape, and the elements or None.
 _Examples: TypeAlias = tuple[tuple[bytes, tuple[int, ...], bytes | None], ...]
 

@@ -145,7 +145,8 @@ class _Export:
     def _load(self, weights: list[torch.Tensor], options: Mapping[str, Any]) -> tuple[Model, Watch | None]:
         with tempfile.TemporaryDirectory(prefix="abreast-") as folder:
             path = os.path.join(folder, "graph.onnx")
-            watch = self._save(weights, path, options.get("threads") or usable_cores())
+            threads = options.get("threads_per_request") or options.get("threads") or usable_cores()
+            watch = self._save(weights, path, threads)
             model = _torch_module.load_export(path, **options)
         for port, dtype in zip(model.outputs, self._parts.output_types, strict=True):
             if getattr(torch, port.dtype) != dtype:
@@ -153,7 +154,7 @@ class _Export:
         return model, watch
 
     def _save(self, weights: list[torch.Tensor], path: str, threads: int) -> Watch | None:
-        """The file and the watch are made from one copy, so they agree even if the weights are being written."""
+        """The file and the watch come from one copy, so they agree even while the weights are written."""
         watch = None
         if not self._is_frozen:
             copied = moment(self._gpus)

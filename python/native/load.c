@@ -5,8 +5,8 @@ int ab_py_to_options(PyObject *tuple, void *options) {
     ab_model_options *into = options;
     int dtype, batching, reproducible, tf32;
     PyObject *pairs;
-    if (!PyArg_ParseTuple(tuple, "ipippO!", &dtype, &batching, &into->max_batch, &reproducible, &tf32,
-                          &PyTuple_Type, &pairs))
+    if (!PyArg_ParseTuple(tuple, "ipippiO!", &dtype, &batching, &into->max_batch, &reproducible, &tf32,
+                          &into->threads_per_request, &PyTuple_Type, &pairs))
         return false;
     into->dtype = (ab_dtype)dtype;
     into->no_batching = !batching;

@@ -111,6 +111,7 @@ typedef struct ab_launch {
     // leaves the rest undone, and gives AB_CANCELLED without a message.
     bool (*is_wanted)(const void *context);
     const void *context;
+    int64_t most_cores; // of the CPU, that the launch may keep busy; 0 for all
 } ab_launch;
 
 typedef struct ab_backend {

@@ -27,7 +27,17 @@ static size_t describe_inputs(ab_importer *importer, const ab_onnx_graph *graph,
     return count;
 }
 
-void ab_import_declare_ports(ab_importer *importer, const ab_onnx_graph *graph) {
+static void remove_initializers_from_inputs(ab_onnx_graph *graph, const ab_map *initializers) {
+    size_t kept = 0;
+    for (const ab_onnx_port *input = graph->inputs; input < graph->inputs + graph->input_count; input++)
+        if (!ab_map_get(initializers, input->name, strlen(input->name)))
+            graph->inputs[kept++] = *input;
+    graph->input_count = kept;
+}
+
+void ab_import_declare_ports(ab_importer *importer, ab_onnx_model *model) {
+    enum { FIRST_IR_VERSION_WITH_DEFAULTS = 4 };
+    ab_onnx_graph *graph = model->graph;
     ab_builder *builder = &importer->builder;
     ab_port *ports = ab_build_alloc(builder, graph->input_count + graph->output_count, sizeof *ports);
     ab_map initializers = {0};
@@ -36,6 +46,8 @@ void ab_import_declare_ports(ab_importer *importer, const ab_onnx_graph *graph) 
         ab_build_check(builder, ab_map_put(&initializers, tensor->name, strlen(tensor->name), tensor));
     }
     if (ports && ab_build_ok(builder)) {
+        if (model->ir_version < FIRST_IR_VERSION_WITH_DEFAULTS)
+            remove_initializers_from_inputs(graph, &initializers);
         ab_declared_ports *declared = &builder->graph->declared;
         declared->ports = ports;
         declared->input_count = describe_inputs(importer, graph, &initializers, false, ports);

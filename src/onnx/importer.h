@@ -59,8 +59,9 @@ bool ab_import_takes_nibbles(const ab_onnx_node *node, size_t input);
 
 // The size along one of an input's axes: a number, or the symbol for the axis's name.
 ab_sym ab_import_dim(ab_builder *builder, const char *input, size_t axis, const struct ab_onnx_dim *dim);
-// Records the model's ports in the graph, as the file declares them.
-void ab_import_declare_ports(ab_importer *importer, const ab_onnx_graph *graph);
+// Records the model's ports in the graph, as the file declares them. Before IR version 4 every initializer
+// had to be listed as an input, without being one, so this removes those from the model's inputs.
+void ab_import_declare_ports(ab_importer *importer, ab_onnx_model *model);
 
 // During the import, a sequence is represented by a value with no type. Such a value must never reach the
 // builder.

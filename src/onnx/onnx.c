@@ -85,7 +85,7 @@ static ab_status import_model(ab_importer *importer, ab_bytes file) {
     builder->graph->source_node_count = ab_import_functions(importer, &model);
     importer->nodes_left = builder->graph->source_node_count * LOWERINGS_PER_NODE + SPARE_NODES;
 
-    ab_import_declare_ports(importer, model.graph);
+    ab_import_declare_ports(importer, &model);
     ab_import_check_operators(importer, model.graph);
     ab_value **outputs = ab_import_graph(importer, model.graph, NULL);
     if (outputs)

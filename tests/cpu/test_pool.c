@@ -3,6 +3,7 @@
 
 #include "backends/cpu/pool.h"
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "testing.h"
 
 enum { MOST_TASKS = 300, MOST_CALLERS = 12, WORKSPACE_BYTES = 64 };
@@ -59,7 +60,7 @@ static void count_task(const void *context, int64_t task, void *workspace) {
 static void call_often(void *argument) {
     caller *self = argument;
     for (int launch = 0; launch < 20; launch++) {
-        ab_core *core = ab_core_acquire(self->shared->pool);
+        ab_core *core = ab_core_acquire(self->shared->pool, 0);
         for (int count = launch % 3; count < MOST_TASKS; count = count * 3 + 1) {
             memset(self->runs, 0, sizeof self->runs);
             run_all(core, count_task, &self, count);
@@ -117,15 +118,53 @@ static void a_caller_gets_every_core_that_is_free(void **state) {
     (void)state;
     enum { CORES = 6 };
     ab_pool *pool = pool_of(CORES);
-    ab_core *first = ab_core_acquire(pool);
+    ab_core *first = ab_core_acquire(pool, 0);
     check_meeting(first, CORES);
     ab_clock_sleep(AB_MILLISECONDS(20)); // the workers must now be woken
     check_meeting(first, CORES);
-    ab_core *second = ab_core_acquire(pool);
+    ab_core *second = ab_core_acquire(pool, 0);
     check_meeting(second, CORES - 1);
     ab_core_release(first);
     ab_clock_sleep(AB_MILLISECONDS(1));
     check_meeting(second, CORES);
+    ab_core_release(second);
+    ab_pool_destroy(pool);
+}
+
+typedef struct crowd {
+    int most;
+    atomic_int running, excesses;
+} crowd;
+
+static void crowd_task(const void *context, int64_t task, void *workspace) {
+    (void)task, (void)workspace;
+    crowd *shared = *(crowd *const *)context;
+    add(&shared->excesses, add(&shared->running, 1) > shared->most);
+    ab_clock_sleep(AB_MILLISECONDS(1));
+    add(&shared->running, -1);
+}
+
+static void check_exactly(ab_core *core, int cores) {
+    ab_clock_sleep(AB_MILLISECONDS(20)); // a worker may still be looking for tasks under an earlier claim
+    crowd *shared = &(crowd){.most = cores};
+    run_all(core, crowd_task, &shared, 30);
+    assert_int_equal(add(&shared->excesses, 0), 0);
+    check_meeting(core, cores);
+}
+
+static void holders_get_the_cores_that_they_claim_together(void **state) {
+    (void)state;
+    enum { CORES = 6 };
+    ab_pool *pool = pool_of(CORES);
+    static const int claims[] = {3, CORES + 1, 1, 2};
+    for (size_t i = 0; i < sizeof claims / sizeof *claims; i++) {
+        ab_core *core = ab_core_acquire(pool, claims[i]);
+        check_exactly(core, (int)ab_min(claims[i], CORES));
+        ab_core_release(core);
+    }
+    ab_core *first = ab_core_acquire(pool, 1), *second = ab_core_acquire(pool, 3);
+    check_exactly(second, 3);
+    ab_core_release(first);
     ab_core_release(second);
     ab_pool_destroy(pool);
 }
@@ -148,7 +187,7 @@ static void slow_task(const void *context, int64_t task, void *workspace) {
 
 static void run_long_job(void *argument) {
     long_job *job = argument;
-    ab_core *core = ab_core_acquire(job->pool);
+    ab_core *core = ab_core_acquire(job->pool, 0);
     run_all(core, slow_task, &job, 100000);
     ab_core_release(core);
 }
@@ -159,7 +198,7 @@ static void a_worker_steps_aside_in_the_middle_of_a_job(void **state) {
     ab_thread thread;
     assert_ok(ab_spawn("caller", run_long_job, &job, &thread));
     assert_true(reaches(&job.started, 20));
-    ab_core *core = ab_core_acquire(job.pool);
+    ab_core *core = ab_core_acquire(job.pool, 0);
     add(&job.hurry, 1);
     ab_thread_join(&thread);
     ab_core_release(core);
@@ -183,7 +222,7 @@ static void the_work_is_done_without_workers_that_cannot_start(void **state) {
 static void an_idle_pool_sleeps(void **state) {
     (void)state;
     ab_pool *pool = pool_of(4);
-    ab_core *core = ab_core_acquire(pool);
+    ab_core *core = ab_core_acquire(pool, 0);
     check_meeting(core, 4);
     ab_core_release(core);
     ab_clock_sleep(AB_MILLISECONDS(100));
@@ -197,6 +236,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tasks_run_once_and_never_on_more_threads_than_cores),
         cmocka_unit_test(a_caller_gets_every_core_that_is_free),
+        cmocka_unit_test(holders_get_the_cores_that_they_claim_together),
         cmocka_unit_test(a_worker_steps_aside_in_the_middle_of_a_job),
         cmocka_unit_test(the_work_is_done_without_workers_that_cannot_start),
         cmocka_unit_test(an_idle_pool_sleeps),

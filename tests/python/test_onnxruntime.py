@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 
@@ -180,11 +181,62 @@ def test_options_have_the_real_defaults_and_refuse_a_misspelling():
         ort.InferenceSession(doubler(), own)
 
 
-@pytest.mark.parametrize(("asked", "limit"), [(0, None), (1, None), (2, 2), (7, 7), (8, None), (64, None)])
-def test_threads_limit_the_cores_only_between_one_and_all(monkeypatch, asked, limit):
+@pytest.mark.parametrize(
+    ("asked", "limits"),
+    [
+        (0, (None, None)),
+        (1, (None, 1)),
+        (2, (2, None)),
+        (7, (7, None)),
+        (8, (None, None)),
+        (64, (None, None)),
+    ],
+)
+def test_one_thread_limits_each_call_and_more_limit_all_together(monkeypatch, asked, limits):
     monkeypatch.setattr(_runners, "usable_cores", lambda: 8)
     session = ort.InferenceSession(doubler(), ort.SessionOptions(intra_op_num_threads=asked), [CPU])
-    assert session.abreast_model._remake.keywords["threads"] == limit
+    keywords = session.abreast_model._remake.keywords
+    assert (keywords["threads"], keywords["threads_per_request"]) == limits
+
+
+COUNT_WORKERS = """
+import pathlib, sys, numpy as np, abreast.onnxruntime as ort
+
+for threads in 1, 0:
+    session = ort.InferenceSession(sys.argv[1], ort.SessionOptions(threads), ["CPUExecutionProvider"])
+    for _ in range(3):
+        session.run(None, {"x": np.ones((512, 512), np.float32)})
+    names = [name.read_text().strip() for name in pathlib.Path("/proc/self/task").glob("*/comm")]
+    print(names.count("abreast-cpu"))
+"""
+
+
+def test_with_one_thread_a_lone_caller_gets_no_helpers(python, saved):
+    if _runners.usable_cores() == 1:
+        pytest.skip("needs two cores")
+    ports = {"x": (np.float32, ["batch", 512])}, {"y": (np.float32, ["batch", 512])}
+    path = saved(make_model([node("MatMul", "x w", "y")], *ports, {"w": np.ones((512, 512), np.float32)}))
+    limited, unlimited = map(int, python("-c", COUNT_WORKERS, path).split())
+    assert limited == 0 < unlimited
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_initializers_can_be_overridden_from_ir_version_4(version):
+    file = onnx.parser.parse_model(f"""
+        <ir_version: {version}, opset_import: ["" : 13]>
+        g (float[2] w, float[2] x) => (float[2] y) <float[2] w = {{2, 3}}> {{ y = Mul(x, w) }}
+    """).SerializeToString()
+    own, real = ort.InferenceSession(file), onnxruntime.InferenceSession(file)
+    for session in own, real:
+        x, names = np.float32([1, 2]), [each.name for each in session.get_overridable_initializers()]
+        assert names == (["w"] if version == 4 else [])
+        assert [each.name for each in session.get_inputs()] == ["x"]
+        assert session.run(None, {"x": x})[0].tolist() == [2, 6]
+        if names:
+            assert session.run(None, {"x": x, "w": x})[0].tolist() == [1, 4]
+        else:
+            with pytest.raises(Exception, match=r"(?i)(unknown|invalid) input.*\bw\b"):
+                session.run(None, {"x": x, "w": x})
 
 
 def test_the_gpu_answers_to_the_name_of_cuda(kind):

@@ -26,13 +26,15 @@ class RealPackage(NamedTuple):
     providers: list[str]
 
 
-def _thread_limit(options: Any, device: str) -> int | None:
-    """ONNX Runtime's number bounds one call, and Abreast's bounds all calls together.
+def _thread_limits(options: Any, device: str) -> dict[str, int]:
+    """ONNX Runtime computes on each calling thread, and on a pool of one thread fewer than its number.
 
-    Libraries ask for 1 so that each calling thread takes one core. A limit of 1 would put all on one core.
+    So with 1, each call has a core of its own. A larger number is mostly the pool, which all calls share.
     """
     threads: int = options.intra_op_num_threads
-    return threads if device == "cpu" and 1 < threads < usable_cores() else None
+    if threads == 1:
+        return {"threads_per_request": 1}
+    return {"threads": threads} if device == "cpu" and 1 < threads < usable_cores() else {}
 
 
 def _check_options(options: Any) -> None:
@@ -55,8 +57,9 @@ def _check_outputs(model: Model) -> None:
 class ModelRunner:
     def __init__(self, source: str | bytes, options: Any, device: str) -> None:
         _check_options(options)
-        threads = _thread_limit(options, device)
-        self.model, self._claim = shared_model(source, device, threads, options.use_deterministic_compute)
+        self.model, self._claim = shared_model(
+            source, device, reproducible=options.use_deterministic_compute, **_thread_limits(options, device)
+        )
         _check_outputs(self.model)
         self.providers = providers_of(self.model.device)
         self._names = [port.name for port in self.model.outputs]

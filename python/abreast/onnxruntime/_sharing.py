@@ -6,6 +6,7 @@ import stat
 import threading
 import weakref
 from collections.abc import Hashable
+from typing import Any
 
 from .._model import Model, load
 
@@ -45,17 +46,15 @@ def _identify(source: str | bytes) -> Hashable:
     return folder, status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns, digest
 
 
-def shared_model(
-    source: str | bytes, device: str, threads: int | None, reproducible: bool
-) -> tuple[Model, object]:
+def shared_model(source: str | bytes, device: str, **options: Any) -> tuple[Model, object]:
     """The model, and a claim. Later calls get the same model for as long as any of its claims is alive."""
     try:
-        key = _identify(source), device, threads, reproducible
+        key = _identify(source), device, frozenset(options.items())
     except (OSError, ValueError):  # `load` says what is wrong
-        return load(source, device, threads=threads, reproducible=reproducible), None
+        return load(source, device, **options), None
     with _lock:
         slot = _slots.setdefault(key, _Slot())
     with slot.lock:
         if slot.model is None:
-            slot.model = load(source, device, threads=threads, reproducible=reproducible)
+            slot.model = load(source, device, **options)
         return slot.model, slot

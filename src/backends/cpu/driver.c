@@ -49,7 +49,7 @@ static bool run_stages(execution *self) {
 }
 
 bool ab_cpu_execute(ab_driver *driver, const ab_launch *launch, ab_interval *held) {
-    execution self = {.launch = launch, .core = ab_core_acquire(driver->pool)};
+    execution self = {.launch = launch, .core = ab_core_acquire(driver->pool, launch->most_cores)};
     held->begin = ab_clock_now();
     self.slice_end = held->begin + TIME_SLICE;
     for (size_t i = 0; i < launch->upload_count; i++)

@@ -40,6 +40,7 @@ struct ab_core { // NOLINT(clang-analyzer-optin.performance.Padding)
 
     _Alignas(AB_CACHE_LINE) atomic_bool held; // written under the pool's lock
     _Atomic(ab_time) released_at;
+    int claim; // the holder's: how many cores it may keep busy
 
     _Alignas(AB_CACHE_LINE) atomic_uint helping; // a countdown: 1 while the worker may be running a task
 
@@ -52,13 +53,16 @@ struct ab_pool { // NOLINT(clang-analyzer-optin.performance.Padding): as above
     int core_count, range_count;
     size_t bytes; // of the pages that hold all this
     atomic_bool started, closing;
+    // The workers of this many cores, from the first, may help. It is written under `lock`, and not lowered
+    // by a release, so that they keep spinning between one caller's launches.
+    atomic_int open_count;
 
     _Alignas(AB_CACHE_LINE) atomic_uint jobs_posted;
 
     _Alignas(AB_CACHE_LINE) ab_mutex lock;
     ab_cond turn;
     uint64_t tickets_given, tickets_served; // under `lock`
-    int held_count;                         // under `lock`
+    int held_count, claimed_count;          // under `lock`
 };
 
 // The state of a spin loop. It starts as all zero.
@@ -107,6 +111,11 @@ static void wait_for_zero(atomic_uint *countdown) {
 // Relaxed: a hint. Where it must be exact, the lock is held or the ordering is spelled out.
 static bool is_held(const ab_core *core) {
     return atomic_load_explicit(&core->held, memory_order_relaxed);
+}
+
+// Relaxed: a hint, since a holder runs whatever tasks no worker takes.
+static bool is_open(const ab_core *core) {
+    return core - core->pool->cores < atomic_load_explicit(&core->pool->open_count, memory_order_relaxed);
 }
 
 static int home_range(const ab_core *core) {
@@ -170,7 +179,7 @@ static void help(ab_core *self) {
 static void wait_for_job(ab_core *self, unsigned seen) {
     atomic_uint *posted = &self->pool->jobs_posted;
     // Relaxed: the caller loads it again.
-    for (spinner state = {0}; !is_held(self) && spin(&state);)
+    for (spinner state = {0}; !is_held(self) && is_open(self) && spin(&state);)
         if (atomic_load_explicit(posted, memory_order_relaxed) != seen)
             return;
     atomic_store_explicit(&self->asleep, 1, memory_order_seq_cst);
@@ -188,7 +197,8 @@ static void worker_main(void *argument) {
         unsigned seen = atomic_load_explicit(&self->pool->jobs_posted, memory_order_acquire);
         if (atomic_load_explicit(&self->pool->closing, memory_order_relaxed))
             return;
-        help(self);
+        if (is_open(self))
+            help(self);
         wait_for_job(self, seen);
     }
 }
@@ -218,7 +228,7 @@ static void post(ab_pool *pool) {
 }
 
 static bool can_help(ab_core *core) {
-    if (is_held(core))
+    if (is_held(core) || !is_open(core))
         return false;
     // Relaxed: a hint.
     return !is_asleep(core) ||
@@ -275,7 +285,18 @@ int64_t ab_core_run_some(ab_core *core, ab_pool_task *run, const void *context, 
     return first + count;
 }
 
-ab_core *ab_core_acquire(ab_pool *pool) {
+// Under the pool's lock.
+static void claim_cores(ab_core *core, int64_t most_cores) {
+    ab_pool *pool = core->pool;
+    core->claim = most_cores > 0 ? (int)ab_min(most_cores, pool->core_count) : pool->core_count;
+    pool->claimed_count += core->claim;
+    int open_count = (int)ab_min(pool->claimed_count, pool->core_count);
+    // Relaxed: see `is_open`. A needless store would take the line from every worker's cache.
+    if (atomic_load_explicit(&pool->open_count, memory_order_relaxed) != open_count)
+        atomic_store_explicit(&pool->open_count, open_count, memory_order_relaxed);
+}
+
+ab_core *ab_core_acquire(ab_pool *pool, int64_t most_cores) {
     ab_mutex_lock(&pool->lock);
     uint64_t ticket = pool->tickets_given++;
     while (ticket != pool->tickets_served || pool->held_count == pool->core_count)
@@ -287,6 +308,7 @@ ab_core *ab_core_acquire(ab_pool *pool) {
     while (is_held(core))
         core++;
     assert(core < pool->cores + pool->core_count);
+    claim_cores(core, most_cores);
     // Sequentially consistent: see `help`.
     atomic_store_explicit(&core->held, true, memory_order_seq_cst);
     ab_mutex_unlock(&pool->lock);
@@ -304,6 +326,7 @@ void ab_core_release(ab_core *core) {
     atomic_store_explicit(&core->held, false, memory_order_seq_cst);
     assert(pool->held_count > 0);
     pool->held_count--;
+    pool->claimed_count -= core->claim;
     ab_cond_broadcast(&pool->turn);
     ab_mutex_unlock(&pool->lock);
 }
@@ -315,8 +338,9 @@ ab_core *ab_core_yield(ab_core *core) {
     ab_mutex_unlock(&pool->lock);
     if (!is_awaited)
         return core;
+    int claim = core->claim;
     ab_core_release(core);
-    return ab_core_acquire(pool);
+    return ab_core_acquire(pool, claim);
 }
 
 ab_status ab_pool_create(int core_count, size_t workspace_bytes, ab_pool **pool) {

@@ -21,8 +21,9 @@ ab_status ab_pool_create(int core_count, size_t workspace_bytes, ab_pool **pool)
 // No core may be held.
 void ab_pool_destroy(ab_pool *pool);
 
-// Waits for a core; first come, first served.
-ab_core *ab_core_acquire(ab_pool *pool);
+// Waits for a core; first come, first served. The caller claims `most_cores`, its own among them, or with 0
+// all of them. Workers help only on as many cores as the holders claim together, and the others sleep.
+ab_core *ab_core_acquire(ab_pool *pool, int64_t most_cores);
 void ab_core_release(ab_core *core);
 // Lets the launches that are waiting for a core go first, and returns the core that the caller then has.
 ab_core *ab_core_yield(ab_core *core);

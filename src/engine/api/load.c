@@ -19,10 +19,9 @@ static ab_status read_options(const ab_model_options *given, ab_model_options *o
                        ab_dtype_name(options->dtype));
     if (options->max_batch < 0)
         return AB_FAIL(AB_INVALID_ARGUMENT, "max_batch is %d; expected a number of rows", options->max_batch);
-    for (size_t i = 0; i < sizeof options->reserved; i++)
-        if (options->reserved[i] != 0)
-            return AB_FAIL(AB_UNSUPPORTED, "the options set a field that is newer than Abreast %s",
-                           AB_VERSION);
+    if (options->threads_per_request < 0)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "threads_per_request is %d; expected a number of cores",
+                       options->threads_per_request);
     for (size_t i = 0; options->examples && i < options->example_count; i++) {
         const ab_example *example = &options->examples[i];
         size_t bytes;

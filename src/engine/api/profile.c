@@ -118,7 +118,8 @@ static ab_status trial_run(trial *next, const launched *on) {
                       .executable = next->executable,
                       .slots = on->slots,
                       .slot_count = on->slot_count,
-                      .finished = &held};
+                      .finished = &held,
+                      .most_cores = on->plan->compiled->options.threads_per_request};
     AB_TRY(device->backend->launch(device->driver, on->stream, &work));
     next->least = ab_min(next->least, held.end - held.begin);
     return AB_OK;

@@ -120,6 +120,7 @@ static ab_status launch_and_wait(ab_lane *lane, const ab_plan *plan, const ab_ba
         .finished = interval,
         .is_wanted = is_wanted,
         .context = batch,
+        .most_cores = (int64_t)batch->count * plan->compiled->options.threads_per_request,
     };
     const ab_device *device = ab_plan_device(plan);
     ab_status status = device->backend->launch(device->driver, stream_of(lane, plan, batch), &launch);

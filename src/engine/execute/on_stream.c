@@ -148,7 +148,8 @@ static ab_launch describe_launch(stream_launch *self, const ab_stream_state *str
     ab_plan *plan = self->plan;
     ab_launch launch = {.program = plan->program,
                         .slots = self->slots,
-                        .slot_count = AB_SLOT_FIRST_IO + self->request->port_count};
+                        .slot_count = AB_SLOT_FIRST_IO + self->request->port_count,
+                        .most_cores = plan->compiled->options.threads_per_request};
     ab_plan_use *use = is_worth_an_executable(plan) ? use_of(plan, stream, workspace.handle) : NULL;
     if (!use || !use->launched) {
         use_tensors_in_place(self, workspace);

@@ -263,7 +263,7 @@ static ab_status explain_failure(ab_bytes file) {
 }
 
 ab_status ab_onnx_decode(ab_bytes file, ab_arena *arena, ab_onnx_model *model) {
-    enum { GRAPH = 7, OPSET_IMPORT = 8, FUNCTION = 25 };
+    enum { IR_VERSION = 1, GRAPH = 7, OPSET_IMPORT = 8, FUNCTION = 25 };
     decoder state = {.arena = arena};
     ab_wire wire = {file, &state.damaged};
     *model = (ab_onnx_model){0};
@@ -271,6 +271,8 @@ ab_status ab_onnx_decode(ab_bytes file, ab_arena *arena, ab_onnx_model *model) {
     model->opset = find_opset(&state, wire, OPSET_IMPORT);
     model->functions = allocate_each(&state, wire, FUNCTION, sizeof(ab_onnx_function));
     for (ab_field field; ab_wire_next(&wire, &field);) {
+        if (field.number == IR_VERSION)
+            model->ir_version = ab_field_integer(&wire, &field);
         if (field.number == GRAPH)
             model->graph = decode_graph(&state, ab_field_contents(&wire, &field));
         if (field.number == FUNCTION && model->functions)

@@ -79,6 +79,7 @@ typedef struct ab_onnx_function {
 } ab_onnx_function;
 
 typedef struct ab_onnx_model {
+    int64_t ir_version;
     int64_t opset; // of ONNX's own operators; 0 if it uses none
     ab_onnx_graph *graph;
     ab_onnx_function *functions;
