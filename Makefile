@@ -21,9 +21,11 @@ endif
 # Unless C_TESTS says ON or OFF, the C tests are built wherever cmocka is to be had.
 c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev/null 2>&1 && echo ON || echo OFF))
 hash := \#
-fallback_tests = onnx_suite operators composed_operators primitives data_sizes loops random_graphs fusion ml onnxruntime rewritten_files \
-                 fusion_attention fusion_epilogues
-binding_tests = api dlpack fast_path function futures interrupts pinned processes snapshots streams threads
+fallback_tests = onnx_suite operators composed_operators primitives data_sizes loops random_graphs fusion \
+                 fusion_attention fusion_epilogues ml_trees ml_linear ml_features ml_labels ml_damaged \
+                 onnxruntime rewritten_files
+binding_tests = api asyncio callbacks cancellation closing dlpack fast_path function \
+                futures interrupts pinned processes snapshots streams threads
 interpreter = "$$(cat $(BUILD)/interpreter)"
 python = PYTHONPATH=$(abspath $(BUILD))/python $(interpreter)
 analysis_budget = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)

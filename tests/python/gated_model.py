@@ -49,3 +49,7 @@ class GatedModel:
     def __exit__(self, *_):
         self.gate.set()
         self.model.close(timeout=PATIENCE)
+
+
+async def awaited(future):
+    return await future
