@@ -6,12 +6,14 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from onnxscript import ir
 from torch._dynamo.convert_frame import compile_lock
+from torch.fx.experimental import _config as shape_config
 
+from . import _torch_decisions, _torch_encoder
 from . import _torch_structure as structure
 from ._error import Error
 from ._torch_axes import Axes
@@ -39,16 +41,26 @@ class Export:
     changed_inputs: list[str]  # those that the module writes in place, as the export does not
 
 
+class Trace(NamedTuple):
+    graph: torch.fx.GraphModule
+    sizes: Sizes
+
+
+class _Call(NamedTuple):
+    """What tracing has learnt about a call of the module."""
+
+    output_paths: list[str]
+    build_result: structure.Builder
+    decisions: _torch_decisions.Decisions
+
+
 @contextlib.contextmanager
 def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
     modes = [(part, part.training) for part in module.modules()]
-    fused_attention = torch.backends.mha.get_fastpath_enabled()
     try:
-        torch.backends.mha.set_fastpath_enabled(False)  # the fused layers have no ONNX form
         module.eval()
         yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(fused_attention)
         for part, training in modes:  # parents first; some layers do more in `train` than set their flag
             if part.training != training:
                 part.train(training)
@@ -72,7 +84,13 @@ def attributes_restored(module: torch.nn.Module) -> Iterator[None]:
 @contextlib.contextmanager
 def as_exported(module: torch.nn.Module) -> Iterator[None]:
     """Puts the module and the thread in the modes in which the module is exported."""
-    with exclusively(), _in_eval_mode(module), torch.inference_mode(False), torch.no_grad():
+    with (
+        exclusively(),
+        _in_eval_mode(module),
+        _torch_encoder.unfused(module),
+        torch.inference_mode(False),
+        torch.no_grad(),
+    ):
         yield
 
 
@@ -94,10 +112,8 @@ def _recurrence_as_loops(module: torch.nn.Module, axes: Axes) -> Iterator[None]:
         yield
 
 
-def _flattened(
-    module: torch.nn.Module, call: structure.Builder, results: list[tuple[list[str], structure.Builder]]
-) -> Any:
-    """Wraps `module` to take and return lists of tensors. Tracing adds paths and a builder to `results`."""
+def _flattened(module: torch.nn.Module, call: structure.Builder, calls: list[_Call]) -> Any:
+    """Wraps `module` to take and return lists of tensors. Tracing adds to `calls`."""
 
     class Flat(torch.nn.Module):
         def __init__(self) -> None:
@@ -108,11 +124,12 @@ def _flattened(
             if torch.compiler.is_dynamo_compiling():  # the exporter's second try, which would add nothing
                 raise Error("it cannot be traced")
             args, kwargs = call(iter(tensors))
-            result = self.module(*args, **kwargs)
+            with _torch_decisions.recording() as decisions:
+                result = self.module(*args, **kwargs)
             outputs, _ = structure.split(result, "result")
             if not outputs:
                 raise Error("it returns no tensor")
-            results.append((list(outputs), structure.builder(result)))
+            calls.append(_Call(list(outputs), structure.builder(result), decisions))
             return list(outputs.values())
 
     return Flat()
@@ -123,6 +140,13 @@ def _stand_in(tensor: torch.Tensor, axes: Mapping[int, str]) -> torch.Tensor:
     return tensor.new_empty(
         [max(size, 2) if axis in axes else size for axis, size in enumerate(tensor.shape)]
     )
+
+
+def _tracing_arguments(tensors: Mapping[str, torch.Tensor], axes: Axes) -> dict[str, Any]:
+    return {
+        "args": ([_stand_in(tensor, axes[name]) for name, tensor in tensors.items()],),
+        "dynamic_shapes": ([dict.fromkeys(axes[name], torch.export.Dim.AUTO) or None for name in tensors],),
+    }
 
 
 def _first_cause(error: BaseException) -> str:
@@ -181,16 +205,13 @@ def export(
     axes: Axes,
 ) -> Export:
     """`call` makes the positional and keyword arguments from `tensors`."""
-    results: list[tuple[list[str], structure.Builder]] = []
-    flat = _flattened(module, call, results)
+    calls: list[_Call] = []
+    flat = _flattened(module, call, calls)
     try:
         with as_exported(flat), attributes_restored(flat), _recurrence_as_loops(flat, axes):
             program = torch.onnx.export(
                 flat,
-                ([_stand_in(tensor, axes[name]) for name, tensor in tensors.items()],),
-                dynamic_shapes=(
-                    [dict.fromkeys(axes[name], torch.export.Dim.AUTO) or None for name in tensors],
-                ),
+                **_tracing_arguments(tensors, axes),
                 dynamo=True,
                 optimize=not _has_bfloat16(
                     module
@@ -204,12 +225,31 @@ def export(
     if changed := signature.buffers_to_mutate:
         name = next(iter(changed.values())).removeprefix("module.")
         raise Error(f"cannot export the module: each call changes its buffer {name!r}", "unsupported")
-    sizes = Sizes(program.exported_program, axes)
-    paths, build_result = results[-1]
+    paths, build_result, decisions = calls[-1]
+    sizes = Sizes(program.exported_program, axes, decisions)
     _name_ports(program.model.graph, axes, paths)
     inputs = zip(tensors, signature.user_inputs, strict=True)
     written = [path for path, node in inputs if node in signature.user_inputs_to_mutate.values()]
     return Export(program.model, build_result, sizes, written)
+
+
+def trace(
+    module: torch.nn.Module, call: structure.Builder, tensors: Mapping[str, torch.Tensor], axes: Axes
+) -> Trace:
+    """Takes only the first step of `export`, which captures the module's operators."""
+    calls: list[_Call] = []
+    flat = _flattened(module, call, calls)
+    try:
+        with (
+            as_exported(flat),
+            attributes_restored(flat),
+            _recurrence_as_loops(flat, axes),
+            shape_config.patch(backed_size_oblivious=True),  # as the ONNX exporter sets it
+        ):
+            program = torch.export.export(flat, **_tracing_arguments(tensors, axes), strict=False)
+    except Exception as error:
+        raise Error(_first_cause(error), "unsupported") from error
+    return Trace(program.graph_module, Sizes(program, axes, calls[-1].decisions))
 
 
 def make_initializers(exported: Export, names: Sequence[str]) -> list[ir.Value]:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from . import _torch_axes, _torch_export, _torch_trial
+from . import _torch_axes, _torch_branches, _torch_export, _torch_trial
 from . import _torch_structure as structure
 from ._error import Error
 from ._model import Model, load, load_general
@@ -139,7 +139,8 @@ def convert(
             return TorchModule(load_export(path, str(device), **options), parameters, constants, export)
 
         # The trials get a model of their own, so that they leave no statistics or plans in the caller's.
-        _torch_trial.compare(module, loaded()._run, call, tensors, axes, export.sizes, options)
+        agreed = _torch_trial.compare(module, loaded()._run, call, tensors, axes, export.sizes, options)
+        _torch_branches.examine(module, call, tensors, axes, export.sizes, agreed)
         converted = loaded()
     for name, value in _plain_attributes(module).items():
         if not hasattr(converted, name):

@@ -2,6 +2,7 @@
 
 ONNX has no place for these, so they are read from the exporter and checked at each call. The exporter also
 assumes that no size is 0 or 1, which mostly does no harm. Trials against the module tell where it does.
+Where the module's own code branches at such a size, that branch must also have been examined.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import torch
 
 from ._error import Error
 from ._torch_axes import Axes
+from ._torch_decisions import Decisions
 
 Place = tuple[str, int]  # an input and one of its axes
 Named = dict[str, int]  # a size for each name of a dynamic axis
@@ -29,7 +31,7 @@ _LARGEST_SEARCHED = 64  # in the search for sizes at which a size that the modul
 class Sizes:
     """Refuses the sizes at which an export may not compute what its module does."""
 
-    def __init__(self, program: Any, axes: Axes) -> None:
+    def __init__(self, program: Any, axes: Axes, decisions: Decisions) -> None:
         traced = _traced_sizes(program, axes)
         self._ranges = {place: _range_of(size, program) for place, size in traced.items()}
         for (path, axis), (least, most) in self._ranges.items():
@@ -43,6 +45,13 @@ class Sizes:
         self._symbols = [size.node._expr for size in traced.values()]
         self._names = [axes[path][axis] for path, axis in traced]
         self._conditions = _conditions(list(traced.values()))
+        self._decisions = {
+            c: held
+            for c, held in decisions.items()
+            if c.free_symbols and c.free_symbols <= set(self._symbols)
+        }
+        # The small sizes at which other branches were traced, each with its own limits or with its fault.
+        self._branches: list[tuple[Named, Sizes | str]] = []
         self._trials: dict[frozenset[object], str | None] = {}  # what went wrong, by the assumptions broken
         self._fault = functools.lru_cache(4096)(self._find_fault)  # SymPy is slow
 
@@ -66,6 +75,37 @@ class Sizes:
     def record_trial(self, named: Named, difference: str | None) -> None:
         fault = difference and f"in a trial with {named}, {difference}"
         self._trials[self._broken(self._in_order(named))] = fault
+
+    def takes_unknown_branch(self, named: Named) -> bool:
+        """Whether the module's code goes a way that neither the export nor a harmless branch went."""
+        return self._other_decision(named) is not None and not any(
+            isinstance(limits, Sizes) and fixed.items() <= named.items() and limits._went_this_way(named)
+            for fixed, limits in self._branches
+        )
+
+    def record_branch(self, fixed: Named, limits_or_fault: Sizes | str) -> None:
+        self._branches.append((fixed, limits_or_fault))
+
+    def symbols_at(self, named: Named) -> dict[Any, Any]:
+        return {s: sympy.Integer(named[name]) for s, name in zip(self._symbols, self._names, strict=True)}
+
+    def _went_this_way(self, named: Named) -> bool:
+        return self._other_decision(named) is None and not self._outside_export(self._in_order(named))
+
+    def _other_decision(self, named: Named) -> Any:
+        """A condition of the module's code whose outcome at these sizes is not the traced one, or None."""
+        values = self.symbols_at(named)
+        return next((c for c, held in self._decisions.items() if _holds(c, values) != held), None)
+
+    def _branch_fault(self, named: Named) -> str:
+        faults = (
+            why for fixed, why in self._branches if isinstance(why, str) and fixed.items() <= named.items()
+        )
+        return (
+            f"the export does not hold for the sizes {named}, since the module branches on whether "
+            f"{self._in_words(self._other_decision(named))}, and {next(faults, 'no trace went that way')}. "
+            "Export those sizes separately, with their axes fixed in dynamic_axes"
+        )
 
     def _in_order(self, named: Named) -> tuple[int, ...]:
         return tuple(named[name] for name in self._names)
@@ -96,7 +136,7 @@ class Sizes:
                 and not any(condition in each for each in tried)
             ):
                 return self._unmet(condition, named)
-        return None
+        return self._branch_fault(named) if self.takes_unknown_branch(named) else None
 
     def _outside_export(self, sizes: tuple[int, ...]) -> str | None:
         """What rules the sizes out, apart from the exporter's assumptions about sizes of 0 and 1."""
@@ -114,9 +154,11 @@ class Sizes:
         return None
 
     def _unmet(self, condition: Any, named: Named) -> str:
+        return f"the export holds only if {self._in_words(condition)}, but the sizes are {named}"
+
+    def _in_words(self, condition: Any) -> str:
         names = dict(zip(map(str, self._symbols), self._names, strict=True))
-        words = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(condition))
-        return f"the export holds only if {words}, but the sizes are {named}"
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(condition))
 
 
 def _combinations(traced: Named) -> Iterator[Named]:

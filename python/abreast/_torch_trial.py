@@ -44,8 +44,11 @@ def compare(
     axes: Axes,
     sizes: Sizes,
     options: Mapping[str, Any],
-) -> None:
-    """Raises if the export is wrong at the traced sizes, and tells `sizes` how it does at others."""
+) -> list[Named]:
+    """Raises if the export is wrong at the traced sizes, and tells `sizes` how it does at others.
+
+    Returns those others at which both sides had a result, and agreed.
+    """
     traced = {name: max(examples[path].shape[axis], 2) for path in axes for axis, name in axes[path].items()}
     gpus = {tensor.device for tensor in examples.values() if tensor.is_cuda}
     with as_exported(module), torch.random.fork_rng(gpus):
@@ -59,6 +62,7 @@ def compare(
             raise Error(f"cannot export the module: on the example, {difference}", "unsupported")
         for named in sizes.to_try(traced):
             sizes.record_trial(named, trial.difference_at(named))
+    return trial.agreed
 
 
 def _epsilon(module: torch.nn.Module, examples: Tensors, options: Mapping[str, Any]) -> float:
@@ -86,6 +90,7 @@ class _Trial:
         self._limit = _Allowance(min(max(_FLOAT32_LIMIT, 256 * epsilon), 0.5))
         self._allowances: dict[str, _Allowance] = {}
         self._noise: _Noise | None = None
+        self.agreed: list[Named] = []
 
     def calibrate(self, traced: Named) -> str | None:
         """Learns how far apart rounding puts the two sides where they take the same branches.
@@ -109,7 +114,7 @@ class _Trial:
 
     def difference_at(self, named: Named) -> str | None:
         """None if the two sides agree, or if either has no result at these sizes."""
-        differences = []
+        differences, has_agreed = [], False
         for _ in range(_NOISY_TRIES if self._noise else 1):
             inputs = self._inputs(named)
             results = self._results(inputs)
@@ -120,6 +125,10 @@ class _Trial:
                 differences.append(difference)
                 if len(differences) == 2 or not self._noise:  # rounding may tip a near tie, but hardly twice
                     return difference
+            elif results:
+                has_agreed = True
+        if has_agreed:
+            self.agreed.append(named)
         return None
 
     def _allowance(self, got: torch.Tensor, wanted: torch.Tensor) -> _Allowance:

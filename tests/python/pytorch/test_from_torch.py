@@ -187,6 +187,14 @@ def test_a_transformers_model_with_a_dynamic_length(device, place):
     )
 
 
+def test_a_decoder_whose_code_branches_at_sizes_of_one():
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    module = transformers.LlamaModel(transformers.LlamaConfig(vocab_size=50, use_cache=False, **sizes)).eval()
+    fast = abreast.from_torch(module, torch.ones(1, 6, dtype=torch.int64), dynamic_axes={1: "sequence"})
+    for shape in ((1, 1), (1, 70), (3, 1), (2, 5)):
+        assert_acts_like(fast, module, torch.randint(50, shape))
+
+
 def test_the_batch_may_be_another_axis_of_torchs_own_encoder():
     module = nn.TransformerEncoderLayer(16, 2, 32).eval()
     with torch.inference_mode():
@@ -218,16 +226,22 @@ def test_a_recurrent_layers_state_has_its_batch_on_another_axis():
     assert_acts_like(abreast.from_torch(module, arguments(1), dynamic_axes=axes), module, *arguments(3))
 
 
-def test_an_encoder_with_a_padding_mask():
-    def arguments(batch, length):
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("nested", [True, False])
+def test_an_encoder_gives_pytorchs_values_at_padded_positions_too(nested):
+    def arguments(batch, length, *holes):
         padding = torch.zeros(batch, length, dtype=torch.bool)
-        padding[-1, length // 2 :] = True
+        padding[-1, length // 2 + 1 :] = True
+        padding[0, list(holes)] = True
         return {"src": torch.randn(batch, length, 16), "src_key_padding_mask": padding}
 
-    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
-    module = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).eval()
+    layer, norm = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), nn.LayerNorm(16)
+    nn.init.normal_(norm.bias)
+    module = nn.TransformerEncoder(layer, 2, norm, enable_nested_tensor=nested).eval()
     fast = abreast.from_torch(module, arguments(1, 6), dynamic_axes={1: "time"})
-    assert_acts_like(fast, module, **arguments(3, 9))
+    assert fast.model.batchable and not module.layers[-1]._forward_hooks
+    for sizes in (3, 9), (1, 4), (1, 1), (3, 9, 2):
+        assert_acts_like(fast, module, **arguments(*sizes))
 
 
 def test_an_argument_may_have_an_operators_name():
@@ -291,6 +305,17 @@ SMALL_SIZES = {
     "a computed size": (lambda x: x * (2 if x[:, ::4].shape[1] == 1 else 3), [(2, 1), (2, 3)], [(1, 5)]),
     "a sum of sizes": (lambda x: x * (2 if sum(x.shape) > 20 else 3), [(1, 30), (99, 1)], [(1, 1), (1, 19)]),
     "with noise": (lambda x: noisy(x if x.shape[1] == 1 else x + 1), [(2, 1)], []),
+    # On ordinary values, at the example's other sizes, these branches all give the export's result.
+    "a branch on values": (lambda x: -x if x.shape[0] == 1 and x.max() > 1e6 else x + 1, [(1, 8)], [(2, 1)]),
+    "a branch on another size": (
+        lambda x: x * (2 if x.shape[0] == 1 and x.shape[1] > 99 else 3),
+        [(1, 100)],
+        [(1, 99), (1, 1), (2, 100)],
+    ),
+    "rare values": (lambda x: x.clamp(max=1e6 if x.shape[1] == 1 else 1e7), [(2, 1)], [(1, 2)]),
+    "rare values in place": (lambda x: (x + 1).clamp_(max=1e6) if x.shape[0] == 1 else x + 1, [(1, 8)], []),
+    "rare values if empty": (lambda x: x.sum(1).clamp(max=1e7 if x.shape[1] else 1e6), [(2, 0)], [(1, 1)]),
+    "a needless copy": (lambda x: (x if x.shape[0] == 1 else x.clone()) / x.shape[0], [], [(1, 1), (1, 70)]),
 }
 
 
