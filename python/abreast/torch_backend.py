@@ -35,6 +35,14 @@ _graphs: weakref.WeakValueDictionary[Hashable, _Graph] = (
 )  # under the export lock
 
 
+# On a machine with no GPU, PyTorch 2.11's CUDA build makes a stand-in for one when it first traces. That is
+# freed when the tracing thread ends, and the next trace crashes. So the importing thread makes it, which is
+# the one that calls torch.compile, and not one of a pool.
+if torch.cuda.device_count() == 0:
+    with _torch_export.exclusively(), torch._subclasses.FakeTensorMode():
+        pass
+
+
 def compile_graph(
     module: fx.GraphModule,
     example_inputs: Sequence[object],

@@ -153,6 +153,21 @@ def test_threads_go_on_while_another_graph_is_exported():
         caller.result()
 
 
+ON_BRIEF_THREADS = """
+import threading, torch
+
+for function in lambda x: x + 1, lambda x: x * 3:
+    fast = torch.compile(function, backend="abreast")
+    thread = threading.Thread(target=lambda: print(fast(torch.ones(1)).item()))
+    thread.start()
+    thread.join()
+"""
+
+
+def test_the_thread_that_traced_first_may_end(python):
+    assert python("-c", ON_BRIEF_THREADS) == "2.0\n3.0\n"
+
+
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()
