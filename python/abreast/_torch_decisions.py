@@ -26,7 +26,7 @@ def recording() -> Iterator[Decisions]:
     decide = torch.SymBool.__bool__
 
     def __bool__(self: Any) -> bool:
-        outcome = decide(self)
+        outcome: bool = decide(self)
         if _is_the_modules_code(sys._getframe(1)):
             decisions[_condition(self)] = outcome
         return outcome
@@ -67,5 +67,5 @@ def _is_the_modules_code(frame: Any) -> bool:
     """The layers in torch.nn count as such. The rest of PyTorch is the operators and the tracer."""
     while frame.f_code.co_name == "__bool__":
         frame = frame.f_back
-    package, *inner = frame.f_globals.get("__name__", "").split(".")
+    package, *inner = str(frame.f_globals.get("__name__")).split(".")
     return package != "torch" or inner[:1] == ["nn"]

@@ -49,7 +49,8 @@ def with_operators(vectors: Sequence[torch.Tensor]) -> bytes:
         (torch.cat([*group, zeros[: -length % _ROW_WORDS]]).view(-1, _ROW_WORDS) * keys).sum(1)
         for group, length in _groups(vectors)
     ]
-    return torch.cat(sums).cpu().numpy().tobytes()
+    joined: bytes = torch.cat(sums).cpu().numpy().tobytes()
+    return joined
 
 
 @functools.cache

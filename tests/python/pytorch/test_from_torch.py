@@ -242,6 +242,11 @@ def test_an_encoder_gives_pytorchs_values_at_padded_positions_too(nested):
     assert fast.model.batchable and not module.layers[-1]._forward_hooks
     for sizes in (3, 9), (1, 4), (1, 1), (3, 9, 2):
         assert_acts_like(fast, module, **arguments(*sizes))
+    requests = [arguments(2, 4 + i % 5, *[1] * (i % 3 == 0)) for i in range(60)]
+    futures = [fast.model.submit(request) for request in requests]
+    with torch.no_grad():
+        for future, request in zip(futures, requests, strict=True):
+            assert_same(torch.from_numpy(future.result()["result"]), module(**request))
 
 
 def test_an_argument_may_have_an_operators_name():
