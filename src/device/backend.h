@@ -83,6 +83,7 @@ static inline ab_driver_info ab_gpu_info(int lanes, size_t memory_bytes) {
 typedef struct ab_program_options {
     bool reproducible; // a row's bits may not depend on its position, or on how many rows there are
     bool tf32;
+    bool is_single_row; // Nothing was merged, so the device is probably idle, and latency counts for most.
 } ab_program_options;
 
 static inline ab_program_options ab_options_for_step(const ab_program_options *options, const ab_step *step) {

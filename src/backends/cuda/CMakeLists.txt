@@ -81,7 +81,7 @@ add_image(elementwise elementwise/general "${from_sm75}")
 add_image(vector_elementwise elementwise/vectorized "${from_sm75}")
 add_image(vector_reduce reduce/vectorized "${from_sm75}")
 foreach(source gemm/gemv reduce/rowwise reduce/reduce reduce/scan conv/window conv/depthwise copy/copy copy/transfer
-               sort/sort sort/scatter recurrent/recurrent)
+               elementwise/affine sort/sort sort/scatter recurrent/recurrent)
   get_filename_component(name ${source} NAME)
   add_image(${name} ${source} "${from_sm75}")
 endforeach()

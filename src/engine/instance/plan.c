@@ -33,7 +33,8 @@ ab_status ab_plan_bind(const ab_plan *plan, ab_schedule *schedule) {
 }
 
 ab_program_options ab_plan_options(const ab_plan *plan) {
-    return (ab_program_options){plan->compiled->options.reproducible, plan->compiled->options.tf32};
+    return (ab_program_options){plan->compiled->options.reproducible, plan->compiled->options.tf32,
+                                plan->rows <= 1};
 }
 
 static ab_status measure_port(const ab_plan *plan, size_t port, size_t *bytes) {

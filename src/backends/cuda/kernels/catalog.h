@@ -20,7 +20,7 @@ typedef enum ab_cuda_target {
 #define AB_CUDA_SM75_IMAGES(X)                                                                               \
     X(gemm_f32) X(gemm_f16) X(gemm_bf16) X(gemv) X(gemm_skinny_f16) X(flash_f16) X(plain_attention)          \
     X(attention_summary) X(rowwise) X(window) X(depthwise) X(reduce) X(vector_reduce) X(elementwise)         \
-    X(vector_elementwise) X(copy) X(scan) X(sort) X(scatter) X(recurrent) X(transfer)
+    X(vector_elementwise) X(affine) X(copy) X(scan) X(sort) X(scatter) X(recurrent) X(transfer)
 #define AB_CUDA_SM80_IMAGES(X) X(gemm_tf32) X(gemm_tf32x3) X(gemm_skinny_bf16) X(flash_bf16) X(flash_tf32x3)
 #define AB_CUDA_SM90A_IMAGES(X)                                                                              \
     X(tma_f16) X(tma_bf16) X(tma_tf32) X(tma_tf32x3) X(persistent_f16) X(persistent_bf16)                    \
@@ -40,7 +40,7 @@ typedef enum ab_cuda_target {
     X(sort, sort_first) X(sort, sort_runs) X(sort, merge_runs) X(scatter, scatter_targets) X(scatter, scatter) \
     X(recurrent, recurrent_one_row) X(recurrent, recurrent_rows)                                             \
     AB_CUDA_FLOATS(X, rowwise, norm) AB_CUDA_HALVES(X, rowwise, short_norm)                                  \
-    AB_CUDA_FLOATS(X, rowwise, softmax)                                                                      \
+    AB_CUDA_FLOATS(X, rowwise, softmax) AB_CUDA_FLOATS(X, affine, affine)                                                                      \
     AB_CUDA_FLOATS(X, window, pool) AB_CUDA_FLOATS(X, window, grouped_conv)                                  \
     AB_CUDA_FLOATS(X, depthwise, depthwise_short) AB_CUDA_FLOATS(X, depthwise, depthwise_long)               \
     X(gemv, gemv_f32) X(gemm_skinny_f16, gemm_skinny_f16) X(gemm_skinny_bf16, gemm_skinny_bf16)              \
@@ -71,7 +71,7 @@ typedef enum ab_cuda_tile {
 #undef AB_ENUMERATOR
     AB_TILE_COUNT,
     AB_FIRST_TMA_TILE = AB_TILE_tma_64x64,
-    AB_FIRST_PERSISTENT_TILE = AB_TILE_shared_128x256
+    AB_FIRST_PERSISTENT_TILE = AB_TILE_persistent_128x128
 } ab_cuda_tile;
 
 typedef enum ab_cuda_flash_shape {

@@ -54,6 +54,10 @@ AB_DEVICE void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+AB_DEVICE void prefetch_to_l1(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 template <class T> AB_DEVICE T *shared_memory() {
     extern __shared__ __align__(1024) unsigned char shared_bytes[]; // wgmma's swizzle needs this
     return reinterpret_cast<T *>(shared_bytes);

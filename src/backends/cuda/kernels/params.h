@@ -146,20 +146,48 @@ typedef struct ab_vector_instruction {
     ab_vector_operand first, second, condition;
 } ab_vector_instruction;
 
+// The output's shape, from the last axis on.
+typedef struct ab_vector_space {
+    uint32_t count; // of elements
+    int32_t rank;
+    ab_divisor dims[AB_VECTOR_AXES];
+} ab_vector_space;
+
 typedef struct ab_vector_input {
     uint8_t input, dtype, slot;
-    int32_t strides[AB_VECTOR_AXES]; // from the last axis on, like `dims`
+    int32_t strides[AB_VECTOR_AXES];
 } ab_vector_input;
 
 typedef struct ab_vector_code_args {
-    uint32_t count; // of elements
-    int32_t rank, input_count, instruction_count;
-    int32_t vector_inputs; // these come first, and are loaded as whole vectors
+    ab_vector_space space;
+    int32_t input_count, instruction_count;
+    int32_t whole_inputs; // these come first, and are loaded in whole chunks of 8 elements
     ab_dtype output_dtype;
-    ab_divisor dims[AB_VECTOR_AXES];
     ab_vector_input inputs[AB_MAX_INPUTS];
     ab_vector_instruction instructions[AB_MAX_INSTRUCTIONS];
 } ab_vector_code_args;
+
+enum { AB_AFFINE_FACTORS = 4, AB_AFFINE_CHUNKS = 2 };
+
+typedef enum ab_factor_kind {
+    AB_FACTOR_ABSENT,
+    AB_FACTOR_CONSTANT,
+    AB_FACTOR_REPEATED, // an input with one value for each chunk
+    AB_FACTOR_VECTOR,
+} ab_factor_kind;
+
+typedef struct ab_affine_factor {
+    ab_factor_kind kind;
+    float constant;
+    ab_vector_input from;
+} ab_affine_factor;
+
+typedef struct ab_affine_args {
+    ab_vector_space space;
+    ab_affine_factor factors[AB_AFFINE_FACTORS]; // a, b, c and d; only a must be present
+    bool is_activated;
+    ab_activation_form activation;
+} ab_affine_args;
 
 // Norm and softmax.
 
@@ -291,8 +319,6 @@ enum {
     AB_DEPTHWISE_THREADS = 256,    // at most
     AB_DEPTHWISE_CHANNELS = 32,    // in a block
     AB_DEPTHWISE_OWN_CHANNELS = 4, // in a thread
-    AB_DEPTHWISE_WEIGHTS_PITCH =
-        AB_DEPTHWISE_CHANNELS + 4, // floats for each tap, padded against bank conflicts
     // A thread has one of these numbers of pixels. Being odd, they put neighbouring runs in different banks.
     AB_DEPTHWISE_SHORT_RUN = 3,
     AB_DEPTHWISE_LONG_RUN = 7,
@@ -303,8 +329,9 @@ typedef struct ab_depthwise_args {
     int32_t channels, size[2], out_size[2];
     int32_t tile[2], patch_pixels; // a block's outputs, and the inputs that they read
     ab_divisor patch_width, runs;  // across a block
-    ab_divisor channel_tiles, tiles[2], phases[2], taps;
-    int64_t x[3]; // the strides along N, H and W
+    ab_divisor channel_tiles, tiles[2], phases[2];
+    int64_t x[3];       // the strides along N, H and W
+    int64_t tap_stride; // the weights have a row of channels for each tap
     bool constant_weights;
     ab_window window;
     ab_activation_form activation;
@@ -347,23 +374,20 @@ enum {
     X(tma_128x64, 128, 64, 5, 1)                                                                             \
     X(tma_128x128, 128, 128, 4, 1)
 
-// The tiles of gemm_sm90_persistent.cu: X(name, rows, columns, stages, warpgroups that take turns).
-#define AB_PERSISTENT_TILES(X)                                                                               \
-    X(shared_128x256, 128, 256, 4, 1)                                                                        \
-    X(shared_128x192, 128, 192, 4, 1)                                                                        \
-    X(pingpong_128x128, 128, 128, 6, 2)                                                                      \
-    X(pingpong_64x256, 64, 256, 4, 2)
+// The tiles of gemm_sm90_persistent.cu: X(name, rows, columns, stages).
+#define AB_PERSISTENT_TILES(X) X(persistent_128x128, 128, 128, 6)
 
 typedef struct ab_image {
     uint32_t height, width;
     uint32_t strides[3]; // along N, H and W
     ab_divisor out_height, out_width, pixel_vectors, window_width;
+    ab_divisor tap_steps; // in a TMA kernel, which starts each tap in a new step
     ab_window window;
 } ab_image;
 
 typedef struct ab_gemm_args {
     int32_t rows, columns, vectors;
-    int32_t steps_per_split;
+    int32_t steps, steps_per_split;
     int32_t stages; // in the ring of a TMA kernel
     uint32_t a_stride, b_stride;
     int64_t residual_stride, output_stride;
@@ -406,7 +430,7 @@ enum {
 
 typedef struct ab_mask_tile {
     float greatest;   // the most that the masks add to a score
-    int32_t is_blank; // they change none
+    uint32_t changes; // 0 if they change none
 } ab_mask_tile;
 
 // The shapes of flash attention: X(name, head size, queries in a block, keys in a stage, stages, blocks per
@@ -417,12 +441,20 @@ typedef struct ab_mask_tile {
     X(wgmma_64, 64, 64, 64, 3, 4)                                                                            \
     X(wgmma_64_tall, 64, 128, 64, 3, 2)                                                                      \
     X(wgmma_64_long, 64, 64, 128, 2, 3)                                                                      \
-    X(wgmma_64_big, 64, 128, 128, 2, 2)                                                                      \
+    X(wgmma_64_roomy, 64, 64, 64, 3, 3)                                                                      \
     X(wgmma_128, 128, 64, 64, 2, 2)                                                                          \
     X(wgmma_128_tall, 128, 128, 64, 2, 2)                                                                    \
     X(wgmma_256, 256, 64, 32, 2, 2)
 #define AB_X3_FLASH_SHAPES(X)                                                                                \
     X(x3_32, 32, 64, 32, 3, 4) X(x3_64, 64, 64, 32, 2, 3) X(x3_128, 128, 64, 32, 2, 2)
+
+// How flash attention learns that the masks leave a tile of scores as it is, and so need not be read.
+typedef enum ab_blank_test {
+    AB_BLANK_ALWAYS,
+    AB_BLANK_NEVER,
+    AB_BLANK_BY_KEYS, // there is only a paired mask, which is the same for every query
+    AB_BLANK_BY_SUMMARY,
+} ab_blank_test;
 
 typedef struct ab_attention_args {
     int32_t queries, keys; // in a sequence; with offsets, the most that it may have
@@ -433,8 +465,8 @@ typedef struct ab_attention_args {
     int64_t q[3], k[3], v[3], output[3]; // along the batch, the sequence and the heads
     int64_t mask[4], keep[4];
     bool float_mask;
-    bool paired_mask;    // the mask's entries for an even key and the next can be loaded as one
-    bool masks_by_query; // the mask or `keep` differs between queries
+    bool paired_mask; // the mask's entries for an even key and the next can be loaded as one
+    ab_blank_test blank_test;
     bool reproducible;
     ab_divisor key_tiles, summary_rows, summary_heads; // the dims of the ab_mask_tiles
     int64_t summary[3];  // their strides along the batch, the heads and the rows
@@ -449,6 +481,7 @@ typedef union ab_kernel_args {
     ab_im2row_args im2row;
     ab_elementwise_args elementwise;
     ab_vector_code_args vector_code;
+    ab_affine_args affine;
     ab_rows_args rows;
     ab_reduce_args reduce;
     ab_vector_reduce_args vector_reduce;

@@ -26,10 +26,9 @@ typedef struct attention {
     int64_t most_queries; // each sequence gets blocks for so many, and the spare ones leave at once
 } attention;
 
-static bool is_paired(const ab_operand *mask) {
-    const int64_t *strides = mask->layout.strides;
-    return ab_operand_present(mask) && strides[3] == 1 && strides[0] % 2 == 0 && strides[1] % 2 == 0 &&
-           strides[2] % 2 == 0 && mask->offset % (2 * ab_dtype_size(mask->layout.dtype)) == 0;
+static bool is_paired(const ab_operand *mask, const int64_t *strides) {
+    return ab_operand_present(mask) && strides[3] == 1 && (strides[0] | strides[1] | strides[2]) % 2 == 0 &&
+           mask->offset % (2 * ab_dtype_size(mask->layout.dtype)) == 0;
 }
 
 // The stride of an axis of size 1 becomes 0. A packed operand has one row for all the sequences, so only the
@@ -71,7 +70,7 @@ static attention describe(const ab_cuda_selector *selector, const ab_step *step)
                        .group = ab_cuda_divisor(scores.heads / k->dims[2]),
                        .kv_heads = ab_cuda_divisor(k->dims[2]),
                        .float_mask = inputs[AB_ATTENTION_MASK].layout.dtype == AB_FLOAT32,
-                       .paired_mask = is_paired(&inputs[AB_ATTENTION_MASK]),
+
                        .reproducible = selector->base.options.reproducible,
                        .params = step->primitive.attention},
                       scores.sequences,
@@ -83,9 +82,14 @@ static attention describe(const ab_cuda_selector *selector, const ab_step *step)
     read_strides(&step->output, 3, args->output);
     read_strides(&inputs[AB_ATTENTION_MASK], 4, args->mask);
     read_strides(&inputs[AB_ATTENTION_KEEP], 4, args->keep);
+    args->paired_mask = is_paired(&inputs[AB_ATTENTION_MASK], args->mask);
     if (scores.queries == 1 && !ab_operand_present(&inputs[AB_ATTENTION_QUERY_OFFSETS]))
         make_group_the_queries(&made);
-    args->masks_by_query = args->mask[2] != 0 || args->keep[2] != 0;
+    if (ab_operand_present(&inputs[AB_ATTENTION_KEEP]) || ab_operand_present(&inputs[AB_ATTENTION_MASK]))
+        args->blank_test =
+            !ab_operand_present(&inputs[AB_ATTENTION_KEEP]) && args->paired_mask && args->mask[2] == 0
+                ? AB_BLANK_BY_KEYS
+                : AB_BLANK_NEVER;
     return made;
 }
 
@@ -166,6 +170,7 @@ static ab_status add_summary(ab_cuda_selector *selector, attention *made) {
         args->summary[axis] = varies ? mask_tiles : 0;
         mask_tiles *= distinct[axis];
     }
+    args->blank_test = AB_BLANK_BY_SUMMARY;
     args->key_tiles = ab_cuda_divisor(key_tiles);
     args->summary_heads = ab_cuda_divisor(distinct[1]);
     args->summary_rows = ab_cuda_divisor(distinct[2]);
@@ -213,8 +218,8 @@ static ab_status add_flash(ab_cuda_selector *selector, attention made, ab_cuda_f
         const int64_t dims[] = {ab_layout_elements(&merge.output.layout) / args->value_width, parts,
                                 AB_PART_HEADER + shape->width};
         made.step.output = merge.inputs[0] = ab_gpu_scratch(&selector->base, AB_FLOAT32, 3, dims);
-    } else if (args->masks_by_query && args->keys >= FEWEST_SUMMARIZED_KEYS && args->queries > AB_MASK_TILE &&
-               !args->reproducible) {
+    } else if ((args->mask[2] != 0 || args->keep[2] != 0) && args->keys >= FEWEST_SUMMARIZED_KEYS &&
+               args->queries > AB_MASK_TILE && !args->reproducible) {
         AB_TRY(add_summary(selector, &made));
     }
     ab_cuda_call call =

@@ -1,14 +1,15 @@
-// Kernel selection for depthwise convolution. Every tile adds an output's taps in the same order, so the
-// choice does not change its bits.
+#include "backends/cuda/select/depthwise.h"
+
 #include <math.h>
 
-#include "backends/cuda/select/selector.h"
+#include "backends/gpu/weights.h"
 
 enum {
     PIXEL_THREADS = AB_DEPTHWISE_CHANNELS / AB_DEPTHWISE_OWN_CHANNELS,
     MOST_RUNS = AB_DEPTHWISE_THREADS / PIXEL_THREADS, // in a block
-    WARP_SCHEDULERS = 4,                              // in an SM
-    LARGEST_SIDE = 1 << 30,                           // of an image with its padding, for 32-bit positions
+    LEAST_SHARED_BYTES = 64 * 1024,
+    WARP_SCHEDULERS = 4,    // in an SM
+    LARGEST_SIDE = 1 << 30, // of an image with its padding, for 32-bit positions
 };
 
 typedef struct tiling {
@@ -33,18 +34,17 @@ static tiling tiling_of(const ab_step *step, int run, int64_t rows, int64_t runs
     }
     // The sizes are capped so that their products cannot overflow. Such a tiling fits no chip anyway.
     const int64_t cap = 1 << 20, taps = ab_min(window->size[0], cap) * ab_min(window->size[1], cap);
-    made.shared_bytes = taps * AB_DEPTHWISE_WEIGHTS_PITCH * (int64_t)sizeof(float) +
-                        ab_min(made.patch[0], cap) * ab_min(made.patch[1], cap) * AB_DEPTHWISE_CHANNELS *
-                            (int64_t)ab_dtype_size(output->dtype);
+    made.shared_bytes = (taps + ab_min(made.patch[0], cap) * ab_min(made.patch[1], cap)) *
+                        AB_DEPTHWISE_CHANNELS * (int64_t)ab_dtype_size(output->dtype);
     return made;
 }
 
 // Estimates a time in issued instructions: those of one warp, which cannot overlap, and each scheduler's
 // share of them all.
 static double estimate(const ab_cuda_chip *chip, const ab_window *window, const tiling *made) {
-    enum { PER_TAP = 6, PER_OUTPUT = 60, PER_WARP = 200, PER_PATCH_PIXEL = 4, PER_WEIGHT = 16 };
+    enum { PER_TAP = 6, PER_OUTPUT = 60, PER_WARP = 200, PER_LOADED_PIXEL = 4 };
     double taps = (double)window->size[0] * window->size[1];
-    double loading = PER_PATCH_PIXEL * (double)made->patch[0] * (double)made->patch[1] + PER_WEIGHT * taps;
+    double loading = PER_LOADED_PIXEL * ((double)made->patch[0] * (double)made->patch[1] + taps);
     double warp =
         (made->run + 1) * taps * PER_TAP + made->run * PER_OUTPUT + PER_WARP + loading / (double)made->warps;
     return warp *
@@ -94,11 +94,11 @@ static ab_depthwise_args describe(const ab_step *step, const tiling *chosen) {
                               .runs = ab_cuda_divisor(chosen->tile[1] / chosen->run),
                               .channel_tiles =
                                   ab_cuda_divisor(ab_ceil_div(output->dims[3], AB_DEPTHWISE_CHANNELS)),
-                              .taps = ab_cuda_divisor((int64_t)window->size[0] * window->size[1]),
+                              .tap_stride = step->inputs[AB_CONV_WEIGHTS].layout.strides[0],
                               .x = {x->strides[0], x->strides[1], x->strides[2]},
                               .constant_weights = step->inputs[AB_CONV_WEIGHTS].slot == AB_SLOT_WEIGHTS,
                               .window = *window,
-                              .activation = ab_cuda_activation_form(&step->primitive)};
+                              .activation = ab_cuda_activation_form(ab_epilogue_of(&step->primitive))};
     for (int axis = 0; axis < 2; axis++) {
         args.size[axis] = (int32_t)x->dims[1 + axis];
         args.out_size[axis] = (int32_t)output->dims[1 + axis];
@@ -109,14 +109,54 @@ static ab_depthwise_args describe(const ab_step *step, const tiling *chosen) {
     return args;
 }
 
-ab_status ab_cuda_select_depthwise_or_direct(ab_cuda_selector *selector, const ab_step *step) {
+bool ab_cuda_is_depthwise(const ab_primitive *primitive, const ab_layout *weights) {
+    if (primitive->kind != AB_CONV || primitive->conv.groups == 1 ||
+        weights->dims[0] != primitive->conv.groups || weights->dims[3] != 1)
+        return false;
+    // The smallest tile must fit the smallest chip.
+    const ab_window *window = &primitive->conv.window;
+    double patch_width = (AB_DEPTHWISE_SHORT_RUN - 1.0) * window->stride[1] + window->size[1];
+    return window->size[0] * (patch_width + window->size[1]) * AB_DEPTHWISE_CHANNELS *
+               (double)ab_dtype_size(weights->dtype) <=
+           LEAST_SHARED_BYTES;
+}
+
+// Views filters [C, KH, KW, 1] as a row of channels for each tap.
+static ab_layout by_tap(const ab_layout *filters) {
+    const int64_t *dims = filters->dims, *strides = filters->strides;
+    return (ab_layout){
+        filters->dtype, 4, {1, dims[1], dims[2], dims[0]}, {0, strides[1], strides[2], strides[0]}};
+}
+
+size_t ab_cuda_depthwise_weights_size(const ab_layout *weights) {
+    const ab_layout rows = by_tap(weights);
+    return ab_weight_rows_size(&(ab_primitive){AB_CONV, .conv.groups = 1}, AB_CONV_WEIGHTS, &rows);
+}
+
+void ab_cuda_pack_depthwise(const ab_layout *weights, const void *data, void *packed) {
+    const ab_layout rows = by_tap(weights);
+    ab_weight_rows_write(AB_CONV, &rows, data, packed);
+}
+
+// Leaves the weights as a matrix of taps by channels.
+static ab_status vectorize_weights(ab_cuda_selector *selector, ab_operand *weights) {
+    weights->layout = by_tap(&weights->layout);
+    *weights = ab_weight_rows(AB_CONV, weights);
+    const ab_layout rows = weights->layout;
+    const int64_t tap_stride = weights->packed ? rows.dims[3] : 1;
+    weights->layout = (ab_layout){
+        rows.dtype, 2, {rows.dims[1] * rows.dims[2], rows.dims[3]}, {tap_stride, rows.strides[3]}};
+    return ab_gpu_vectorize(&selector->base, weights);
+}
+
+ab_status ab_cuda_select_depthwise(ab_cuda_selector *selector, const ab_step *step) {
     const ab_layout *weights = &step->inputs[AB_CONV_WEIGHTS].layout;
-    bool is_depthwise = weights->dims[0] == step->primitive.conv.groups && weights->dims[3] == 1;
     tiling chosen = {0};
-    if (!is_depthwise || !has_32_bit_positions(step) || !choose_tiling(&selector->chip, step, &chosen))
-        return ab_cuda_select_direct_conv(selector, step);
+    if (!has_32_bit_positions(step) || !choose_tiling(&selector->chip, step, &chosen))
+        return AB_FAIL(AB_UNSUPPORTED, "a depthwise convolution's image or window is too large for a GPU");
     ab_step ready = *step;
     AB_TRY(ab_gpu_vectorize(&selector->base, &ready.inputs[AB_CONV_X]));
+    AB_TRY(vectorize_weights(selector, &ready.inputs[AB_CONV_WEIGHTS]));
     ab_cuda_kernel kernel =
         chosen.run == AB_DEPTHWISE_LONG_RUN ? AB_KERNEL_depthwise_long_f32 : AB_KERNEL_depthwise_short_f32;
     ab_cuda_call call =

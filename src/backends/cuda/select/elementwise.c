@@ -1,4 +1,5 @@
 // Kernel selection for elementwise programs.
+#include "backends/cuda/select/affine.h"
 #include "backends/cuda/select/selector.h"
 #include "backends/cuda/select/vector_code.h"
 #include "backends/gpu/moves.h"
@@ -18,19 +19,26 @@ static ab_expression with_harmless_arguments(ab_expression expression) {
     return expression;
 }
 
-// Returns false if the vector interpreter cannot run the step.
+// These two return false if their kernel cannot run the step. The affine one may differ from the interpreters
+// in the sign of a zero, and whether it serves may depend on the batch.
+static bool affine_call(const ab_cuda_selector *selector, const ab_step *step, const ab_layout *layouts,
+                        ab_cuda_call *call) {
+    *call = ab_cuda_call_of(step, ab_cuda_typed_kernel(AB_KERNEL_affine_f32, step->output.layout.dtype),
+                            ab_ceil_div(ab_layout_elements(layouts), (int64_t)AB_AFFINE_CHUNKS * AB_VEC8),
+                            AB_ELEMENTWISE_THREADS);
+    return !selector->base.options.reproducible && ab_cuda_match_affine(step, layouts, &call->args.affine);
+}
+
 static bool vector_call(const ab_cuda_chip *chip, const ab_step *step, const ab_layout *layouts,
                         ab_cuda_call *call) {
     ab_vector_code_args code;
-    int slots;
-    if (!ab_cuda_compile_vector_code(step, layouts, &code, &slots))
-        return false;
-    const int chunk_bytes = slots * AB_ELEMENTWISE_THREADS * AB_VECTOR_BYTES;
+    const int chunk_bytes =
+        ab_cuda_compile_vector_code(step, layouts, &code) * AB_ELEMENTWISE_THREADS * AB_VECTOR_BYTES;
     const int room = ab_cuda_dynamic_shared_limit(chip, AB_KERNEL_elementwise_16);
-    bool is_large = code.count >= (int64_t)chip->multiprocessors * PLENTY_OF_ELEMENTS;
+    bool is_large = code.space.count >= (int64_t)chip->multiprocessors * PLENTY_OF_ELEMENTS;
     int chunks = is_large && 2 * chunk_bytes <= room / 4 ? 2 : 1;
     *call = ab_cuda_call_of(step, chunks == 2 ? AB_KERNEL_elementwise_16 : AB_KERNEL_elementwise_8,
-                            ab_ceil_div(code.count, (int64_t)chunks * AB_VEC8), AB_ELEMENTWISE_THREADS);
+                            ab_ceil_div(code.space.count, (int64_t)chunks * AB_VEC8), AB_ELEMENTWISE_THREADS);
     call->shared_bytes = (size_t)chunks * (size_t)chunk_bytes;
     call->args.vector_code = code;
     return chunk_bytes <= room;
@@ -53,7 +61,8 @@ ab_status ab_cuda_select_elementwise(ab_cuda_selector *selector, const ab_step *
     ab_layout layouts[AB_MAX_INPUTS];
     ab_walk_of_elementwise(step, layouts);
     ab_cuda_call call;
-    if (!vector_call(&selector->chip, step, layouts, &call))
+    if (!ab_cuda_suits_vector_code(&step->primitive.expression, layouts) ||
+        !(affine_call(selector, step, layouts, &call) || vector_call(&selector->chip, step, layouts, &call)))
         call = general_call(step, layouts);
     return ab_cuda_add_call(selector, &call);
 }

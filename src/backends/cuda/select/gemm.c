@@ -1,6 +1,7 @@
 // Kernel selection for matmul, and for convolution as an implicit GEMM.
 #include <assert.h>
 
+#include "backends/cuda/select/depthwise.h"
 #include "backends/cuda/select/grouped_conv.h"
 #include "backends/cuda/select/selector.h"
 #include "backends/cuda/select/small_channel_conv.h"
@@ -8,7 +9,7 @@
 #include "backends/cuda/select/tiling.h"
 
 // A shorter sum is bound by memory even with FMAs, and has too few roundings of its own to hide 3xTF32's.
-enum { FEWEST_X3_STEPS = 3 };
+enum { FEWEST_X3_VECTORS = 16 };
 
 // A GEMM whose kernel is being selected. Both factors in `step` are K-major and vectorized.
 typedef struct gemm {
@@ -37,7 +38,7 @@ static ab_status prepare(ab_cuda_selector *selector, const ab_step *step, gemm *
     AB_TRY(ab_gpu_vectorize_gemm(&selector->base, &made->step));
     const ab_operand *a = &made->step.inputs[AB_MATMUL_A], *b = &made->step.inputs[AB_MATMUL_B];
     made->vectors = ab_ceil_div(ab_layout_last_dim(&a->layout), ab_vector_width(a->layout.dtype));
-    made->args.activation = ab_cuda_activation_form(&step->primitive);
+    made->args.activation = ab_cuda_activation_form(ab_epilogue_of(&step->primitive));
     made->args.output_stride = made->columns;
     made->args.constant_b = b->slot == AB_SLOT_WEIGHTS;
     int axes = step->primitive.kind == AB_CONV ? 4 : 2;
@@ -64,24 +65,33 @@ static int32_t count_stages(const gemm *made, ab_cuda_tile_shape shape) {
 }
 
 // The bits of 3xTF32 depend on the kernel, so a reproducible program keeps to FMAs.
-static ab_cuda_math choose_math(const ab_cuda_selector *selector, ab_dtype dtype, int64_t steps) {
+static ab_cuda_math choose_math(const ab_cuda_selector *selector, ab_dtype dtype, int64_t vectors) {
     const ab_program_options *options = &selector->base.options;
     if (dtype != AB_FLOAT32 || selector->chip.target == AB_TARGET_SM75)
         return ab_cuda_math_of(dtype);
     if (options->tf32)
         return AB_MATH_TF32;
-    return selector->chip.fast_tf32 && !options->reproducible && steps >= FEWEST_X3_STEPS ? AB_MATH_TF32X3
-                                                                                          : AB_MATH_F32;
+    return selector->chip.fast_tf32 && !options->reproducible && vectors >= FEWEST_X3_VECTORS ? AB_MATH_TF32X3
+                                                                                              : AB_MATH_F32;
+}
+
+// Which kernel serves may depend on the batch. So a reproducible program uses TMA only where the bits are
+// those of cp.async, which rounds ties to TF32 differently, and does not start each tap in a new step.
+static bool can_use_tma(const ab_cuda_selector *selector, const gemm *made, ab_cuda_math math) {
+    bool pads_taps = made->convolution && made->args.image.pixel_vectors.value % AB_STEP_VECTORS != 0;
+    if (selector->base.options.reproducible && (math == AB_MATH_TF32 || pads_taps))
+        return false;
+    return selector->chip.target == AB_TARGET_SM90A && math != AB_MATH_F32 && made->batch == 1 &&
+           ab_cuda_tma_fits_operands(&made->args, made->convolution);
 }
 
 static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *made) {
+    const ab_image *image = &made->args.image;
     int64_t steps = ab_ceil_div(made->vectors, AB_STEP_VECTORS);
-    ab_cuda_math math = choose_math(selector, made->step.output.layout.dtype, steps);
-    bool reproducible = selector->base.options.reproducible;
-    // TMA and cp.async kernels round ties to TF32 differently, and which serves may depend on the batch.
-    bool tma = selector->chip.target == AB_TARGET_SM90A && math != AB_MATH_F32 &&
-               !(math == AB_MATH_TF32 && reproducible) && made->batch == 1 &&
-               ab_cuda_tma_fits_operands(&made->args, made->convolution);
+    ab_cuda_math math = choose_math(selector, made->step.output.layout.dtype, made->vectors);
+    bool tma = can_use_tma(selector, made, math);
+    if (tma && made->convolution)
+        steps = made->vectors / image->pixel_vectors.value * image->tap_steps.value;
     return (ab_cuda_problem){.batch = made->batch,
                              .rows = made->rows,
                              .columns = made->columns,
@@ -90,7 +100,8 @@ static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *
                              .convolution = made->convolution,
                              .tma = tma,
                              .tma_epilogue = tma && can_use_tma_epilogue(made),
-                             .reproducible = reproducible};
+                             .reproducible = selector->base.options.reproducible,
+                             .is_alone = selector->base.options.is_single_row};
 }
 
 static ab_cuda_call tiled_call(const ab_cuda_chip *chip, const ab_cuda_problem *problem, gemm *made) {
@@ -98,13 +109,14 @@ static ab_cuda_call tiled_call(const ab_cuda_chip *chip, const ab_cuda_problem *
     ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tiling.tile);
     shape.stages = ab_cuda_most_stages(chip, problem, tiling);
     bool is_persistent = tiling.tile >= AB_FIRST_PERSISTENT_TILE;
-    int64_t row_tiles = ab_ceil_div(made->rows, (int64_t)shape.rows * tiling.multicast),
+    int64_t row_tiles = ab_ceil_div(made->rows, shape.rows),
             column_tiles = ab_ceil_div(made->columns, shape.columns),
             tiles = made->batch * row_tiles * column_tiles;
     made->args.row_tiles = ab_cuda_divisor(row_tiles);
     made->args.column_tiles = ab_cuda_divisor(column_tiles);
     // Tiles are ordered so that the larger operand is read from device memory only once.
     made->args.rows_first = made->rows < made->columns;
+    made->args.steps = (int32_t)problem->steps;
     made->args.steps_per_split = (int32_t)ab_ceil_div(problem->steps, tiling.split_k);
     made->args.tma_epilogue = problem->tma_epilogue && tiling.split_k == 1;
     made->args.stages = is_persistent ? shape.stages : count_stages(made, shape);
@@ -113,8 +125,8 @@ static ab_cuda_call tiled_call(const ab_cuda_chip *chip, const ab_cuda_problem *
     ab_cuda_kernel kernel =
         ab_cuda_gemm_kernel((ab_cuda_gemm){problem->math, tiling.tile, made->convolution});
     ab_cuda_call call = ab_cuda_call_of(&made->step, kernel, 0, shape.threads);
-    call.grid[0] = is_persistent ? ab_min(tiles, chip->multiprocessors / tiling.multicast) : tiles;
-    call.grid[2] = (int64_t)tiling.split_k * tiling.multicast;
+    call.grid[0] = is_persistent ? ab_min(tiles, chip->multiprocessors) : tiles;
+    call.grid[2] = tiling.split_k;
     call.without_pdl = ab_cuda_should_avoid_pdl(problem, tiling);
     call.shared_bytes = ab_cuda_tile_shared_bytes(shape, made->args.stages, made->args.tma_epilogue);
     return call;
@@ -226,6 +238,7 @@ static ab_status select_implicit_gemm(ab_cuda_selector *selector, const ab_step 
     image->out_width = ab_cuda_divisor(output->dims[2]);
     image->pixel_vectors = ab_cuda_divisor(made.vectors);
     image->window_width = ab_cuda_divisor(conv->window.size[1]);
+    image->tap_steps = ab_cuda_divisor(ab_ceil_div(made.vectors, AB_STEP_VECTORS));
     image->window = conv->window;
     ab_layout pixels;
     made.convolution = !is_matrix(&made.step, &pixels);
@@ -240,6 +253,8 @@ static ab_status select_implicit_gemm(ab_cuda_selector *selector, const ab_step 
 ab_status ab_cuda_select_conv(ab_cuda_selector *selector, const ab_step *step) {
     ab_step plain = *step;
     const ab_operand *weights = &step->inputs[AB_CONV_WEIGHTS];
+    if (ab_cuda_is_depthwise(&step->primitive, &weights->layout))
+        return ab_cuda_select_depthwise(selector, step);
     if (weights->packed && step->primitive.conv.groups > 1)
         ab_cuda_merge_groups(&plain);
     else if (weights->packed && ab_cuda_is_small_channel_conv(&step->primitive, &weights->layout))
@@ -248,5 +263,5 @@ ab_status ab_cuda_select_conv(ab_cuda_selector *selector, const ab_step *step) {
     if (plain.primitive.conv.groups == 1 ||
         ab_layout_last_dim(filters) % ab_vector_width(filters->dtype) == 0)
         return select_implicit_gemm(selector, &plain);
-    return ab_cuda_select_depthwise_or_direct(selector, step);
+    return ab_cuda_select_direct_conv(selector, step);
 }

@@ -1,3 +1,4 @@
+#include "backends/cuda/select/depthwise.h"
 #include "backends/cuda/select/grouped_conv.h"
 #include "backends/cuda/select/selector.h"
 #include "backends/cuda/select/small_channel_conv.h"
@@ -39,6 +40,8 @@ size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int
         return 0;
     if (input == AB_CONV_WEIGHTS && ab_cuda_merged_groups(primitive, layout) > 0)
         return ab_cuda_merged_weights_size(primitive, layout);
+    if (input == AB_CONV_WEIGHTS && ab_cuda_is_depthwise(primitive, layout))
+        return ab_cuda_depthwise_weights_size(layout);
     bool small_channel = input == AB_CONV_WEIGHTS && ab_cuda_is_small_channel_conv(primitive, layout);
     ab_layout form = small_channel ? ab_cuda_im2row_weights(layout) : *layout;
     return ab_weight_rows_size(primitive, input, &form);
@@ -49,6 +52,8 @@ void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, c
     (void)driver, (void)input;
     if (ab_cuda_merged_groups(primitive, layout) > 0)
         ab_cuda_pack_merged_groups(primitive, layout, data, packed);
+    else if (ab_cuda_is_depthwise(primitive, layout))
+        ab_cuda_pack_depthwise(layout, data, packed);
     else if (ab_cuda_is_small_channel_conv(primitive, layout))
         ab_cuda_pack_im2row(layout, data, packed);
     else

@@ -87,8 +87,7 @@ static ab_activation_form form_of(const ab_epilogue_params *epilogue) {
     }
 }
 
-ab_activation_form ab_cuda_activation_form(const ab_primitive *matmul_or_conv) {
-    const ab_epilogue_params *epilogue = ab_epilogue_of(matmul_or_conv);
+ab_activation_form ab_cuda_activation_form(const ab_epilogue_params *epilogue) {
     ab_activation_form form = form_of(epilogue);
     form.gated = epilogue->gated;
     return form;

@@ -20,9 +20,9 @@ static inline ab_cuda_selector *ab_cuda_selector_of(ab_gpu_selector *base) {
 
 typedef ab_status ab_cuda_select(ab_cuda_selector *selector, const ab_step *step);
 ab_cuda_select ab_cuda_select_copy, ab_cuda_select_gather, ab_cuda_select_elementwise, ab_cuda_select_reduce,
-    ab_cuda_select_rowwise, ab_cuda_select_pool, ab_cuda_select_direct_conv,
-    ab_cuda_select_depthwise_or_direct, ab_cuda_select_matmul, ab_cuda_select_conv, ab_cuda_select_attention,
-    ab_cuda_select_scan, ab_cuda_select_sort, ab_cuda_select_scatter, ab_cuda_select_recurrent;
+    ab_cuda_select_rowwise, ab_cuda_select_pool, ab_cuda_select_direct_conv, ab_cuda_select_matmul,
+    ab_cuda_select_conv, ab_cuda_select_attention, ab_cuda_select_scan, ab_cuda_select_sort,
+    ab_cuda_select_scatter, ab_cuda_select_recurrent;
 
 // Returns a call on the step's operands, with zeroed arguments and enough blocks of `block` threads to give
 // `threads` in all.
@@ -39,7 +39,7 @@ ab_axes ab_cuda_axes(const ab_layout *layout, int rank);
 ab_strides ab_cuda_strides(const ab_layout *layout);
 
 ab_divisor ab_cuda_divisor(int64_t value);
-ab_activation_form ab_cuda_activation_form(const ab_primitive *matmul_or_conv);
+ab_activation_form ab_cuda_activation_form(const ab_epilogue_params *epilogue);
 
 // The least power of two that is not under `value`.
 static inline int64_t ab_cuda_power_of_two(int64_t value) {

@@ -10,6 +10,8 @@ _Static_assert(sizeof(ab_tensor_map) == sizeof(CUtensorMap) &&
                "kernels have their own name for it");
 
 enum { HALVES_IN_A_VECTOR = AB_VECTOR_BYTES / sizeof(uint16_t) };
+// With fewer, half or more of each step would be zeros.
+enum { FEWEST_PIXEL_VECTORS = AB_STEP_VECTORS / 2 + 1 };
 // These are the limits of TMA's im2col mode.
 enum { FARTHEST_CORNER = 127, FARTHEST_TAP = 255, LONGEST_STRIDE = 8 };
 
@@ -28,7 +30,7 @@ static bool tma_fits_windows(const ab_image *image) {
             llabs(last_corner(image, axis)) > FARTHEST_CORNER ||
             (int64_t)(window->size[axis] - 1) * window->dilation[axis] > FARTHEST_TAP)
             return false;
-    return image->height > 0 && image->width > 0 && image->pixel_vectors.value % AB_STEP_VECTORS == 0 &&
+    return image->height > 0 && image->width > 0 && image->pixel_vectors.value >= FEWEST_PIXEL_VECTORS &&
            image->strides[2] >= image->pixel_vectors.value &&
            image->strides[1] >= (uint64_t)image->strides[2] * image->width &&
            image->strides[0] >= (uint64_t)image->strides[1] * image->height;
@@ -107,13 +109,13 @@ ab_status ab_cuda_encode_tensor_maps(ab_cuda_driver *cuda, const ab_cuda_call *c
     matrix residual = {at->inputs[AB_MATMUL_RESIDUAL], args->rows, row_vectors,
                        args->residual_stride / of.vector_width};
     matrix output = {at->output, args->rows, row_vectors, row_vectors};
-    // In a persistent kernel, the blocks of a cluster divide B, and each warp prefetches its own residual.
+    // In a persistent kernel, each warp prefetches its own residual.
     bool is_persistent = gemm.tile >= AB_FIRST_PERSISTENT_TILE;
 
     *maps = (ab_gemm_tensor_maps){0};
     AB_TRY(gemm.convolution ? encode_im2col(cuda, of, a.start, args, shape.rows, &maps->a)
                             : encode_tiled(cuda, of, a, shape.rows, &maps->a));
-    AB_TRY(encode_tiled(cuda, of, b, shape.columns / (is_persistent ? (int)call->grid[2] : 1), &maps->b));
+    AB_TRY(encode_tiled(cuda, of, b, shape.columns, &maps->b));
     if (args->tma_epilogue && residual.start)
         AB_TRY(encode_tiled(cuda, of, residual, is_persistent ? AB_WARP_ROWS : shape.rows, &maps->residual));
     return args->tma_epilogue ? encode_tiled(cuda, of, output, AB_WARP_ROWS, &maps->output) : AB_OK;

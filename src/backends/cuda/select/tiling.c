@@ -9,8 +9,6 @@ enum {
     LONG_LOOP_NS = 12000,
     FEWEST_STAGES = 3,
     THIRD_OF_SHARED_BYTES = 72 * 1024,
-    LARGE_GEMM = 8000000, // counted as outputs times steps: about a billion FLOPs
-    MOST_WEIGHT = 4,
     CROWDED_SPLIT_NS = 1000,
     MOST_SKINNY_BANDS = 4,
     MOST_SKINNY_READS = 32768, // bands times columns times steps: 4 MB of B
@@ -41,7 +39,7 @@ ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math,
      0},
 #define TMA_SHAPE(name, rows, columns, stages, blocks)                                                       \
     {rows, columns, ((rows) / AB_WARP_ROWS + 1) * AB_WARP, 1, stages, ((rows) + (columns)) * ROW_BYTES, 0},
-#define PERSISTENT_SHAPE(name, rows, columns, stages, turns)                                                 \
+#define PERSISTENT_SHAPE(name, rows, columns, stages)                                                        \
     {rows, columns, 3 * WARPGROUP, 1, stages, ((rows) + (columns)) * ROW_BYTES, 2 * 128 * ROW_BYTES},
 #define X3_SHAPE(name, rows, columns, stages, blocks)                                                        \
     [AB_TILE_##name] = {rows, columns, (rows) / AB_WARP_ROWS * AB_WARP + WARPGROUP,                          \
@@ -94,15 +92,12 @@ static const tile_costs on_tensor_cores[AB_TILE_COUNT] = {
     [AB_TILE_64x64] = {{1220, 639}, {155, 121}, {0, 1345}, {0}},
     [AB_TILE_128x64] = {{1269, 1271}, {214, 239}, {0, 1652}, {0}},
     [AB_TILE_128x128] = {{1450, 2634}, {295, 302}, {0, 1882}, {0}},
-    [AB_TILE_tma_64x64] = {{1166, 362}, {104, 103}, {820, 689}, {273, 193}},
-    [AB_TILE_tma_64x128] = {{1222, 695}, {97, 174}, {804, 1644}, {0, 332}},
-    [AB_TILE_tma_128x64] = {{1264, 649}, {102, 194}, {768, 1452}, {0, 349}},
-    [AB_TILE_tma_128x128] = {{1373, 1153}, {57, 375}, {2059, 1262}, {0, 572}},
-    [AB_TILE_tma_128x192] = {{1056, 2693}, {0, 610}, {3518, 0}, {2317, 720}},
-    [AB_TILE_shared_128x256] = {{2000, 1500}, {0, 650}, {0, 0}, {2000, 900}},
-    [AB_TILE_shared_128x192] = {{2000, 1200}, {0, 500}, {0, 0}, {1700, 720}},
-    [AB_TILE_pingpong_128x128] = {{3500, 100}, {0, 350}, {0, 0}, {400, 520}},
-    [AB_TILE_pingpong_64x256] = {{3500, 100}, {0, 400}, {0, 0}, {400, 600}},
+    [AB_TILE_tma_64x64] = {{981, 666}, {75, 146}, {941, 1029}, {497, 165}},
+    [AB_TILE_tma_64x128] = {{1183, 1175}, {80, 212}, {970, 1781}, {859, 246}},
+    [AB_TILE_tma_128x64] = {{1169, 982}, {83, 254}, {889, 1409}, {749, 274}},
+    [AB_TILE_tma_128x128] = {{1390, 2032}, {89, 392}, {1714, 1325}, {1327, 368}},
+    [AB_TILE_tma_128x192] = {{1076, 4059}, {53, 661}, {1188, 3440}, {3592, 595}},
+    [AB_TILE_persistent_128x128] = {{2887, 2106}, {115, 308}, {0, 0}, {2181, 350}},
 };
 
 static const tile_costs in_3xtf32[AB_TILE_COUNT] = {
@@ -156,15 +151,13 @@ static int64_t max_split_k(const ab_cuda_chip *chip, const ab_cuda_problem *prob
         1, ab_min(ab_min(largest_cluster, problem->steps), most_blocks / count_tiles(chip, problem, tile)));
 }
 
-// The SM time that a GEMM takes away from other streams. It weighs more for a large GEMM, which is likely to
-// be a merged batch with more behind it. The chip is then at its power limit, where larger tiles do more for
-// each joule.
+// The SM time that a GEMM takes away from other streams. Behind a merged batch more are likely to wait, and
+// the chip is then at its power limit, where larger tiles do more for each joule.
 static double time_taken_from_others(const ab_cuda_problem *problem, ab_cuda_tiling tiling, double blocks) {
     const tile_costs *costs = costs_of(problem, tiling.tile);
-    double size = (double)problem->rows * (double)problem->columns * (double)problem->steps / LARGE_GEMM;
     int64_t each = costs->crowded.tile + ab_ceil_div(problem->steps, tiling.split_k) * costs->crowded.step +
                    (tiling.split_k > 1 ? CROWDED_SPLIT_NS : 0);
-    return fmin(fmax(size * size, 1), MOST_WEIGHT) * blocks * (double)each;
+    return (problem->is_alone ? 0.25 : 4) * blocks * (double)each;
 }
 
 static double estimate(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling) {
@@ -194,12 +187,12 @@ bool ab_cuda_should_avoid_pdl(const ab_cuda_problem *problem, ab_cuda_tiling til
 
 ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_problem *problem) {
     int first = problem->tma ? AB_FIRST_TMA_TILE : 0, end = problem->tma ? AB_TILE_COUNT : AB_FIRST_TMA_TILE;
-    ab_cuda_tiling best = {problem->tma ? AB_TILE_tma_64x64 : AB_TILE_64x64, 1, 1};
+    ab_cuda_tiling best = {problem->tma ? AB_TILE_tma_64x64 : AB_TILE_64x64, 1};
     double least = INFINITY;
     for (ab_cuda_tile tile = (ab_cuda_tile)first; tile < (ab_cuda_tile)end; tile++) {
         int64_t most_splits = can_serve(chip, problem, tile) ? max_split_k(chip, problem, tile) : 0;
         for (int split_k = 1; split_k <= most_splits; split_k *= 2) {
-            ab_cuda_tiling tiling = {tile, split_k, 1};
+            ab_cuda_tiling tiling = {tile, split_k};
             double time = estimate(chip, problem, tiling);
             if (time < least)
                 best = tiling, least = time;

@@ -17,6 +17,7 @@ typedef struct ab_cuda_problem {
     bool convolution;
     bool tma;          // the TMA kernels can serve
     bool tma_epilogue; // and so can their TMA epilogue
+    bool is_alone;     // probably no other stream competes for the chip
     bool reproducible; // K may not be split, among warps or among blocks
 } ab_cuda_problem;
 
@@ -26,8 +27,7 @@ ab_cuda_method ab_cuda_choose_method(const ab_cuda_chip *chip, const ab_cuda_pro
 
 typedef struct ab_cuda_tiling {
     ab_cuda_tile tile;
-    int split_k;   // the blocks that share a tile's K; a power of two
-    int multicast; // the blocks of a persistent kernel that share their B
+    int split_k; // the blocks that share a tile's K; a power of two
 } ab_cuda_tiling;
 
 ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math, ab_cuda_tile tile);

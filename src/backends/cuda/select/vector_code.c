@@ -37,36 +37,53 @@ static bool has_32_bit_offsets(const ab_layout *layouts) {
     return fits;
 }
 
-// Whether every chunk of 8 elements of the output reads whole, aligned vectors.
-static bool has_whole_vectors(const ab_layout *layout, size_t offset) {
-    if (layout->dtype == AB_BOOL || offset % AB_VECTOR_BYTES != 0)
+bool ab_cuda_suits_vector_code(const ab_expression *expression, const ab_layout *layouts) {
+    return fits_float32(expression) && has_32_bit_offsets(layouts);
+}
+
+bool ab_cuda_has_whole_chunks(const ab_layout *layout, size_t offset) {
+    const int64_t unit = ab_min(ab_vector_width(layout->dtype), AB_VEC8); // the elements in one load
+    if (offset % ((size_t)unit * ab_dtype_size(layout->dtype)) != 0)
         return false;
     if (ab_layout_is_dense(layout))
         return ab_layout_elements(layout) % AB_VEC8 == 0;
     bool whole = ab_layout_has_dense_rows(layout) && ab_layout_last_dim(layout) % AB_VEC8 == 0;
     for (int axis = 0; axis < layout->rank - 1; axis++)
-        whole &= layout->strides[axis] % ab_vector_width(layout->dtype) == 0;
+        whole &= layout->strides[axis] % unit == 0;
     return whole;
+}
+
+ab_vector_space ab_cuda_vector_space(const ab_layout *layouts) {
+    ab_vector_space space = {(uint32_t)ab_layout_elements(layouts), .rank = layouts->rank};
+    for (int axis = 0; axis < layouts->rank; axis++)
+        space.dims[layouts->rank - 1 - axis] = ab_cuda_divisor(layouts->dims[axis]);
+    return space;
+}
+
+ab_vector_input ab_cuda_vector_input(int input, const ab_layout *layout) {
+    ab_vector_input made = {(uint8_t)input, .dtype = (uint8_t)layout->dtype};
+    for (int axis = 0; axis < layout->rank; axis++)
+        made.strides[layout->rank - 1 - axis] = (int32_t)layout->strides[axis];
+    return made;
 }
 
 static ab_vector_operand take_slots(compiler *self, ab_dtype dtype) {
     ab_vector_operand operand = {.dtype = (uint8_t)dtype, .slot = (uint8_t)self->slots};
-    self->slots += (int)(AB_VEC8 / ab_vector_width(dtype));
+    self->slots += dtype == AB_FLOAT32 ? 2 : 1;
     return operand;
 }
 
-// An input that is not loaded as vectors is widened on its way to its slots.
-static void add_inputs(compiler *self, const ab_step *step, const ab_layout *layouts, bool as_vectors) {
+// An input that is not loaded in whole chunks is widened on its way to its slots.
+static void add_inputs(compiler *self, const ab_step *step, const ab_layout *layouts, bool whole) {
     for (int i = 0; i < AB_MAX_INPUTS; i++) {
         const ab_layout *layout = &layouts[i];
         if (!ab_operand_present(&step->inputs[i]) ||
-            has_whole_vectors(layout, step->inputs[i].offset) != as_vectors)
+            ab_cuda_has_whole_chunks(layout, step->inputs[i].offset) != whole)
             continue;
-        self->of_input[i] = take_slots(self, as_vectors ? layout->dtype : AB_FLOAT32);
+        self->of_input[i] = take_slots(self, whole ? layout->dtype : AB_FLOAT32);
         ab_vector_input *input = &self->code->inputs[self->code->input_count++];
-        *input = (ab_vector_input){(uint8_t)i, (uint8_t)layout->dtype, .slot = self->of_input[i].slot};
-        for (int axis = 0; axis < layout->rank; axis++)
-            input->strides[layout->rank - 1 - axis] = (int32_t)layout->strides[axis];
+        *input = ab_cuda_vector_input(i, layout);
+        input->slot = self->of_input[i].slot;
     }
 }
 
@@ -113,8 +130,7 @@ static void add_operation(compiler *self, int number, const ab_instruction *inst
     self->accumulated = number;
 }
 
-// Values are carried as float32, and the final store rounds by itself.
-static bool is_idle_cast(const ab_expression *expression, int number) {
+bool ab_cuda_is_idle_cast(const ab_expression *expression, int number) {
     const ab_instruction *instruction = &expression->instructions[number];
     return instruction->opcode == AB_OP_CAST &&
            (instruction->dtype == AB_FLOAT32 || number == expression->count - 1 ||
@@ -131,7 +147,7 @@ static void add_instructions(compiler *self, const ab_expression *expression) {
             self->operand[i].constant = instruction->dtype == AB_BOOL
                                             ? (float)(instruction->immediate.integer != 0)
                                             : (float)instruction->immediate.real;
-        else if (is_idle_cast(expression, i))
+        else if (ab_cuda_is_idle_cast(expression, i))
             self->source[i] = self->source[instruction->arguments[0]];
         else
             add_operation(self, i, instruction);
@@ -141,20 +157,12 @@ static void add_instructions(compiler *self, const ab_expression *expression) {
         add_instruction(self, AB_OP_INPUT, result, NO_VALUE);
 }
 
-bool ab_cuda_compile_vector_code(const ab_step *step, const ab_layout *layouts, ab_vector_code_args *code,
-                                 int *slots) {
-    if (!fits_float32(&step->primitive.expression) || !has_32_bit_offsets(layouts))
-        return false;
-    *code = (ab_vector_code_args){.count = (uint32_t)ab_layout_elements(layouts),
-                                  .rank = layouts->rank,
-                                  .output_dtype = step->output.layout.dtype};
-    for (int axis = 0; axis < layouts->rank; axis++)
-        code->dims[layouts->rank - 1 - axis] = ab_cuda_divisor(layouts->dims[axis]);
+int ab_cuda_compile_vector_code(const ab_step *step, const ab_layout *layouts, ab_vector_code_args *code) {
+    *code = (ab_vector_code_args){ab_cuda_vector_space(layouts), .output_dtype = step->output.layout.dtype};
     compiler self = {.code = code, .accumulated = NO_VALUE};
     add_inputs(&self, step, layouts, true);
-    code->vector_inputs = code->input_count;
+    code->whole_inputs = code->input_count;
     add_inputs(&self, step, layouts, false);
     add_instructions(&self, &step->primitive.expression);
-    *slots = self.slots;
-    return true;
+    return self.slots;
 }

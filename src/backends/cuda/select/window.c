@@ -33,6 +33,6 @@ ab_status ab_cuda_select_direct_conv(ab_cuda_selector *selector, const ab_step *
     ab_window_args args = describe(step, &conv->window);
     args.group_in = step->inputs[AB_CONV_X].layout.dims[3] / conv->groups;
     args.group_out = args.channels / conv->groups;
-    args.activation = ab_cuda_activation_form(&step->primitive);
+    args.activation = ab_cuda_activation_form(ab_epilogue_of(&step->primitive));
     return add_window(selector, step, AB_KERNEL_grouped_conv_f32, &args);
 }

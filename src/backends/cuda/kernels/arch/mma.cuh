@@ -25,6 +25,16 @@ AB_DEVICE void cp_async(uint32_t to, const void *from, bool present) {
 #endif
 }
 
+// The same for 8 or 16 bytes, by way of L1, for data that neighbouring threads read too.
+template <int BYTES> AB_DEVICE void cp_async_cached(uint32_t to, const void *from) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(BYTES) : "memory");
+#else
+    using Words = Vec<float, BYTES / sizeof(float)>;
+    *shared_pointer<Words>(to) = *static_cast<const Words *>(from);
+#endif
+}
+
 AB_DEVICE void cp_async_commit() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");

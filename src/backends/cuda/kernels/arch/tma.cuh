@@ -18,15 +18,6 @@ struct MBarrier {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
     }
 
-    // Arrives at this barrier's counterpart in block number `rank` of the cluster.
-    AB_DEVICE void arrive_at(uint32_t rank) {
-        asm volatile("{ .reg .b32 remote;\n"
-                     "  mapa.shared::cluster.u32 remote, %0, %1;\n"
-                     "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(this)),
-                     "r"(rank)
-                     : "memory");
-    }
-
     // Stores a vector in the shared memory of block number `rank` of the cluster, where this barrier's
     // counterpart counts its bytes.
     AB_DEVICE void send(uint32_t rank, uint32_t to, const float (&values)[4]) {
@@ -73,16 +64,6 @@ AB_DEVICE void tma_load(uint32_t to, MBarrier &arrival, const ab_tensor_map &map
                  " [%0], [%1, {%3, %4}], [%2];" ::"r"(to),
                  "l"(&map), "r"(shared_address(&arrival)), "r"(column), "r"(row)
                  : "memory");
-}
-
-// Loads a box once, into the same place in each block of the cluster that has a bit in `blocks`.
-AB_DEVICE void tma_multicast(uint32_t to, MBarrier &arrival, const ab_tensor_map &map, int column, int row,
-                             uint16_t blocks) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-        " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
-        "l"(&map), "r"(shared_address(&arrival)), "r"(column), "r"(row), "h"(blocks)
-        : "memory");
 }
 
 // The corner of a window in a batch of images.

@@ -36,7 +36,7 @@ template <class Products> struct Flash {
 
     const ab_addresses &at;
     const ab_attention_args &args;
-    const Head<T> head{at, args, Products::QUERIES};
+    Head<T> head{at, args, Products::QUERIES};
     const int lane = threadIdx.x % AB_WARP, warp_row = threadIdx.x / AB_WARP * AB_WARP_ROWS;
     const int query = head.first_query + warp_row + lane / 4; // the thread's other query is query + 8
     const uint32_t q_buffer = shared_address(shared_memory<char>());
@@ -86,18 +86,40 @@ template <class Products> struct Flash {
                min(of_query, args.queries - 1) / AB_MASK_TILE * args.summary[2];
     }
 
-    // Whether the masks are known to leave this lane's share of the tile's scores as they are.
-    AB_DEVICE bool is_unmasked(int first_key) const {
-        if (at.inputs[AB_ATTENTION_SUMMARY])
-            return mask_tiles(query)[min(first_key + lane * KEYS / AB_WARP, args.keys - 1) / AB_MASK_TILE]
-                .is_blank;
-        bool blank = !args.masks_by_query;
-        if (blank && (at.inputs[AB_ATTENTION_MASK] || at.inputs[AB_ATTENTION_KEEP]))
+    // Returns 0 if the masks are known to leave this lane's share of the tile's scores as they are. It is
+    // called a tile ahead, so that its loads are hidden.
+    AB_DEVICE uint32_t probe_masks(int first_key) const {
+        if (args.blank_test == AB_BLANK_ALWAYS || first_key >= head.keys)
+            return 0;
+        uint32_t changes = 1;
+        if (args.blank_test == AB_BLANK_BY_SUMMARY) {
+            changes = mask_tiles(query)[min(first_key + lane * KEYS / AB_WARP, args.keys - 1) / AB_MASK_TILE]
+                          .changes;
+        } else if (args.blank_test == AB_BLANK_BY_KEYS && first_key + KEYS <= args.keys) {
+            // The signs are left out, since a mask may have -0.
+            changes = 0;
 #pragma unroll
-            for (int key = 0; key < KEYS; key += AB_WARP)
-                blank &= (masks().template addend<T>(0, first_key + key + lane) == 0) &
-                         !masks().is_replaced(0, first_key + key + lane);
-        return blank;
+            for (int key = 0; key < KEYS; key += 2 * AB_WARP) {
+                const int own = first_key + (key + 2 * lane) % KEYS;
+                if (args.float_mask) {
+                    const uint2 pair = *reinterpret_cast<const uint2 *>(
+                        masks().template row<float>(AB_ATTENTION_MASK, args.mask, 0) + own);
+                    changes |= (pair.x | pair.y) & 0x7fffffff;
+                } else {
+                    changes |= *reinterpret_cast<const uint32_t *>(
+                                   masks().template row<uint16_t>(AB_ATTENTION_MASK, args.mask, 0) + own) &
+                               0x7fff7fff;
+                }
+            }
+        } else if (args.paired_mask) {
+            const int own = min(first_key + lane / AB_WARP_ROWS * KEYS / 2, args.keys - 1),
+                      row = query - lane / 4 + lane % AB_WARP_ROWS;
+            prefetch_to_l1(args.float_mask
+                               ? static_cast<const void *>(
+                                     masks().template row<float>(AB_ATTENTION_MASK, args.mask, row) + own)
+                               : masks().template row<uint16_t>(AB_ATTENTION_MASK, args.mask, row) + own);
+        }
+        return changes;
     }
 
     template <class Mask> AB_DEVICE void add_mask(Scores &scores, int first_key) const {
@@ -203,16 +225,19 @@ template <class Products> struct Flash {
         for (int stage = 0; stage < STAGES - 1; stage++)
             fetch_stage(stage, first + stage * KEYS, end);
         int stage = 0, spent = STAGES - 1;
+        uint32_t changes = probe_masks(first);
 #pragma unroll 1
         for (int first_key = first; first_key < end; first_key += KEYS) {
-            const bool unmasked = is_unmasked(first_key);
+            const bool is_blank = __all_sync(ALL_LANES, changes == 0);
             cp_async_wait<STAGES - 2>();
             Products::publish();
             __syncthreads(); // this stage has arrived for every thread, and none reads the spent one any more
             Scores scores;
-            Products::score(scores, q_buffer, key_buffer(stage),
-                            [&] { fetch_stage(spent, first_key + (STAGES - 1) * KEYS, end); });
-            weigh(scores, apply_masks(scores, first_key, __all_sync(ALL_LANES, unmasked)));
+            Products::score(scores, q_buffer, key_buffer(stage), [&] {
+                fetch_stage(spent, first_key + (STAGES - 1) * KEYS, end);
+                changes = probe_masks(first_key + KEYS);
+            });
+            weigh(scores, apply_masks(scores, first_key, is_blank));
             Products::add_values(outputs, scores, key_buffer(stage) + KEY_BYTES);
             spent = stage;
             stage = stage + 1 == STAGES ? 0 : stage + 1;
@@ -306,7 +331,7 @@ template <class Products> struct Flash {
 #pragma unroll 1
         for (int row = warp_row + lane / ROW_VECTORS; row < end; row += AB_WARP / ROW_VECTORS) {
             const T *from = shared_pointer<T>(q_buffer + Products::offset(Products::QUERIES, row, vector));
-            T *to = static_cast<T *>(at.output) + head.output + (head.first_query + row) * args.output[1] +
+            T *to = static_cast<T *>(at.output) + head.output(args, head.first_query + row) +
                     vector * VECTOR_WIDTH;
             if (count >= VECTOR_WIDTH && is_aligned(to, AB_VECTOR_BYTES))
                 *reinterpret_cast<uint4 *>(to) = *reinterpret_cast<const uint4 *>(from);
@@ -323,7 +348,7 @@ template <class Products> struct Flash {
             const float total = warp_reduce(softmax[own].total, Sum(), 4);
             if (query + 8 * own >= head.queries)
                 continue;
-            const int64_t row = (head.output + (query + 8 * own) * args.output[1]) / args.value_width;
+            const int64_t row = head.output(args, query + 8 * own) / args.value_width;
             float *part = static_cast<float *>(at.output) +
                           (row * gridDim.y + blockIdx.y) * (AB_PART_HEADER + Products::WIDTH);
             if (lane % 4 == 0)
@@ -337,7 +362,8 @@ template <class Products> struct Flash {
 
     // With a summary of the masks, the hidden keys are visited last, and only if they could matter after all.
     AB_DEVICE void run() {
-        if (head.first_query >= head.queries)
+        pdl_wait();
+        if (!head.enter_sequence(at, args))
             return;
         fetch<Products::QUERIES>(q_buffer, head.q, args.q[1], head.first_query, head.queries, args.key_width);
         const bool skips = at.inputs[AB_ATTENTION_SUMMARY];
@@ -363,6 +389,5 @@ template <class Products> struct Flash {
 
 #define AB_FLASH_KERNEL(name, Products, blocks)                                                              \
     AB_KERNEL(flash_##name, ab_attention_args, Products::THREADS, blocks) {                                  \
-        pdl_wait();                                                                                          \
         Flash<Products>{at, args}.run();                                                                     \
     }

@@ -45,12 +45,11 @@ struct Masks {
     }
 };
 
-// The head and the queries that a block works on. It is made after `pdl_wait`.
+// The head and the queries that a block works on.
 template <class T> struct Head {
     const T *q, *k, *v;
-    int64_t output; // the offset of the sequence's first query
     int sequence, number, kv_number, first_query;
-    int queries, keys; // of the sequence
+    int first_token, queries, keys; // of the sequence
 
     AB_DEVICE Head(const ab_addresses &at, const ab_attention_args &args, int queries_per_block) {
         uint32_t index = blockIdx.x;
@@ -60,16 +59,27 @@ template <class T> struct Head {
         divmod(head, args.group);
         kv_number = head;
         sequence = index;
+        q = input<T>(at, AB_ATTENTION_Q) + sequence * args.q[0] + number * args.q[2];
+        k = input<T>(at, AB_ATTENTION_K) + sequence * args.k[0] + kv_number * args.k[2];
+        v = input<T>(at, AB_ATTENTION_V) + sequence * args.v[0] + kv_number * args.v[2];
+    }
+
+    // Narrows a packed batch to the block's sequence, and returns false if that has no queries for the block.
+    AB_DEVICE bool enter_sequence(const ab_addresses &at, const ab_attention_args &args) {
         const Tokens own(at, AB_ATTENTION_QUERY_OFFSETS, sequence, args.queries);
         const Tokens other(at, AB_ATTENTION_KEY_OFFSETS, sequence, args.keys);
+        first_token = own.first;
         queries = own.count;
         keys = other.count;
-        q = input<T>(at, AB_ATTENTION_Q) + sequence * args.q[0] + own.first * args.q[1] + number * args.q[2];
-        k = input<T>(at, AB_ATTENTION_K) + sequence * args.k[0] + other.first * args.k[1] +
-            kv_number * args.k[2];
-        v = input<T>(at, AB_ATTENTION_V) + sequence * args.v[0] + other.first * args.v[1] +
-            kv_number * args.v[2];
-        output = sequence * args.output[0] + own.first * args.output[1] + number * args.output[2];
+        q += own.first * args.q[1];
+        k += other.first * args.k[1];
+        v += other.first * args.v[1];
+        return first_query < queries;
+    }
+
+    // Where a query's results start in the output.
+    AB_DEVICE int64_t output(const ab_attention_args &args, int query) const {
+        return sequence * args.output[0] + (first_token + query) * args.output[1] + number * args.output[2];
     }
 };
 

@@ -9,7 +9,7 @@ template <class T, int WIDTH> struct Plain {
 
     const ab_addresses &at;
     const ab_attention_args &args;
-    const Head<T> head{at, args, AB_PLAIN_QUERIES};
+    Head<T> head{at, args, AB_PLAIN_QUERIES};
     const int lane = threadIdx.x % AB_WARP, warp_row = threadIdx.x / AB_WARP * QUERIES;
     const int first_column = blockIdx.y * WIDTH;
     float *const queries = shared_memory<float>();
@@ -87,7 +87,8 @@ template <class T, int WIDTH> struct Plain {
     }
 
     AB_DEVICE void run() {
-        if (head.first_query >= head.queries)
+        pdl_wait();
+        if (!head.enter_sequence(at, args))
             return;
         for (int first_key = 0; first_key < head.keys; first_key += AB_PLAIN_KEYS) {
             float scores[QUERIES] = {};
@@ -103,7 +104,7 @@ template <class T, int WIDTH> struct Plain {
             for (int j = 0; j < COLUMNS; j++) {
                 int column = first_column + j * AB_WARP + lane;
                 if (query < head.queries && column < args.value_width)
-                    static_cast<T *>(at.output)[head.output + query * args.output[1] + column] =
+                    static_cast<T *>(at.output)[head.output(args, query) + column] =
                         narrow<T>(accumulators[i][j] * normaliser);
             }
         }
@@ -112,7 +113,6 @@ template <class T, int WIDTH> struct Plain {
 
 template <class T, int WIDTH = AB_PLAIN_WIDTH>
 AB_DEVICE void attention(const ab_addresses &at, const ab_attention_args &args) {
-    pdl_wait();
     Plain<T, WIDTH>{at, args}.run();
 }
 

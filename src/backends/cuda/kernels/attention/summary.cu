@@ -13,24 +13,35 @@ AB_DEVICE float block_greatest(float value) {
     return warp_reduce(of_warp[threadIdx.x % (THREADS / AB_WARP)], Greatest(), THREADS / AB_WARP);
 }
 
+// A thread has a run of keys in one row of the tile.
 template <class T>
 AB_DEVICE void summarize_masks(const ab_addresses &at, const ab_attention_args &args, uint32_t index) {
-    const int key = divmod(index, args.key_tiles) * AB_MASK_TILE + threadIdx.x % AB_MASK_TILE;
-    const int query = divmod(index, args.summary_rows) * AB_MASK_TILE + threadIdx.x / AB_MASK_TILE;
+    constexpr int RUN = AB_MASK_TILE / ROW_THREADS;
+    const int key = divmod(index, args.key_tiles) * AB_MASK_TILE + threadIdx.x % ROW_THREADS * RUN;
+    const int query = divmod(index, args.summary_rows) * AB_MASK_TILE + threadIdx.x / ROW_THREADS;
     const int head = divmod(index, args.summary_heads);
     const Masks masks = {at, args, int(index), head};
-    float addends[AB_MASK_TILE / ROW_THREADS], greatest = -INFINITY;
-    bool is_blank = true;
+    float greatest = -INFINITY;
+    bool changes = false;
+    auto note = [&](float addend, bool is_replaced) {
+        greatest = Greatest()(greatest, is_replaced ? addend + args.params.fill : addend);
+        changes |= addend != 0 || is_replaced;
+    };
+    auto note_run = [&](const auto *row) {
+        const auto run = load_vec<RUN>(row + key, RUN);
 #pragma unroll
-    for (int i = 0; i < AB_MASK_TILE / ROW_THREADS; i++)
-        addends[i] = masks.addend<T>(query + i * ROW_THREADS, key);
-#pragma unroll
-    for (int i = 0; i < AB_MASK_TILE / ROW_THREADS; i++) {
-        bool is_replaced = masks.is_replaced(query + i * ROW_THREADS, key);
-        greatest = Greatest()(greatest, addends[i] + (is_replaced ? args.params.fill : 0));
-        is_blank &= addends[i] == 0 && !is_replaced;
-    }
-    const ab_mask_tile tile = {block_greatest(greatest), __syncthreads_and(is_blank)};
+        for (int i = 0; i < RUN; i++)
+            note(run[i], false);
+    };
+    if (!args.paired_mask || at.inputs[AB_ATTENTION_KEEP] || key + RUN > args.keys)
+#pragma unroll 4
+        for (int i = 0; i < RUN; i++)
+            note(masks.addend<T>(query, key + i), masks.is_replaced(query, key + i));
+    else if (args.float_mask)
+        note_run(masks.row<float>(AB_ATTENTION_MASK, args.mask, query));
+    else
+        note_run(masks.row<T>(AB_ATTENTION_MASK, args.mask, query));
+    const ab_mask_tile tile = {block_greatest(greatest), uint32_t(__syncthreads_or(changes))};
     if (threadIdx.x == 0)
         static_cast<ab_mask_tile *>(at.output)[blockIdx.x] = tile;
 }

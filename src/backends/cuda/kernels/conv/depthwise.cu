@@ -24,6 +24,7 @@ struct Origin {
 template <class T, int RUN> struct Depthwise {
     using Pixel = Vec<T, OWN_CHANNELS>;
     static constexpr int PIXEL_PITCH = CHANNELS / OWN_CHANNELS;
+    static constexpr int VECTOR_WIDTH = AB_VECTOR_BYTES / sizeof(T), PIXEL_VECTORS = CHANNELS / VECTOR_WIDTH;
 
     const ab_addresses &at;
     const ab_depthwise_args &args;
@@ -31,24 +32,21 @@ template <class T, int RUN> struct Depthwise {
     uint32_t image = blockIdx.x;
     const int first_channel = divmod(image, args.channel_tiles) * CHANNELS;
     const Origin across{args, 1, image}, down{args, 0, image};
-    float *const weights = shared_memory<float>();
-    T *const patch = reinterpret_cast<T *>(weights + args.taps.value * AB_DEPTHWISE_WEIGHTS_PITCH);
+    const int tap_count = args.window.size[0] * args.window.size[1];
+    T *const weights = shared_memory<T>(), *const patch = weights + tap_count * CHANNELS;
+    const int fetched_channel = threadIdx.x % PIXEL_VECTORS * VECTOR_WIDTH;
     float sums[RUN][OWN_CHANNELS] = {};
 
-    // The filters lie one after another in memory, and tap by tap in shared memory.
     AB_DEVICE void fetch_weights() const {
-        const T *from = input<T>(at, AB_CONV_WEIGHTS) + int64_t(first_channel) * args.taps.value;
-        const int count = min(CHANNELS, args.channels - first_channel) * args.taps.value;
-#pragma unroll 4
-        for (int i = threadIdx.x; i < CHANNELS * args.taps.value; i += blockDim.x) {
-            uint32_t channel = i, tap = divmod(channel, args.taps);
-            weights[tap * AB_DEPTHWISE_WEIGHTS_PITCH + channel] = i < count ? widen(from[i]) : 0;
-        }
+        const T *from = input<T>(at, AB_CONV_WEIGHTS) + first_channel + fetched_channel;
+#pragma unroll 1
+        for (int tap = threadIdx.x / PIXEL_VECTORS; tap < tap_count; tap += blockDim.x / PIXEL_VECTORS)
+            cp_async(shared_address(weights + tap * CHANNELS + fetched_channel), from + tap * args.tap_stride,
+                     first_channel + fetched_channel < args.channels);
     }
 
     AB_DEVICE void fetch_patch() const {
-        constexpr int VECTOR_WIDTH = AB_VECTOR_BYTES / sizeof(T), PIXEL_VECTORS = CHANNELS / VECTOR_WIDTH;
-        const int channel = threadIdx.x % PIXEL_VECTORS * VECTOR_WIDTH;
+        const int channel = fetched_channel;
         const T *from = input<T>(at, AB_CONV_X) + image * args.x[0] + first_channel + channel;
 #pragma unroll 2
         for (int pixel = threadIdx.x / PIXEL_VECTORS; pixel < args.patch_pixels;
@@ -62,12 +60,8 @@ template <class T, int RUN> struct Depthwise {
         cp_async_commit();
     }
 
-    static AB_DEVICE Vec<float, OWN_CHANNELS> tap_at(const float *taps, int tap) {
-        return *reinterpret_cast<const Vec<float, OWN_CHANNELS> *>(taps + tap * AB_DEPTHWISE_WEIGHTS_PITCH);
-    }
-
     // With a stride of 1, neighbouring outputs read the same pixels, so each is loaded and widened once.
-    AB_DEVICE void add_sliding(const Pixel *pixels, const float *taps, int count) {
+    AB_DEVICE void add_sliding(const Pixel *pixels, const Pixel *taps, int count) {
         float values[RUN + SLIDING_TAPS - 1][OWN_CHANNELS];
 #pragma unroll
         for (int tap = 0; tap < SLIDING_TAPS && tap < count; tap++) {
@@ -78,7 +72,7 @@ template <class T, int RUN> struct Depthwise {
                 for (int c = 0; c < OWN_CHANNELS; c++)
                     values[tap + i][c] = pixel[c];
             }
-            const auto weight = tap_at(taps, tap);
+            const Pixel weight = taps[tap * PIXEL_PITCH];
 #pragma unroll
             for (int j = 0; j < RUN * OWN_CHANNELS; j++) {
                 const int i = j / OWN_CHANNELS, c = j % OWN_CHANNELS;
@@ -87,8 +81,8 @@ template <class T, int RUN> struct Depthwise {
         }
     }
 
-    AB_DEVICE void add_strided(const Pixel *pixels, const float *taps) {
-        const auto weight = tap_at(taps, 0);
+    AB_DEVICE void add_strided(const Pixel *pixels, const Pixel *taps) {
+        const Pixel weight = *taps;
 #pragma unroll
         for (int i = 0; i < RUN; i++) {
             const Pixel pixel = pixels[i * args.window.stride[1] * PIXEL_PITCH];
@@ -104,20 +98,19 @@ template <class T, int RUN> struct Depthwise {
         const Pixel *pixels = reinterpret_cast<const Pixel *>(
             patch + (row * window.stride[0] * args.patch_width.value + column * window.stride[1]) * CHANNELS +
             channel);
-        const float *taps = weights + channel;
+        const Pixel *taps = reinterpret_cast<const Pixel *>(weights + channel);
 #pragma unroll 1
         for (int y = 0; y < window.size[0]; y++) {
             if (window.stride[1] == 1)
 #pragma unroll 1
                 for (int x = 0; x < window.size[1]; x += SLIDING_TAPS)
-                    add_sliding(pixels + x * PIXEL_PITCH, taps + x * AB_DEPTHWISE_WEIGHTS_PITCH,
-                                window.size[1] - x);
+                    add_sliding(pixels + x * PIXEL_PITCH, taps + x * PIXEL_PITCH, window.size[1] - x);
             else
 #pragma unroll 1
                 for (int x = 0; x < window.size[1]; x++)
-                    add_strided(pixels + x * PIXEL_PITCH, taps + x * AB_DEPTHWISE_WEIGHTS_PITCH);
+                    add_strided(pixels + x * PIXEL_PITCH, taps + x * PIXEL_PITCH);
             pixels += args.patch_width.value * PIXEL_PITCH;
-            taps += window.size[1] * AB_DEPTHWISE_WEIGHTS_PITCH;
+            taps += window.size[1] * PIXEL_PITCH;
         }
     }
 

@@ -4,12 +4,12 @@
 // A thread first starts the loads of all its inputs, into its own column of shared memory, where the code can
 // index them. No thread reads another's column, so there are no barriers.
 #include "backends/cuda/kernels/arch/mma.cuh"
+#include "backends/cuda/kernels/elementwise/chunks.cuh"
 #include "backends/cuda/kernels/elementwise/element.cuh"
 #include "backends/cuda/kernels/elementwise/operate.cuh"
 
 constexpr int THREADS = AB_ELEMENTWISE_THREADS;
 
-// A thread has CHUNKS runs of 8 neighbouring elements of the output.
 template <int CHUNKS> struct Machine {
     static constexpr int COUNT = CHUNKS * AB_VEC8;
 
@@ -18,10 +18,10 @@ template <int CHUNKS> struct Machine {
     float accumulator[COUNT];
 
     static AB_DEVICE uint32_t first_element(int chunk) {
-        return ((blockIdx.x * CHUNKS + chunk) * THREADS + threadIdx.x) * AB_VEC8;
+        return first_of_chunk<CHUNKS>(chunk);
     }
 
-    // A chunk of a half type takes one slot, and one of float32 takes two.
+    // A chunk of bool or a half type takes one slot, and one of float32 takes two.
     static AB_DEVICE uint4 *slot_at(int slot, int chunk) {
         return shared_memory<uint4>() + (slot * CHUNKS + chunk) * THREADS + threadIdx.x;
     }
@@ -32,25 +32,6 @@ template <int CHUNKS> struct Machine {
             *reinterpret_cast<float4 *>(slot_at(slot + half, chunk)) = {values[0], values[1], values[2],
                                                                         values[3]};
     }
-
-    struct Position {
-        int32_t along[AB_VECTOR_AXES] = {}; // from the last axis on
-
-        AB_DEVICE Position(const ab_vector_code_args &args, uint32_t element) {
-#pragma unroll
-            for (int axis = 0; axis < AB_VECTOR_AXES; axis++)
-                if (axis < args.rank)
-                    along[axis] = divmod(element, args.dims[axis]);
-        }
-
-        AB_DEVICE int32_t offset(const ab_vector_input &of) const {
-            int32_t sum = 0;
-#pragma unroll
-            for (int axis = 0; axis < AB_VECTOR_AXES; axis++)
-                sum += along[axis] * of.strides[axis];
-            return sum;
-        }
-    };
 
     template <class T> static AB_DEVICE float element_at(const void *base, int32_t offset) {
         if constexpr (sizeof(T) == 1)
@@ -66,8 +47,8 @@ template <int CHUNKS> struct Machine {
 #pragma unroll
         for (int i = 1; i < AB_VEC8; i++) {
             offsets[i] = offsets[i - 1] + from.strides[0];
-            if (++column == args.dims[0].value) // past the tensor's end, positions wrap round to its start
-                offsets[i] = Position(args, first_element(chunk) + i).offset(from), column = 0;
+            if (++column == args.space.dims[0].value)
+                offsets[i] = Position(args.space, first_element(chunk) + i).offset(from), column = 0;
         }
         float values[AB_VEC8];
         with_float_type(from.dtype, [&](auto element) {
@@ -79,17 +60,21 @@ template <int CHUNKS> struct Machine {
     }
 
     AB_DEVICE void fetch_chunk(int chunk) const {
-        const Position first(args, first_element(chunk));
-        const bool is_inside = first_element(chunk) < args.count;
+        const Position first(args.space, first_element(chunk));
 #pragma unroll 1
-        for (int i = 0; i < args.vector_inputs; i++) {
+        for (int i = 0; i < args.whole_inputs; i++) {
             const ab_vector_input &from = args.inputs[i];
-            const bool is_float32 = from.dtype == AB_FLOAT32;
-            const char *start =
-                input<char>(at, from.input) + int64_t(first.offset(from)) * (is_float32 ? 4 : 2);
-            cp_async(shared_address(slot_at(from.slot, chunk)), start, is_inside);
-            if (is_float32)
-                cp_async(shared_address(slot_at(from.slot + 1, chunk)), start + AB_VECTOR_BYTES, is_inside);
+            const uint32_t to = shared_address(slot_at(from.slot, chunk));
+            const int32_t offset = first.offset(from);
+            if (from.dtype == AB_FLOAT32) {
+                cp_async_cached<AB_VECTOR_BYTES>(to, input<float>(at, from.input) + offset);
+                cp_async_cached<AB_VECTOR_BYTES>(shared_address(slot_at(from.slot + 1, chunk)),
+                                                 input<float>(at, from.input) + offset + 4);
+            } else if (from.dtype == AB_BOOL) {
+                cp_async_cached<AB_VEC8>(to, input<uint8_t>(at, from.input) + offset);
+            } else {
+                cp_async_cached<AB_VECTOR_BYTES>(to, input<uint16_t>(at, from.input) + offset);
+            }
         }
     }
 
@@ -99,8 +84,8 @@ template <int CHUNKS> struct Machine {
             fetch_chunk(chunk);
         cp_async_commit();
 #pragma unroll 1
-        for (int i = args.vector_inputs * CHUNKS; i < args.input_count * CHUNKS; i++)
-            collect(args.inputs[i / CHUNKS], i % CHUNKS, Position(args, first_element(i % CHUNKS)));
+        for (int i = args.whole_inputs * CHUNKS; i < args.input_count * CHUNKS; i++)
+            collect(args.inputs[i / CHUNKS], i % CHUNKS, Position(args.space, first_element(i % CHUNKS)));
         cp_async_wait<0>();
     }
 
@@ -116,6 +101,13 @@ template <int CHUNKS> struct Machine {
         }
     }
 
+    static AB_DEVICE void read_bools(int slot, float (&values)[COUNT]) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            values[i] = (reinterpret_cast<const uint32_t *>(slot_at(slot, i / AB_VEC8))[i / 4 % 2] &
+                         0xffU << i % 4 * 8) != 0;
+    }
+
     static AB_DEVICE void read(const ab_vector_operand &operand, float (&values)[COUNT]) {
         if (operand.dtype == AB_FLOAT16)
             read_slot<f16>(operand.slot, values);
@@ -123,6 +115,8 @@ template <int CHUNKS> struct Machine {
             read_slot<float>(operand.slot, values);
         else if (operand.dtype == AB_BFLOAT16)
             read_slot<bf16>(operand.slot, values);
+        else if (operand.dtype == AB_BOOL)
+            read_bools(operand.slot, values);
         else
             transform(values, [&](float) { return operand.constant; });
     }
@@ -164,7 +158,7 @@ template <int CHUNKS> struct Machine {
     }
 
     template <class T> AB_DEVICE void store(int chunk) const {
-        const int count = int(args.count - first_element(chunk));
+        const int count = int(args.space.count - first_element(chunk));
         T *to = static_cast<T *>(at.output) + first_element(chunk);
         float values[AB_VEC8];
 #pragma unroll
@@ -179,7 +173,7 @@ template <int CHUNKS> struct Machine {
     }
 
     AB_DEVICE void run() {
-        if (first_element(0) >= args.count)
+        if (first_element(0) >= args.space.count)
             return;
         pdl_wait();
         fetch_inputs();

@@ -1,42 +1,33 @@
 // Large GEMMs and convolutions of half types on Hopper. The results have the same bits as those of
 // gemm_sm80.cu.
 //
-// The kernel is persistent: each SM has one block, which takes tile after tile, so the producer fills the
-// ring for the next tile during an epilogue. There are two consumer warpgroups. Either they share each tile,
-// or they take turns with the tiles (ping-pong), so that one's epilogue runs under the other's main loop. The
-// blocks of a cluster have neighbouring rows, and each multicasts its share of B to them all. This file is
-// compiled once for each AB_MATH: f16 and bf16.
+// The kernel is persistent: each SM has one block, which takes tile after tile. Its two consumer warpgroups
+// take turns with the tiles (ping-pong), so one's epilogue runs under the other's main loop, and the producer
+// never stops filling the ring. This file is compiled once for each AB_MATH: f16 and bf16.
 #include "backends/cuda/kernels/gemm/tile_scheduler.cuh"
 #include "backends/cuda/kernels/gemm/tma_epilogue.cuh"
 #include "backends/cuda/kernels/gemm/tma_operands.cuh"
 
 using T = AB_MATH;
 
-constexpr int CONSUMERS = 2 * WARPGROUP, WIDTH = ROW_BYTES / sizeof(T);
+constexpr int CONSUMERS = 2 * WARPGROUP;
 
-template <int ROWS_, int COLUMNS_, int TURNS_> struct PersistentTile {
-    static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, TURNS = TURNS_, THREADS = CONSUMERS / TURNS;
-    static constexpr int M = ROWS / WARPGROUP_ROWS / (THREADS / WARPGROUP), N = COLUMNS / 8;
+template <int ROWS_, int COLUMNS_> struct PersistentTile {
+    static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, M = ROWS / WARPGROUP_ROWS, N = COLUMNS / 8;
     static constexpr int A_BYTES = ROWS * ROW_BYTES, STAGE_BYTES = A_BYTES + COLUMNS * ROW_BYTES;
     static constexpr int PANELS = COLUMNS / SUBTILE_COLUMNS;
-    using Accumulators = float[M][N][4];
-
-    static AB_DEVICE int warpgroup_row() {
-        return threadIdx.x % THREADS / WARPGROUP * M * WARPGROUP_ROWS;
-    }
 };
 
-// In ping-pong, a warpgroup's phase ends when the other has issued all the products of its tile.
+// A warpgroup's phase ends when the other has issued all the products of its tile.
 __shared__ MBarrier turn_barrier[2];
 
-struct Corner2D {
+struct Position {
     int row, column;
 };
 
-// `number` counts the tiles of whole clusters.
-template <class Tile> AB_DEVICE Corner2D corner_of(const ab_gemm_args &args, uint32_t number) {
+template <class Tile> AB_DEVICE Position corner_of(const ab_gemm_args &args, uint32_t number) {
     TileNumbers tile = take_tile_numbers(args, number);
-    return {int(tile.row * gridDim.z + blockIdx.z) * Tile::ROWS, int(tile.column) * Tile::COLUMNS};
+    return {int(tile.row) * Tile::ROWS, int(tile.column) * Tile::COLUMNS};
 }
 
 AB_DEVICE uint32_t count_tiles(const ab_gemm_args &args) {
@@ -45,39 +36,30 @@ AB_DEVICE uint32_t count_tiles(const ab_gemm_args &args) {
 
 template <class Tile, class LoadsOfA>
 AB_DEVICE void produce(const ab_gemm_args &args, const ab_gemm_tensor_maps &maps) {
-    const int share = Tile::COLUMNS / gridDim.z, own_columns = blockIdx.z * share;
     Stage<Tile> stage;
     pdl_wait();
 #pragma unroll 1
     for (uint32_t number = blockIdx.x; number < count_tiles(args); number += gridDim.x) {
-        const Corner2D corner = corner_of<Tile>(args, number);
+        const Position corner = corner_of<Tile>(args, number);
         const LoadsOfA left(args, corner.row);
 #pragma unroll 1
         for (int step = 0; step < args.steps_per_split; step++, stage.advance(args)) {
-            MBarrier &arrival = full_barrier[stage.index];
-            uint32_t b = stage.address() + Tile::A_BYTES + own_columns * ROW_BYTES;
             stage.claim(Tile::STAGE_BYTES);
-            left.fetch(args, maps.a, stage.address(), arrival, step);
-            if (gridDim.z == 1)
-                tma_load(b, arrival, maps.b, step * WIDTH, corner.column);
-            else
-                tma_multicast(b, arrival, maps.b, step * WIDTH, corner.column + own_columns,
-                              (1 << gridDim.z) - 1);
+            left.fetch(args, maps.a, stage.address(), full_barrier[stage.index], step);
+            tma_load(stage.address() + Tile::A_BYTES, full_barrier[stage.index], maps.b,
+                     LoadsOfA::column_of_b(args, step), corner.column);
         }
     }
-    // The block must outlive the arrivals of the cluster's other blocks at its barriers.
-#pragma unroll 1
-    for (int i = 0; i < args.stages; i++, stage.advance(args))
-        stage.await_empty();
 }
 
 // A warp's part of the residual, on its way through registers to shared memory one subtile ahead of its use.
+// The ring cannot carry it, because the other warpgroup's main loop would then wait for this epilogue.
 struct ResidualLoads {
     static constexpr int ROW_STEP = AB_WARP / AB_STEP_VECTORS, FETCHES = AB_WARP_ROWS / ROW_STEP;
     const int own_row = threadIdx.x % AB_WARP / AB_STEP_VECTORS, own_vector = threadIdx.x % AB_STEP_VECTORS;
     uint4 vectors[FETCHES];
 
-    AB_DEVICE void load(const ab_addresses &at, const ab_gemm_args &args, Corner2D subtile) {
+    AB_DEVICE void load(const ab_addresses &at, const ab_gemm_args &args, Position subtile) {
         const int row = subtile.row + own_row, column = subtile.column + own_vector * AB_VEC8;
         const T *from = input<T>(at, AB_MATMUL_RESIDUAL) + row * args.residual_stride + column;
 #pragma unroll
@@ -97,22 +79,21 @@ struct ResidualLoads {
 
 template <class Tile> struct Consumer {
     static constexpr int SUBTILES = Tile::M * Tile::PANELS;
+    static_assert(SUBTILES % 2 == 0, "the subtiles use two buffers in turn");
 
     const ab_addresses &at;
     const ab_gemm_args &args;
     const ab_gemm_tensor_maps &maps;
-    const int lane = threadIdx.x % AB_WARP, side = threadIdx.x / Tile::THREADS;
+    const int lane = threadIdx.x % AB_WARP, side = threadIdx.x / WARPGROUP;
     const bool with_residual = at.inputs[AB_MATMUL_RESIDUAL];
-    // The warp has two subtiles' room behind the ring, which it uses in turn.
     const uint32_t buffers = Stage<Tile>{args.stages}.address() + threadIdx.x / AB_WARP * 2 * SUBTILE_BYTES;
-    uint32_t next_buffer = 0;
     Stage<Tile> stage;
-    Corner2D corner; // of the warp's first subtile
+    Position corner; // of the warp's first subtile
     ResidualLoads residual;
     uint32_t biases[Tile::PANELS];
-    typename Tile::Accumulators accumulators;
+    float accumulators[Tile::M][Tile::N][4];
 
-    AB_DEVICE Corner2D subtile_corner(int subtile) const {
+    AB_DEVICE Position subtile_corner(int subtile) const {
         return {corner.row + subtile / Tile::PANELS * WARPGROUP_ROWS,
                 corner.column + subtile % Tile::PANELS * SUBTILE_COLUMNS};
     }
@@ -135,15 +116,14 @@ template <class Tile> struct Consumer {
             tma_prefetch(maps.residual, subtile_corner(lane).column, subtile_corner(lane).row);
     }
 
-    AB_DEVICE void release(int index) const {
-        if (lane < gridDim.z)
-            empty_barrier[index].arrive_at(lane);
+    AB_DEVICE void arrive(MBarrier &barrier) const {
+        if (lane == 0)
+            barrier.arrive();
     }
 
     AB_DEVICE void issue_step(bool adds) {
         stage.await_full();
-        wgmma_stage<T>(accumulators, stage.address() + Tile::warpgroup_row() * ROW_BYTES,
-                       stage.address() + Tile::A_BYTES, adds);
+        wgmma_stage<T>(accumulators, stage.address(), stage.address() + Tile::A_BYTES, adds);
     }
 
     AB_DEVICE void multiply() {
@@ -154,19 +134,18 @@ template <class Tile> struct Consumer {
             stage.advance(args);
             issue_step(true);
             wgmma_wait<1>(accumulators);
-            release(spent);
+            arrive(empty_barrier[spent]);
         }
-        if (Tile::TURNS > 1 && lane == 0)
-            turn_barrier[1 - side].arrive();
+        arrive(turn_barrier[1 - side]);
         wgmma_wait<0>(accumulators);
-        release(stage.index);
+        arrive(empty_barrier[stage.index]);
         stage.advance(args);
     }
 
     template <class Activation> AB_DEVICE void finish(Activation activation) {
 #pragma unroll
-        for (int subtile = 0; subtile < SUBTILES; subtile++, next_buffer ^= SUBTILE_BYTES) {
-            const uint32_t buffer = buffers + next_buffer;
+        for (int subtile = 0; subtile < SUBTILES; subtile++) {
+            const uint32_t buffer = buffers + subtile % 2 * SUBTILE_BYTES;
             if (lane == 0)
                 tma_store_wait<1>();
             __syncwarp();
@@ -186,11 +165,11 @@ template <class Tile> struct Consumer {
         pdl_wait();
 #pragma unroll 1
         for (uint32_t turn = side, number; (number = blockIdx.x + turn * gridDim.x) < count_tiles(args);
-             turn += Tile::TURNS) {
+             turn += 2) {
             corner = corner_of<Tile>(args, number);
-            corner.row += Tile::warpgroup_row() + threadIdx.x % WARPGROUP / AB_WARP * AB_WARP_ROWS;
+            corner.row += threadIdx.x % WARPGROUP / AB_WARP * AB_WARP_ROWS;
             prefetch_epilogue();
-            if (Tile::TURNS > 1 && turn > 0) {
+            if (turn > 0) {
                 skip_tile();
                 turn_barrier[side].await((turn - 1) / 2 % 2);
             }
@@ -211,12 +190,12 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args, const ab_g
     }
     if (threadIdx.x < args.stages) {
         full_barrier[threadIdx.x].init(1);
-        empty_barrier[threadIdx.x].init(Tile::THREADS / AB_WARP * gridDim.z);
+        empty_barrier[threadIdx.x].init(WARPGROUP / AB_WARP);
         if (threadIdx.x < 2)
             turn_barrier[threadIdx.x].init(WARPGROUP / AB_WARP);
         fence_proxy_async();
     }
-    cluster_sync();
+    __syncthreads();
     if (threadIdx.x < CONSUMERS) {
         claim_registers<232>();
         Consumer<Tile>{at, args, maps}.run();
@@ -227,7 +206,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args, const ab_g
     }
 }
 
-#define AB_TILE_KERNELS(name, rows, columns, stages, turns)                                                  \
-    using Tile##name = PersistentTile<rows, columns, turns>;                                                 \
+#define AB_TILE_KERNELS(name, rows, columns, stages)                                                         \
+    using Tile##name = PersistentTile<rows, columns>;                                                        \
     AB_TMA_KERNELS(name, Tile##name, CONSUMERS + WARPGROUP, 1)
 AB_PERSISTENT_TILES(AB_TILE_KERNELS)

@@ -13,7 +13,6 @@
 using T = Stored<AB_MATH>::Type;
 
 constexpr bool IS_HALF = sizeof(T) < sizeof(float), IS_X3 = is_same<AB_MATH, tf32x3>;
-constexpr int WIDTH = ROW_BYTES / sizeof(T); // elements across a stage
 
 template <int ROWS_, int COLUMNS_> struct TmaTile {
     static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, PARTS = 1, M = 1, N = COLUMNS / 8;
@@ -56,8 +55,8 @@ template <class Tile, class LoadsOfA> struct Producer {
     }
 
     AB_DEVICE void fetch_b(Stage<Tile> to, int step) const {
-        tma_load(to.address() + Tile::A_BYTES, full_barrier[to.index], job.maps.b, (job.first + step) * WIDTH,
-                 job.place.column);
+        tma_load(to.address() + Tile::A_BYTES, full_barrier[to.index], job.maps.b,
+                 LoadsOfA::column_of_b(job.args, job.first + step), job.place.column);
     }
 
     // Loads B for the first stages before `pdl_wait`, while the previous kernel is still running. Returns the
@@ -104,11 +103,11 @@ template <class Tile, class LoadsOfA> struct Producer {
 
 // Prefetches into L2 the steps of B that the ring has no room for yet. The blocks that share these columns of
 // B divide the steps among them.
-template <class Tile> AB_DEVICE void prefetch_weights(const Job &job) {
+template <class Tile, class LoadsOfA> AB_DEVICE void prefetch_weights(const Job &job) {
     int turns = job.args.row_tiles.value, end = min(job.steps, MOST_PREFETCHED_STEPS);
 #pragma unroll 1
     for (int step = job.args.stages + job.place.row / Tile::ROWS; step < end; step += turns)
-        tma_prefetch(job.maps.b, (job.first + step) * WIDTH, job.place.column);
+        tma_prefetch(job.maps.b, LoadsOfA::column_of_b(job.args, job.first + step), job.place.column);
 }
 
 // The consumers' main loop. It issues a step's wgmma group before it waits for the previous one, so the
@@ -171,8 +170,7 @@ AB_DEVICE void compute_with_tma_epilogue(const ab_addresses &at, const Job &job)
 
 template <class Tile> AB_DEVICE void compute(const ab_addresses &at, const Job &job) {
     const ab_gemm_args &args = job.args;
-    if (threadIdx.x == 0 && args.constant_b)
-        prefetch_weights<Tile>(job);
+
     if (!args.tma_epilogue)
         Epilogue<T, Tile>(args, job.place).prefetch_operands(at, args, job.place);
     pdl_wait();
@@ -211,6 +209,8 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args, const ab_g
     if (threadIdx.x < Tile::THREADS) {
         if constexpr (IS_X3)
             claim_registers<Tile::ROWS == WARPGROUP_ROWS ? 224 : 232>();
+        if (threadIdx.x == 0 && args.constant_b)
+            prefetch_weights<Tile, LoadsOfA>(job);
         compute<Tile>(at, job);
     } else {
         if constexpr (IS_X3) {

@@ -42,5 +42,5 @@ AB_DEVICE int first_step(const ab_gemm_args &args) {
 // The number of main-loop steps for this block. Under split-K the last blocks may start past the end of K,
 // and the result is then zero or negative.
 AB_DEVICE int count_steps(const ab_gemm_args &args, int first) {
-    return min(args.steps_per_split, (args.vectors + AB_STEP_VECTORS - 1) / AB_STEP_VECTORS - first);
+    return min(args.steps_per_split, args.steps - first);
 }

@@ -44,14 +44,18 @@ template <class T> struct TiledLoads {
     AB_DEVICE TiledLoads(const ab_gemm_args &, int row_) : row(row_) {
     }
 
-    AB_DEVICE void fetch(const ab_gemm_args &, const ab_tensor_map &map, uint32_t to, MBarrier &arrival,
+    AB_DEVICE void fetch(const ab_gemm_args &args, const ab_tensor_map &map, uint32_t to, MBarrier &arrival,
                          int step) const {
-        tma_load(to, arrival, map, step * (ROW_BYTES / sizeof(T)), row);
+        tma_load(to, arrival, map, column_of_b(args, step), row);
+    }
+
+    static AB_DEVICE int column_of_b(const ab_gemm_args &, int step) {
+        return step * (ROW_BYTES / sizeof(T));
     }
 };
 
-// A step never straddles two filter taps, because TMA is chosen only when a pixel's channels are a whole
-// number of steps.
+// A step never straddles two filter taps. Where a pixel's channels end within a step, A has zeros, which meet
+// the next tap's weights.
 template <class T> struct Im2colLoads {
     Corner first;
 
@@ -66,10 +70,14 @@ template <class T> struct Im2colLoads {
     AB_DEVICE void fetch(const ab_gemm_args &args, const ab_tensor_map &map, uint32_t to, MBarrier &arrival,
                          int step) const {
         const ab_image &image = args.image;
-        uint32_t tap = step * AB_STEP_VECTORS;
-        uint32_t channel = divmod(tap, image.pixel_vectors) * (AB_VECTOR_BYTES / sizeof(T));
+        uint32_t tap = step, channel = divmod(tap, image.tap_steps) * (ROW_BYTES / sizeof(T));
         uint32_t across = divmod(tap, image.window_width) * image.window.dilation[1];
         tma_load_im2col(to, arrival, map, first, channel, across, tap * image.window.dilation[0]);
+    }
+
+    static AB_DEVICE int column_of_b(const ab_gemm_args &args, int step) {
+        uint32_t tap = step, vector = divmod(tap, args.image.tap_steps) * AB_STEP_VECTORS;
+        return (tap * args.image.pixel_vectors.value + vector) * (AB_VECTOR_BYTES / sizeof(T));
     }
 };
 
