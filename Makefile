@@ -7,7 +7,7 @@ SOAK_SECONDS ?= 600
 FUZZ_SECONDS ?= 1200
 ANALYZER_NODES ?= 225000
 MAKEFLAGS += --no-print-directory
-CUDA_ARCHS ?= sm_86 sm_120
+CUDA_ARCHS ?= sm_75 sm_86 sm_120
 export PYTHON C_TESTS
 export ORT_DISABLE_TELEMETRY = 1
 
@@ -187,7 +187,7 @@ bench-ordinary:
 .PHONY: bench-sweep
 bench-sweep:
 	$(call prepare,workloads,$(with_python))
-	$(python) bench/sweep.py --command $(BUILD)/bin/abreast --device $(DEVICE) $(ARGS)
+	$(python) bench/sweep.py --device $(DEVICE) $(ARGS)
 
 bench-costs:
 	$(call prepare,workloads,$(with_python))

@@ -81,11 +81,16 @@ def native_rates(export: exports.Export, args: argparse.Namespace, pattern: str,
     return [statistics.median(rates[i : i + args.rounds]) for i in range(0, len(rates), args.rounds)]
 
 
-GPU_SIDES = {
+GPU_SIDES: dict[str, tuple[str, ...]] = {
     "Abreast, pinned": ("bench", "--pinned"),
     "ordinary memory": ("bench",),
     "one thread submitting": ("window", "--pinned"),
 }
+
+
+def gpu_sides(args: argparse.Namespace) -> dict[str, tuple[str, ...]]:
+    sides = dict(itertools.islice(GPU_SIDES.items(), 1 if args.pinned_only else None))
+    return sides | ({"with tf32": ("bench", "--pinned", "--tf32")} if args.dtype == "float32" else {})
 
 
 def measure_gpu(args: argparse.Namespace, relay: Relay, export: exports.Export) -> Iterator[Cell]:
@@ -95,7 +100,7 @@ def measure_gpu(args: argparse.Namespace, relay: Relay, export: exports.Export) 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # which errs by more than the bound
         theirs = peer(*(torch.from_numpy(value).cuda() for value in request.values()))
     check(export, own["y"], theirs.cpu().numpy())
-    sides = [native_rates(export, args, *how) for how in GPU_SIDES.values()]
+    sides = [native_rates(export, args, *how) for how in gpu_sides(args).values()]
     for clients, *rates in zip(args.clients, *sides, strict=True):
         yield Cell(export, clients, *relay.best(export.name, clients), rates)
 
@@ -134,6 +139,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--at-once", type=int, default=1, help="workloads that PyTorch compiles together, in 16 GB each"
     )
+    parser.add_argument("--pinned-only", action="store_true", help="skip Abreast's other ways of calling a GPU")
     parser.add_argument("--peak", type=float, help="the device's GFLOP/s, to give the share of its ceiling")
     parser.add_argument("--bus", type=float, help="the GB/s of a copy to a GPU, which may lower that ceiling")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the CMake build directory")
@@ -154,7 +160,7 @@ def describe(args: argparse.Namespace) -> Comparison:
         f"Requests per second on {torch.cuda.get_device_name()}, {args.dtype}, PyTorch {torch.__version__}"
     )
     peer = "best PyTorch" if set(args.modes) == set(torch_peer.MODES) else f"PyTorch {'/'.join(args.modes)}"
-    return Comparison(title, peer, list(GPU_SIDES), args.peak, args.bus)
+    return Comparison(title, peer, list(gpu_sides(args)), args.peak, args.bus)
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ one is wrong, or runs at under half of PyTorch's speed.
 """
 
 import argparse
-import json
 import math
 import random
 import statistics
@@ -65,22 +64,6 @@ def peer_seconds(call: Callable[[], object], args: argparse.Namespace) -> float:
     return least_seconds(replay, args.seconds) / CALLS_IN_A_GRAPH
 
 
-def own_seconds(path: Path, args: argparse.Namespace) -> float:
-    line = [
-        args.command,
-        "bench",
-        path,
-        "--profile",
-        "--json",
-        "--device",
-        args.device,
-        "--seconds",
-        args.seconds,
-    ]
-    steps = exports.run_child(*line, timeout=120).splitlines()
-    return float(sum(json.loads(step)["us"] for step in steps)) / 1e6
-
-
 def measure(case: Case, path: Path, args: argparse.Namespace) -> tuple[float, float]:
     """Returns PyTorch's seconds and Abreast's."""
     dtype = getattr(torch, args.dtype)
@@ -97,12 +80,13 @@ def measure(case: Case, path: Path, args: argparse.Namespace) -> tuple[float, fl
     ]
     wanted = case.peer(*operands).cpu()
     save(case, weights, args.dtype, wanted, path)
-    got = abreast.load(path, args.device).run({name: value.numpy() for name, value in inputs.items()})["y"]
+    model, request = abreast.load(path, args.device), {name: value.numpy() for name, value in inputs.items()}
+    got = model.run(request)["y"]
     if not (error := relative_error(got, wanted.numpy())) < BOUNDS[args.dtype]:
         raise exports.Failure(f"the outputs differ by {error:.1e}")
     theirs = own = math.inf
     for _ in range(args.rounds):
-        own = min(own, own_seconds(path, args))
+        own = min(own, sum(step["seconds"] for step in model.profile(request)))
         theirs = min(theirs, peer_seconds(lambda: case.peer(*operands), args))
         time.sleep(0.02)  # for PyTorch's workers to stop spinning
     return theirs, own
@@ -132,11 +116,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--count", type=int, default=30, help="cases of each kind; default: 30")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=3, help="in which the two sides take turns; default: 3")
-    parser.add_argument("--seconds", type=float, default=0.04, help="of one turn; default: 0.04")
+    parser.add_argument("--seconds", type=float, default=0.04, help="of PyTorch's turn; default: 0.04")
     parser.add_argument(
         "--show-below", type=float, default=1, help="list the cases under this speed; default: 1"
     )
-    parser.add_argument("--command", type=Path, default=Path("build/bin/abreast"))
     args = parser.parse_intermixed_args()
     if unknown := set(args.kinds) - set(KINDS):
         parser.error(f"there is no kind {min(unknown)!r}")

@@ -253,6 +253,16 @@ class Model(ModelBase):
             )
         variant.warmup({name: array.shape for name, array in inputs.items()})
 
+    def profile(self, inputs: Inputs, rounds: int = 20) -> list[dict[str, Any]]:
+        """Times one request's fused steps, each by the least of `rounds` runs, and lists them in order."""
+        rounds = _arguments.integer("rounds", rounds, 1, _arguments.INT_MAX)
+        try:
+            operands, _ = self._operands.for_queue(inputs, True)
+            return _native.profile(self._handle, operands, rounds)
+        except Error:
+            variant, inputs = self._family.variant_or_reraise(inputs)
+        return variant.profile(inputs, rounds)
+
     def stats(self) -> dict[str, Any]:
         """Counts, times and histograms since loading, and how many requests are queued now."""
         totals = _native.stats(self._handle)

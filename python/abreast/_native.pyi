@@ -90,6 +90,7 @@ def try_run(
 ) -> _Outputs | None:
     """None, with nothing done, unless `given` is a dict of arrays that need no conversion."""
 
+def profile(model: _Model, inputs: list[_Operand], rounds: int, /) -> list[dict[str, Any]]: ...
 def warmup(model: _Model, inputs: list[NDArray[Any]], /) -> None: ...
 def submit(
     model: _Model,

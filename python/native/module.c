@@ -19,6 +19,7 @@ static PyMethodDef functions[] = {
     {"run", ab_py_run, METH_VARARGS, NULL},
     {"try_run", ab_py_try_run, METH_VARARGS, NULL},
     {"warmup", ab_py_warmup, METH_VARARGS, NULL},
+    {"profile", ab_py_profile, METH_VARARGS, NULL},
     {"submit", ab_py_submit, METH_VARARGS, NULL},
     {"try_submit", ab_py_try_submit, METH_VARARGS, NULL},
     {"enqueue", ab_py_enqueue, METH_VARARGS, NULL},

@@ -209,6 +209,7 @@ PyObject *ab_py_running_functions(PyObject *module, PyObject *unused);
 PyObject *ab_py_run(PyObject *module, PyObject *arguments);
 PyObject *ab_py_try_run(PyObject *module, PyObject *arguments);
 PyObject *ab_py_warmup(PyObject *module, PyObject *arguments);
+PyObject *ab_py_profile(PyObject *module, PyObject *arguments);
 
 // mailbox.c
 

@@ -298,6 +298,16 @@ static void elementwise_random_programs(void) {
     case_end();
 }
 
+// With so many elements, a GPU's thread has several of one row.
+static void elementwise_large_random_programs(void) {
+    for (int round = 0; round < 12; round++) {
+        trial t = trial_new(AB_ELEMENTWISE, round % 2 ? AB_INT64 : ANY_OF(all_dtypes));
+        int64_t length = random_between(2, round % 3 ? 40 : 2000);
+        compose(&t, SHAPE(t.dtype, 2, 70000 / length, length), round % 2);
+        trial_check(&t);
+    }
+}
+
 // Each axis's position, as a digit of the result.
 static void elementwise_positions(void) {
     for (int rank = 1; rank <= 6; rank++) {
@@ -342,5 +352,6 @@ const test elementwise_tests[] = {TEST(elementwise_opcodes),
                                   TEST(elementwise_large_tensors),
                                   TEST(elementwise_positions),
                                   TEST(elementwise_random_programs),
+                                  TEST(elementwise_large_random_programs),
                                   TEST(elementwise_reproducible_rows),
                                   {0}};

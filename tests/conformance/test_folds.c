@@ -89,8 +89,8 @@ static void softmax_lengths(void) {
 
 static void softmax_range_case(ab_dtype dtype, int round) {
     static const double ranges[][2] = {{-200, 200}, {990, 1000}, {-1000, -990}};
-    int64_t length = round & 2 ? 2100 : 70;
-    trial t = softmax(SHAPE(dtype, 6, length), round & 1, ranges[round / 4][0], ranges[round / 4][1]);
+    int64_t length = round >= 12 ? 9001 : round & 2 ? 2100 : 70;
+    trial t = softmax(SHAPE(dtype, 6, length), round & 1, ranges[round / 4 % 3][0], ranges[round / 4 % 3][1]);
     for (int64_t i = 0; i < length; i++) {
         trial_set(&t, 0, length + i, -INFINITY);
         trial_set(&t, 0, 2 * length + i, i < length - 3 ? -INFINITY : 1);
@@ -102,7 +102,7 @@ static void softmax_range_case(ab_dtype dtype, int round) {
 }
 
 static void softmax_ranges(void) {
-    for_each_type(AB_SOFTMAX, 12, softmax_range_case);
+    for_each_type(AB_SOFTMAX, 18, softmax_range_case);
 }
 
 // In each row one element leads the rest by more than in the row before. The last row has a tie.

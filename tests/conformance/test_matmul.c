@@ -140,6 +140,25 @@ static void batched_case(ab_dtype dtype, int round) {
     trial_check(&t);
 }
 
+// Two activations with no epilogue, which a GPU multiplies as they lie. In the last round it must turn B
+// first.
+static void bare_case(ab_dtype dtype, int round) {
+    bool is_large = round == STYLE_COUNT * STYLE_COUNT;
+    int64_t count = is_large ? 35 : random_between(1, 4), depth = is_large ? 61 : random_edge(257);
+    trial t = trial_new(AB_MATMUL, dtype);
+    multiply(&t, restyle(SHAPE(dtype, count, random_edge(17), depth), round % STYLE_COUNT),
+             restyle(SHAPE(dtype, count, depth, is_large ? 70 : random_edge(17)),
+                     round / STYLE_COUNT % STYLE_COUNT));
+    t.step.primitive.matmul.scale = 0.75F;
+    if (is_large)
+        add_epilogue(&t, WITH_BIAS, DENSE);
+    trial_check(&t);
+}
+
+static void matmul_of_activations(void) {
+    for_required_types(AB_MATMUL, STYLE_COUNT * STYLE_COUNT + 1, bare_case);
+}
+
 // More matrices than a GPU's grid has in its second or third dimension.
 static void many_matrices_case(ab_dtype dtype, int round) {
     trial t = trial_of_model(AB_MATMUL, dtype);
@@ -264,6 +283,7 @@ const test matmul_tests[] = {TEST(matmul_edges),
                              TEST(matmul_one_row),
                              TEST(matmul_strides),
                              TEST(matmul_batches),
+                             TEST(matmul_of_activations),
                              TEST(matmul_workloads),
                              TEST(matmul_large_tiles),
                              TEST(matmul_passes_nan_on),

@@ -39,6 +39,18 @@ static void copy_edges(void) {
     }
 }
 
+// Enough for a GPU to go by tiles, which are square, narrow in either direction, and ragged.
+static void copy_large_tensors(void) {
+    static const int64_t sizes[][3] = {{3, 211, 223}, {1, 14001, 10}, {2, 7, 9999}, {101, 37, 41}};
+    static const ab_dtype dtypes[] = {AB_UINT8, AB_FLOAT16, AB_FLOAT32};
+    for (size_t i = 0; i < AB_COUNT_OF(sizes); i++)
+        for (int how = 0; how < STYLE_COUNT; how++) {
+            ab_layout shape = SHAPE(ANY_OF(dtypes), sizes[i][0], sizes[i][1], sizes[i][2]);
+            check_copy(restyle(shape, how),
+                       restyle(shape, one_in(2) ? DENSE : random_between(0, REPEATED - 1)));
+        }
+}
+
 // Indices for one axis of the data. They vary along the output's axes from `first` up to `end`.
 static void add_indices(trial *t, int input, int data_axis, int first, int end) {
     ab_layout layout = t->step.output.layout;
@@ -189,6 +201,7 @@ static void gather_keeps_the_first_fault(void) {
 
 const test move_tests[] = {TEST(copy_edges),
                            TEST(copy_strides),
+                           TEST(copy_large_tensors),
                            TEST(gather_embeddings),
                            TEST(gather_pixels),
                            TEST(gather_forms),

@@ -8,6 +8,7 @@
 enum { HOPPER = 90, MAX_GRID_YZ = 65535, MAX_BLOCK_Z = 64, MAX_CLUSTER = 8 };
 
 static const mock_chip chips[] = {
+    {70, 80, 96, false},    // V100
     {75, 40, 64, false},    // T4
     {80, 108, 163, false},  // A100
     {86, 28, 99, false},    // RTX 3060

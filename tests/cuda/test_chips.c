@@ -8,7 +8,7 @@
 
 enum { KB = 1024 };
 
-static const int capabilities[] = {80, 86, 87, 89, 90, 100, 103, 110, 120, 121, 990};
+static const int capabilities[] = {75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121, 990};
 
 static ab_driver_info info;
 static ab_cuda_driver *cuda;
@@ -164,7 +164,7 @@ static void the_switch_gives_hopper_another_familys_code_and_limits(void **state
     static const struct {
         const char *arch;
         int family, code;
-    } cases[] = {{"sm_80", 80, 80}, {"sm_86", 86, 80},   {"sm_87", 87, 80},
+    } cases[] = {{"sm_75", 75, 75}, {"sm_80", 80, 80},   {"sm_86", 86, 80},  {"sm_87", 87, 80},
                  {"sm_89", 89, 80}, {"sm_100", 100, 90}, {"sm_120", 120, 90}};
     for (size_t i = 0; i < AB_COUNT_OF(cases); i++) {
         assert_ok(open_as(90, cases[i].arch));

@@ -169,8 +169,8 @@ static void a_missing_device_is_explained(void **state) {
 
 static void an_old_chip_or_compiler_is_explained(void **state) {
     (void)state;
-    mock.capability = 75;
-    assert_refused(0, "Mock GPU is too old: it is sm_75", ". Use a newer GPU");
+    mock.capability = 70;
+    assert_refused(0, "Mock GPU is too old: it is sm_70", ". Use a newer GPU");
     mock.capability = 990;
     mock.failing_call = 1;
     mock.failure = CUDA_ERROR_UNSUPPORTED_PTX_VERSION;

@@ -5,8 +5,10 @@
 #include "conformance/large_tiles.h"
 #include "testing.h"
 
-static const ab_cuda_chip ampere = {AB_TARGET_SM80, 28, false, 99 * 1024, {0}},
-                          hopper = {AB_TARGET_SM90A, 132, true, 227 * 1024, {0}};
+static const ab_cuda_chip turing = {AB_TARGET_SM75, 40, .shared_bytes = 64 * 1024},
+                          ampere = {AB_TARGET_SM80, 28, .shared_bytes = 99 * 1024},
+                          hopper = {AB_TARGET_SM90A, 132, .clusters = true, .fast_tf32 = true,
+                                    .shared_bytes = 227 * 1024};
 
 static ab_operand matrix(int slot, int64_t rows, int64_t columns) {
     return (ab_operand){ab_layout_dense(AB_FLOAT16, 2, (int64_t[]){rows, columns}), slot,
@@ -24,10 +26,9 @@ typedef struct outcome {
     size_t calls, scratch;
 } outcome;
 
-static ab_status plan(ab_cuda_chip chip, bool reproducible, ab_step step, outcome *planned) {
+static ab_status plan_with(ab_cuda_chip chip, ab_program_options options, ab_step step, outcome *planned) {
     ab_cuda_program program = {0};
-    ab_cuda_selector selector = {
-        {.pad_rows = ab_cuda_add_pad_rows, .options.reproducible = reproducible}, chip, &program};
+    ab_cuda_selector selector = {{.pad_rows = ab_cuda_add_pad_rows, .options = options}, chip, &program};
     ab_cuda_select *select = step.primitive.kind == AB_CONV        ? ab_cuda_select_conv
                              : step.primitive.kind == AB_ATTENTION ? ab_cuda_select_attention
                                                                    : ab_cuda_select_matmul;
@@ -39,19 +40,30 @@ static ab_status plan(ab_cuda_chip chip, bool reproducible, ab_step step, outcom
     return status;
 }
 
+static ab_status plan(ab_cuda_chip chip, bool reproducible, ab_step step, outcome *planned) {
+    return plan_with(chip, (ab_program_options){.reproducible = reproducible}, step, planned);
+}
+
+static ab_cuda_tile_shape tile_of(const ab_cuda_chip *chip, const ab_cuda_call *call) {
+    ab_cuda_gemm chosen = ab_cuda_gemm_of(call->kernel);
+    return ab_cuda_shape_of(chip, chosen.math, chosen.tile);
+}
+
 // One program must serve any offsets, so each sequence has blocks for the most queries that it may have.
 static void varlen_attention_covers_the_longest_sequence(void **state) {
     (void)state;
     enum { SEQUENCES = 8, TOKENS = 1024, LONGEST = 256, HEADS = 12 };
-    static const struct {
+    const struct {
         ab_dtype dtype;
         int width, block_queries;
         ab_cuda_kernel kernel;
-    } cases[] = {{AB_FLOAT16, 32, AB_FLASH_TILE, AB_KERNEL_flash_32_f16},
-                 {AB_FLOAT16, 160, AB_PLAIN_QUERIES, AB_KERNEL_attention_f16},
-                 {AB_FLOAT32, 32, AB_PLAIN_QUERIES, AB_KERNEL_attention_32_f32},
-                 {AB_FLOAT32, 33, AB_PLAIN_QUERIES, AB_KERNEL_attention_64_f32},
-                 {AB_FLOAT32, 65, AB_PLAIN_QUERIES, AB_KERNEL_attention_f32}};
+    } cases[] = {{AB_FLOAT16, 32, 64, ab_cuda_flash_kernel(AB_MATH_F16, AB_FLASH_32)},
+                 {AB_FLOAT16, 64, 64, ab_cuda_flash_kernel(AB_MATH_F16, AB_FLASH_wgmma_64_long)},
+                 {AB_BFLOAT16, 160, 64, ab_cuda_flash_kernel(AB_MATH_BF16, AB_FLASH_wgmma_256)},
+                 {AB_FLOAT16, 264, AB_PLAIN_QUERIES, AB_KERNEL_attention_f16},
+                 {AB_FLOAT32, 8, AB_PLAIN_QUERIES, AB_KERNEL_attention_32_f32},
+                 {AB_FLOAT32, 36, 64, ab_cuda_flash_kernel(AB_MATH_TF32X3, AB_FLASH_x3_64)},
+                 {AB_FLOAT32, 132, AB_PLAIN_QUERIES, AB_KERNEL_attention_f32}};
     for (size_t i = 0; i < AB_COUNT_OF(cases); i++) {
         ab_operand heads = {
             .layout = ab_layout_dense(cases[i].dtype, 4, (int64_t[]){1, TOKENS, HEADS, cases[i].width})};
@@ -64,7 +76,7 @@ static void varlen_attention_covers_the_longest_sequence(void **state) {
         const ab_attention_args *args = &planned.last.args.attention;
         assert_int_equal(planned.last.kernel, cases[i].kernel);
         assert_int_equal(planned.last.grid[0], (int64_t)LONGEST / cases[i].block_queries * SEQUENCES * HEADS);
-        assert_true(args->q[0] == 0 && args->k[0] == 0 && args->v[0] == 0 && args->output == 0);
+        assert_true(args->q[0] == 0 && args->k[0] == 0 && args->v[0] == 0 && args->output[0] == 0);
     }
 }
 
@@ -94,7 +106,7 @@ static void check_gemm(ab_cuda_chip chip, bool reproducible, int64_t rows, int64
         assert_false(reproducible);
         return;
     }
-    assert_true(ab_cuda_shape_of(ab_cuda_gemm_of(call->kernel).tile).parts == 1 || !reproducible);
+    assert_true(tile_of(&chip, call).parts == 1 || !reproducible);
     assert_true(call->args.gemm.steps_per_split * call->grid[2] * AB_STEP_VECTORS >= call->args.gemm.vectors);
 }
 
@@ -103,8 +115,11 @@ static void split_k_is_used_only_where_that_is_allowed(void **state) {
     for (int64_t rows = 1; rows < 100000; rows *= 3)
         for (int64_t columns = 1; columns < 10000; columns *= 5)
             for (int64_t depth = 8; depth < 100000; depth *= 7)
-                for (int variant = 0; variant < 4; variant++)
-                    check_gemm(variant / 2 ? hopper : ampere, variant % 2, rows, columns, depth);
+                for (int variant = 0; variant < 6; variant++)
+                    check_gemm(variant < 2   ? turing
+                               : variant < 4 ? ampere
+                                             : hopper,
+                               variant % 2, rows, columns, depth);
 }
 
 static void tiles_fit_in_the_shared_memory_that_is_left(void **state) {
@@ -127,7 +142,7 @@ static void tiles_fit_in_the_shared_memory_that_is_left(void **state) {
 
 static void a_cluster_is_no_larger_than_the_chip(void **state) {
     (void)state;
-    ab_cuda_chip sliver = {AB_TARGET_SM90, 2, true, 99 * 1024, {0}};
+    ab_cuda_chip sliver = {AB_TARGET_SM90, 2, .clusters = true, .shared_bytes = 99 * 1024};
     ab_cuda_problem problem = {.batch = 1, .rows = 32, .columns = 32, .steps = 4096, .math = AB_MATH_F32};
     assert_int_equal(ab_cuda_choose_tiling(&sliver, &problem).split_k, 2);
 }
@@ -137,7 +152,7 @@ static void the_conformance_suite_reaches_the_largest_tiles(void **state) {
     for (const struct large_tile *size = large_tiles; size < large_tiles + AB_COUNT_OF(large_tiles); size++) {
         outcome planned;
         assert_ok(plan(hopper, false, gemm(size->m, size->n, size->k), &planned));
-        ab_cuda_tile_shape tile = ab_cuda_shape_of(ab_cuda_gemm_of(planned.last.kernel).tile);
+        ab_cuda_tile_shape tile = tile_of(&hopper, &planned.last);
         assert_true(ab_cuda_is_tma_kernel(planned.last.kernel) && tile.rows == 128);
         assert_int_equal(tile.columns, size->tile_columns);
         assert_int_equal(planned.last.grid[2] > 1, size->split);
@@ -148,7 +163,8 @@ static void the_conformance_suite_reaches_the_largest_tiles(void **state) {
 static void it_reaches_the_largest_tiles_without_tma_too(void **state) {
     (void)state;
     for (ab_cuda_target target = AB_TARGET_SM80; target <= AB_TARGET_SM90; target++) {
-        ab_cuda_chip chip = {target, hopper.multiprocessors, target == AB_TARGET_SM90, 99 * 1024, {0}};
+        ab_cuda_chip chip = {target, hopper.multiprocessors, .clusters = target == AB_TARGET_SM90,
+                             .shared_bytes = 99 * 1024};
         bool reached[AB_TILE_COUNT] = {false};
         for (size_t i = 0; i < AB_COUNT_OF(large_tiles); i++) {
             outcome planned;
@@ -246,12 +262,53 @@ static void an_odd_operand_is_copied_once_however_often_it_repeats(void **state)
 static void only_weights_are_read_early(void **state) {
     (void)state;
     outcome planned;
-    ab_step step = gemm(64, 64, 64);
+    ab_step step = gemm(256, 256, 64);
     assert_ok(plan(hopper, false, step, &planned));
     assert_true(planned.last.args.gemm.constant_b);
     step.inputs[AB_MATMUL_B].packed = false; // so a kernel turns it first
     assert_ok(plan(hopper, false, step, &planned));
     assert_false(planned.last.args.gemm.constant_b);
+}
+
+static void a_small_product_of_activations_takes_one_launch(void **state) {
+    (void)state;
+    ab_step step = gemm(5, 7, 13);
+    step.inputs[AB_MATMUL_B] = matrix(AB_SLOT_ARENA, 13, 7);
+    for (int reproducible = 0; reproducible < 2; reproducible++) {
+        outcome planned;
+        assert_ok(plan(hopper, reproducible, step, &planned));
+        assert_int_equal(planned.calls, reproducible ? 3 : 1);
+    }
+}
+
+static void a_lone_request_spreads_its_blocks_over_the_sms(void **state) {
+    (void)state;
+    outcome planned;
+    assert_ok(
+        plan_with(hopper, (ab_program_options){.is_single_row = true}, gemm(384, 4096, 1024), &planned));
+    const int64_t share = ab_ceil_div(planned.last.grid[0] * planned.last.grid[2], hopper.multiprocessors);
+    assert_true(share <= 2 && (int64_t)planned.last.shared_bytes >= hopper.shared_bytes / (share + 1));
+}
+
+static void float32_takes_3xtf32_only_where_that_is_fast_and_allowed(void **state) {
+    (void)state;
+    const struct {
+        const ab_cuda_chip *chip;
+        ab_program_options options;
+        ab_cuda_math math;
+    } cases[] = {{&hopper, {0}, AB_MATH_TF32X3},
+                 {&hopper, {.reproducible = true}, AB_MATH_F32},
+                 {&hopper, {.tf32 = true}, AB_MATH_TF32},
+                 {&ampere, {0}, AB_MATH_F32},
+                 {&turing, {.tf32 = true}, AB_MATH_F32}};
+    ab_step step = gemm(512, 512, 512);
+    step.inputs[AB_MATMUL_A].layout.dtype = step.inputs[AB_MATMUL_B].layout.dtype = AB_FLOAT32;
+    step.output.layout.dtype = AB_FLOAT32;
+    for (size_t i = 0; i < AB_COUNT_OF(cases); i++) {
+        outcome planned;
+        assert_ok(plan_with(*cases[i].chip, cases[i].options, step, &planned));
+        assert_int_equal(ab_cuda_gemm_of(planned.last.kernel).math, cases[i].math);
+    }
 }
 
 static void sizes_past_32_bits_are_refused(void **state) {
@@ -278,14 +335,9 @@ static void packing_turns_and_pads(void **state) {
 
 static void forms_without_a_kernel_are_declined(void **state) {
     (void)state;
-    const ab_primitive forms[] = {
-        {AB_MATMUL, .matmul = {.scale = 1, .epilogue.activation = AB_ACTIVATION_RELU6}},
-        {AB_CONV, .conv = {.groups = 1, .epilogue.activation = AB_ACTIVATION_RELU6}},
-        {AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}}};
-    for (size_t i = 0; i < AB_COUNT_OF(forms); i++) {
-        assert_false(ab_cuda_supports(&forms[i], AB_FLOAT32, NULL));
-        assert_true(ab_cuda_supports(&(ab_primitive){.kind = forms[i].kind}, AB_FLOAT32, NULL));
-    }
+    const ab_primitive form = {AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}};
+    assert_false(ab_cuda_supports(&form, AB_FLOAT32, NULL));
+    assert_true(ab_cuda_supports(&(ab_primitive){.kind = form.kind}, AB_FLOAT32, NULL));
 }
 
 int main(void) {
@@ -303,6 +355,9 @@ int main(void) {
         cmocka_unit_test(evenly_spaced_pixels_make_a_plain_gemm),
         cmocka_unit_test(an_odd_operand_is_copied_once_however_often_it_repeats),
         cmocka_unit_test(only_weights_are_read_early),
+        cmocka_unit_test(a_small_product_of_activations_takes_one_launch),
+        cmocka_unit_test(a_lone_request_spreads_its_blocks_over_the_sms),
+        cmocka_unit_test(float32_takes_3xtf32_only_where_that_is_fast_and_allowed),
         cmocka_unit_test(sizes_past_32_bits_are_refused),
         cmocka_unit_test(packing_turns_and_pads),
         cmocka_unit_test(forms_without_a_kernel_are_declined),

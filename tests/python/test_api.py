@@ -188,6 +188,20 @@ def test_requests_leak_nothing(model):
     assert np.all(np.subtract(after, before) < [100 * x.nbytes, 200, 2])
 
 
+def test_a_profile_lists_the_steps_of_the_given_request(device):
+    model = abreast.load(embedding(), device)
+    steps = model.profile({"ids": np.ones((3, 7), np.int64)}, rounds=2)
+    (gather,) = (step for step in steps if step["kind"] == "gather")
+    assert "3x7" in gather["shapes"]
+    assert gather["runs"] == 1
+    assert all(0 <= step["seconds"] < 60 for step in steps)
+    assert model.stats()["requests"] == 0
+    with pytest.raises(abreast.Error, match="rounds"):
+        model.profile({"ids": [[1]]}, rounds=0)
+    with pytest.raises(abreast.Error, match="ids"):
+        model.profile({})
+
+
 def test_stats_count_requests_but_not_warmup(device):
     model = abreast.load(embedding(), device)
     model.warmup({"ids": (1, 7)})

@@ -6,7 +6,7 @@ import pytest
 
 from workload_shapes import WORKLOADS
 
-CAPABILITIES = "80,86,87,89,90,100,120"
+CAPABILITIES = "75,80,86,87,89,90,100,120"
 
 
 @pytest.fixture

@@ -37,6 +37,10 @@ endif()
 set(from_sm80 sm80 sm90 sm90a)
 set(from_sm75 sm75 ${from_sm80})
 
+file(GLOB_RECURSE kernel_headers kernels/*.cuh)
+list(APPEND kernel_headers kernels/params.h ${PROJECT_SOURCE_DIR}/src/backends/gpu/vectors.h
+     ${PROJECT_SOURCE_DIR}/src/primitives/expression.h ${PROJECT_SOURCE_DIR}/src/primitives/primitive.h)
+
 # add_image(NAME SOURCE TARGETS [nvcc's flags]) makes NAME_TARGET.fatbin for each target, and adds them to `images`.
 function(add_image name source targets)
   foreach(target ${targets})
@@ -47,9 +51,8 @@ function(add_image name source targets)
       OUTPUT ${image}
       COMMAND ${nvcc} -fatbin -std=c++17 -Xfatbin=-compress-all $<$<BOOL:${ABREAST_WERROR}>:-Werror=all-warnings>
               -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -arch=${architecture} -code=${code} ${ARGN}
-              -MD -MF ${image}.d -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${source}.cu
-      DEPENDS kernels/${source}.cu
-      DEPFILE ${image}.d
+              -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${source}.cu
+      DEPENDS kernels/${source}.cu ${kernel_headers}
       COMMENT "Building CUDA kernels ${name} for ${target}"
       COMMAND_EXPAND_LISTS VERBATIM)
     list(APPEND images ${image})
@@ -72,7 +75,6 @@ foreach(math f16 bf16)
   add_image(gemm_skinny_${math} gemm/gemm_skinny "${${math}_targets}" -DAB_MATH=${math})
   add_image(flash_${math} attention/flash_sm80 "${${math}_targets}" -DAB_MATH=${math})
   add_image(tma_${math} gemm/gemm_sm90_tma sm90a -DAB_MATH=${math})
-  add_image(persistent_${math} gemm/gemm_sm90_persistent sm90a -DAB_MATH=${math})
   add_image(wgmma_flash_${math} attention/flash_sm90 sm90a -DAB_MATH=${math})
 endforeach()
 add_image(plain_attention attention/plain "${from_sm75}")
@@ -81,7 +83,7 @@ add_image(elementwise elementwise/general "${from_sm75}")
 add_image(vector_elementwise elementwise/vectorized "${from_sm75}")
 add_image(vector_reduce reduce/vectorized "${from_sm75}")
 foreach(source gemm/gemv reduce/rowwise reduce/reduce reduce/scan conv/window conv/depthwise copy/copy copy/transfer
-               elementwise/affine sort/sort sort/scatter recurrent/recurrent)
+               gemm/strided elementwise/affine sort/sort sort/scatter recurrent/recurrent)
   get_filename_component(name ${source} NAME)
   add_image(${name} ${source} "${from_sm75}")
 endforeach()

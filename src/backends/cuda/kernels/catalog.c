@@ -69,8 +69,6 @@ static ab_cuda_image gemm_image(ab_cuda_gemm gemm) {
     static const bool has_x3[AB_TILE_COUNT] = {AB_X3_TILES(HAS_TILE)};
     if (gemm.tile < AB_FIRST_TMA_TILE)
         return multistage[gemm.math];
-    if (gemm.tile >= AB_FIRST_PERSISTENT_TILE)
-        return by_half_type(gemm.math, AB_IMAGE_persistent_f16, AB_IMAGE_persistent_bf16);
     if (gemm.math == AB_MATH_TF32X3)
         return has_x3[gemm.tile] ? AB_IMAGE_tma_tf32x3 : no_image;
     return gemm.math == AB_MATH_TF32 ? AB_IMAGE_tma_tf32
@@ -87,7 +85,7 @@ const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_target target, ab
     static const char *const flashes[] = {AB_NARROW_FLASH_SHAPES(SHAPE) AB_WIDE_FLASH_SHAPES(SHAPE)
                                               AB_WGMMA_FLASH_SHAPES(SHAPE) AB_X3_FLASH_SHAPES(SHAPE)};
 #define TILE(name, ...) {"ab_gemm_" #name, "ab_conv_" #name},
-    static const char *const gemms[][2] = {AB_TILES(TILE) AB_TMA_TILES(TILE) AB_PERSISTENT_TILES(TILE)};
+    static const char *const gemms[][2] = {AB_TILES(TILE) AB_TMA_TILES(TILE)};
 
     const char *name;
     if (kernel < AB_KERNEL_FIRST_FLASH) {

@@ -20,30 +20,31 @@ typedef enum ab_cuda_target {
 #define AB_CUDA_SM75_IMAGES(X)                                                                               \
     X(gemm_f32) X(gemm_f16) X(gemm_bf16) X(gemv) X(gemm_skinny_f16) X(flash_f16) X(plain_attention)          \
     X(attention_summary) X(rowwise) X(window) X(depthwise) X(reduce) X(vector_reduce) X(elementwise)         \
-    X(vector_elementwise) X(affine) X(copy) X(scan) X(sort) X(scatter) X(recurrent) X(transfer)
+    X(vector_elementwise) X(affine) X(copy) X(scan) X(sort) X(scatter) X(recurrent) X(transfer)              \
+    X(strided)
 #define AB_CUDA_SM80_IMAGES(X) X(gemm_tf32) X(gemm_tf32x3) X(gemm_skinny_bf16) X(flash_bf16) X(flash_tf32x3)
 #define AB_CUDA_SM90A_IMAGES(X)                                                                              \
-    X(tma_f16) X(tma_bf16) X(tma_tf32) X(tma_tf32x3) X(persistent_f16) X(persistent_bf16)                    \
-    X(wgmma_flash_f16) X(wgmma_flash_bf16)
+    X(tma_f16) X(tma_bf16) X(tma_tf32) X(tma_tf32x3) X(wgmma_flash_f16) X(wgmma_flash_bf16)
 
 // X(image, kernel). Those that come in several float types do so in the order of ab_cuda_math.
 #define AB_CUDA_HALVES(X, image, name) X(image, name##_f16) X(image, name##_bf16)
 #define AB_CUDA_FLOATS(X, image, name) X(image, name##_f32) AB_CUDA_HALVES(X, image, name)
 #define AB_CUDA_KERNELS(X)                                                                                   \
     X(transfer, upload) X(transfer, download)                                                                \
-    X(copy, copy) X(copy, gather) X(copy, pad_rows) X(copy, im2row)                                          \
-    X(elementwise, elementwise_any) X(vector_elementwise, elementwise_8) X(vector_elementwise, elementwise_16) \
+    X(copy, copy) X(copy, copy_tiles) X(copy, gather) X(copy, pad_rows) X(copy, im2row)                      \
+    X(elementwise, elementwise_any) X(vector_elementwise, elementwise_8) X(vector_elementwise, elementwise_16)\
     X(reduce, reduce_float) X(reduce, reduce_double) X(reduce, reduce_signed) X(reduce, reduce_unsigned)     \
     AB_CUDA_FLOATS(X, vector_reduce, reduce_rows) AB_CUDA_FLOATS(X, vector_reduce, reduce_columns)           \
     X(scan, scan_f32) X(scan, scan_f64)                                                                      \
     X(scan, scan_u8) X(scan, scan_u16) X(scan, scan_u32) X(scan, scan_u64)                                   \
-    X(sort, sort_first) X(sort, sort_runs) X(sort, merge_runs) X(scatter, scatter_targets) X(scatter, scatter) \
+    X(sort, sort_first) X(sort, sort_runs) X(sort, merge_runs) X(scatter, scatter_targets) X(scatter, scatter)\
     X(recurrent, recurrent_one_row) X(recurrent, recurrent_rows)                                             \
     AB_CUDA_FLOATS(X, rowwise, norm) AB_CUDA_HALVES(X, rowwise, short_norm)                                  \
-    AB_CUDA_FLOATS(X, rowwise, softmax) AB_CUDA_FLOATS(X, affine, affine)                                                                      \
+    AB_CUDA_FLOATS(X, rowwise, softmax) AB_CUDA_FLOATS(X, affine, affine)                                    \
     AB_CUDA_FLOATS(X, window, pool) AB_CUDA_FLOATS(X, window, grouped_conv)                                  \
     AB_CUDA_FLOATS(X, depthwise, depthwise_short) AB_CUDA_FLOATS(X, depthwise, depthwise_long)               \
-    X(gemv, gemv_f32) X(gemm_skinny_f16, gemm_skinny_f16) X(gemm_skinny_bf16, gemm_skinny_bf16)              \
+    X(gemv, gemv_f32) X(strided, strided_matmul)                                                             \
+    X(gemm_skinny_f16, gemm_skinny_f16) X(gemm_skinny_bf16, gemm_skinny_bf16)                                \
     AB_CUDA_FLOATS(X, plain_attention, attention)                                                            \
     X(plain_attention, attention_32_f32) X(plain_attention, attention_64_f32)                                \
     AB_CUDA_FLOATS(X, attention_summary, summarize_attention)                                                \
@@ -67,11 +68,9 @@ typedef enum ab_cuda_tile {
 #define AB_ENUMERATOR(name, ...) AB_TILE_##name,
     AB_TILES(AB_ENUMERATOR)
     AB_TMA_TILES(AB_ENUMERATOR)
-    AB_PERSISTENT_TILES(AB_ENUMERATOR)
 #undef AB_ENUMERATOR
     AB_TILE_COUNT,
-    AB_FIRST_TMA_TILE = AB_TILE_tma_64x64,
-    AB_FIRST_PERSISTENT_TILE = AB_TILE_persistent_128x128
+    AB_FIRST_TMA_TILE = AB_TILE_tma_64x64
 } ab_cuda_tile;
 
 typedef enum ab_cuda_flash_shape {

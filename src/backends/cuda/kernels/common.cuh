@@ -29,13 +29,21 @@ template <class A> constexpr bool is_same<A, A> = true;
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504F;
 
+// A `pdl_wait` for a long kernel on few SMs. The next kernel would wait on all the others, and keep other
+// streams off them, so it may not launch early.
+AB_DEVICE void pdl_wait_alone() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Waits until the previous kernel has finished. Under PDL (sm_90 and later) a kernel starts while its
 // predecessor still runs, so every thread must call this before it writes anything, or reads anything but
 // weights. The next kernel is allowed to launch only after the wait, so that at most one kernel waits on the
 // chip.
 AB_DEVICE void pdl_wait() {
+    pdl_wait_alone();
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
@@ -52,10 +60,6 @@ AB_DEVICE void cluster_sync() {
 // Prefetches into L2. This is safe before `pdl_wait` for any operand, because all writes go through L2.
 AB_DEVICE void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
-AB_DEVICE void prefetch_to_l1(const void *address) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 template <class T> AB_DEVICE T *shared_memory() {

@@ -85,6 +85,25 @@ typedef struct ab_copy_args {
     ab_strides from, to;
 } ab_copy_args;
 
+enum { AB_COPY_TILE = 2048, AB_COPY_TILE_THREADS = 256 };
+
+// One of the two axes of a tiled copy.
+typedef struct ab_tile_side {
+    int64_t size, filled; // the source has only the first `filled` positions, and zeros follow
+    int64_t from, to;     // strides
+    int32_t shift;        // a tile has 2^shift positions
+    ab_divisor tiles;
+} ab_tile_side;
+
+// Loads are coalesced along the first side, and stores along the second if `turns`, or else the first too.
+typedef struct ab_tile_copy_args {
+    ab_tile_side sides[2];
+    bool turns;
+    int32_t unit_bytes; // at most 4
+    ab_axes others;
+    ab_strides from, to;
+} ab_tile_copy_args;
+
 typedef struct ab_gather_index {
     int32_t input;
     bool wide;            // int64 rather than int32
@@ -118,12 +137,14 @@ typedef struct ab_im2row_args {
 
 // Elementwise programs.
 
-enum { AB_ELEMENTWISE_THREADS = 128, AB_VECTOR_AXES = 6 };
+enum { AB_ELEMENTWISE_THREADS = 128, AB_VECTOR_AXES = 6, AB_LONGEST_RUN = 8 };
 
+// `axes` are the threads', so the last is shorter than a row of the output.
 typedef struct ab_elementwise_args {
-    int64_t count;
+    int64_t threads, row_threads, row_length;
+    int32_t last_axis, run; // the most elements that a thread has
     ab_axes axes;
-    ab_strides strides[AB_MAX_INPUTS];
+    ab_strides strides[AB_MAX_INPUTS], output;
     ab_expression expression;
 } ab_elementwise_args;
 
@@ -192,8 +213,9 @@ typedef struct ab_affine_args {
 // Norm and softmax.
 
 enum {
-    AB_ROW_BLOCK = 128, // the fewest threads in a block
-    AB_SHORT_VEC8S = 4, // the most that a thread of the short norm holds
+    AB_ROW_BLOCK = 128,             // the fewest threads in a block
+    AB_SHORT_VEC8S = 4,             // the most that a thread of the short norm holds
+    AB_SOFTMAX_SUMS = AB_NORM_BIAS, // the input that has the first launch's results
 };
 
 typedef struct ab_rows_args {
@@ -202,6 +224,7 @@ typedef struct ab_rows_args {
     ab_strides x, residual;
     ab_norm_params norm;
     ab_softmax_params softmax;
+    bool only_sums; // the first of the two launches of a softmax whose rows several blocks share
 } ab_rows_args;
 
 // Reductions.
@@ -301,6 +324,20 @@ typedef struct ab_scan_args {
     ab_strides x;
 } ab_scan_args;
 
+// Small products of strided operands.
+
+enum { AB_STRIDED_THREADS = 128, AB_STRIDED_TERMS = 8 };
+
+typedef struct ab_strided_matmul_args {
+    int32_t outputs, depth;
+    int32_t lanes; // threads that share an output, each with AB_STRIDED_TERMS at most; a power of two
+    float scale;
+    ab_dtype dtype;
+    ab_axes axes; // of the output
+    ab_strides a, b;
+    int64_t a_step, b_step; // between the terms
+} ab_strided_matmul_args;
+
 // Pooling, and the convolutions that are not GEMMs.
 
 typedef struct ab_window_args {
@@ -374,9 +411,6 @@ enum {
     X(tma_128x64, 128, 64, 5, 1)                                                                             \
     X(tma_128x128, 128, 128, 4, 1)
 
-// The tiles of gemm_sm90_persistent.cu: X(name, rows, columns, stages).
-#define AB_PERSISTENT_TILES(X) X(persistent_128x128, 128, 128, 6)
-
 typedef struct ab_image {
     uint32_t height, width;
     uint32_t strides[3]; // along N, H and W
@@ -438,13 +472,8 @@ typedef struct ab_mask_tile {
 #define AB_NARROW_FLASH_SHAPES(X) X(32, 32, 64, 64, 3, 4)
 #define AB_WIDE_FLASH_SHAPES(X) X(64, 64, 64, 64, 2, 3) X(128, 128, 64, 32, 2, 3) X(256, 256, 64, 32, 2, 1)
 #define AB_WGMMA_FLASH_SHAPES(X)                                                                             \
-    X(wgmma_64, 64, 64, 64, 3, 4)                                                                            \
-    X(wgmma_64_tall, 64, 128, 64, 3, 2)                                                                      \
-    X(wgmma_64_long, 64, 64, 128, 2, 3)                                                                      \
-    X(wgmma_64_roomy, 64, 64, 64, 3, 3)                                                                      \
-    X(wgmma_128, 128, 64, 64, 2, 2)                                                                          \
-    X(wgmma_128_tall, 128, 128, 64, 2, 2)                                                                    \
-    X(wgmma_256, 256, 64, 32, 2, 2)
+    X(wgmma_64, 64, 64, 64, 3, 3)                                                                            \
+    X(wgmma_64_long, 64, 64, 128, 2, 3) X(wgmma_128, 128, 64, 64, 2, 2) X(wgmma_256, 256, 64, 32, 2, 2)
 #define AB_X3_FLASH_SHAPES(X)                                                                                \
     X(x3_32, 32, 64, 32, 3, 4) X(x3_64, 64, 64, 32, 2, 3) X(x3_128, 128, 64, 32, 2, 2)
 
@@ -476,6 +505,8 @@ typedef struct ab_attention_args {
 
 typedef union ab_kernel_args {
     ab_copy_args copy;
+    ab_tile_copy_args tile_copy;
+    ab_strided_matmul_args strided_matmul;
     ab_gather_args gather;
     ab_pad_args pad;
     ab_im2row_args im2row;

@@ -4,8 +4,9 @@
 
 enum {
     MOST_COLUMN_BLOCKS = 65535,
-    NARROWEST_X3_HEAD = 16,       // a shorter sum has too few roundings of its own to hide 3xTF32's
+    NARROW_HEAD = 16,             // a shorter sum has too few roundings of its own to hide 3xTF32's
     FEWEST_SUMMARIZED_KEYS = 512, // with fewer, a summary of the masks costs more than it saves
+    FEWEST_SPREAD_KEYS = 256,     // with fewer, an early start gains more than an even load
     FEWEST_PART_KEYS = 128,       // under split-KV
     FEWEST_PARTS = 4,             // that repay the kernel which merges them
 };
@@ -132,11 +133,16 @@ static int64_t flash_shared_bytes(ab_dtype dtype, ab_cuda_flash_shape number) {
 
 // Returns the narrowest shape that fits, or AB_FLASH_SHAPE_COUNT if there is none. The shapes are listed from
 // the narrowest on.
-static ab_cuda_flash_shape narrowest_flash(const ab_cuda_chip *chip, const ab_step *step) {
+static ab_cuda_flash_shape narrowest_flash(const ab_cuda_selector *selector, const ab_step *step) {
+    const ab_cuda_chip *chip = &selector->chip;
     const ab_dtype dtype = step->output.layout.dtype;
     const int64_t key_width = step->inputs[AB_ATTENTION_K].layout.dims[3],
                   width = ab_max(key_width, step->output.layout.dims[3]);
-    if (dtype == AB_FLOAT32 && key_width < NARROWEST_X3_HEAD)
+    // With so narrow a head and so few keys, the tensor cores would save nothing, and would round the
+    // weights.
+    const bool is_tiny =
+        step->inputs[AB_ATTENTION_K].layout.dims[1] <= AB_PLAIN_KEYS && !selector->base.options.reproducible;
+    if (key_width < NARROW_HEAD && (dtype == AB_FLOAT32 || is_tiny))
         return AB_FLASH_SHAPE_COUNT;
     ab_cuda_flash_shape shape = 0;
     while (
@@ -147,15 +153,17 @@ static ab_cuda_flash_shape narrowest_flash(const ab_cuda_chip *chip, const ab_st
     return shape;
 }
 
-// A block of twice the queries halves the loads of K and V, which pays once there are blocks enough and few
-// of their queries are spare. It has the same bits.
-static ab_cuda_flash_shape maybe_taller(const ab_cuda_chip *chip, const attention *made,
-                                        ab_cuda_flash_shape shape) {
-    if (shape != AB_FLASH_wgmma_64 && shape != AB_FLASH_wgmma_128)
-        return shape;
-    int64_t blocks = count_blocks(made, flash_shapes[shape].queries),
-            tall_blocks = count_blocks(made, flash_shapes[shape + 1].queries);
-    return tall_blocks >= chip->multiprocessors && 7 * tall_blocks <= 4 * blocks ? shape + 1 : shape;
+static bool has_mask_rows(const ab_attention_args *args) {
+    return args->mask[2] != 0 || args->keep[2] != 0;
+}
+
+// Stages of twice the keys halve the barriers and the rescaling. Masks that differ by query prefer the short
+// stages, of which they hide more. The choice changes the order of the sums.
+static ab_cuda_flash_shape maybe_longer(const ab_attention_args *args, ab_cuda_flash_shape shape) {
+    return shape == AB_FLASH_wgmma_64 && args->keys > flash_shapes[shape].keys && !has_mask_rows(args) &&
+                   !args->reproducible
+               ? AB_FLASH_wgmma_64_long
+               : shape;
 }
 
 // Adds the kernel that summarizes the masks and the keys, and makes its result an input.
@@ -206,7 +214,7 @@ static ab_status add_merge(ab_cuda_selector *selector, const attention *made, co
 }
 
 static ab_status add_flash(ab_cuda_selector *selector, attention made, ab_cuda_flash_shape narrowest) {
-    const ab_cuda_flash_shape number = maybe_taller(&selector->chip, &made, narrowest);
+    const ab_cuda_flash_shape number = maybe_longer(&made.args, narrowest);
     const flash_shape *shape = &flash_shapes[number];
     ab_attention_args *args = &made.args;
     ab_step merge = {.output = made.step.output};
@@ -218,14 +226,16 @@ static ab_status add_flash(ab_cuda_selector *selector, attention made, ab_cuda_f
         const int64_t dims[] = {ab_layout_elements(&merge.output.layout) / args->value_width, parts,
                                 AB_PART_HEADER + shape->width};
         made.step.output = merge.inputs[0] = ab_gpu_scratch(&selector->base, AB_FLOAT32, 3, dims);
-    } else if ((args->mask[2] != 0 || args->keep[2] != 0) && args->keys >= FEWEST_SUMMARIZED_KEYS &&
-               args->queries > AB_MASK_TILE && !args->reproducible) {
+    } else if (has_mask_rows(args) && args->keys >= FEWEST_SUMMARIZED_KEYS && args->queries > AB_MASK_TILE &&
+               !args->reproducible) {
         AB_TRY(add_summary(selector, &made));
     }
     ab_cuda_call call =
         call_of(&made, flash_kernel(dtype, number), shape->queries, shape->queries / AB_WARP_ROWS * AB_WARP);
     call.grid[1] = parts;
     call.shared_bytes = (size_t)flash_shared_bytes(dtype, number);
+    if (args->keys >= FEWEST_SPREAD_KEYS)
+        ab_cuda_spread_blocks(selector, &call);
     AB_TRY(ab_cuda_add_call(selector, &call));
     return parts > 1 ? add_merge(selector, &made, &merge, shape->width) : AB_OK;
 }
@@ -236,7 +246,7 @@ ab_status ab_cuda_select_attention(ab_cuda_selector *selector, const ab_step *st
     if (ab_ceil_div(ab_max(k->dims[3], output->dims[3]), AB_PLAIN_WIDTH) > MOST_COLUMN_BLOCKS)
         return AB_FAIL(AB_UNSUPPORTED, "the limit of a head's size on a GPU is %d",
                        MOST_COLUMN_BLOCKS * AB_PLAIN_WIDTH);
-    ab_cuda_flash_shape shape = narrowest_flash(&selector->chip, step);
+    ab_cuda_flash_shape shape = narrowest_flash(selector, step);
     if (shape == AB_FLASH_SHAPE_COUNT)
         return add_plain(selector, describe(selector, step));
     ab_step ready = *step;

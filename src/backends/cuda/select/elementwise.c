@@ -4,8 +4,12 @@
 #include "backends/cuda/select/vector_code.h"
 #include "backends/gpu/moves.h"
 
-// With so many elements for each SM, there are threads enough even if each takes two chunks.
-enum { PLENTY_OF_ELEMENTS = 8192 };
+enum {
+    PLENTY_OF_ELEMENTS = 8192, // for each SM: there are then threads enough even if each takes two chunks
+    // The general interpreter gives a thread several elements once each SM has this many threads.
+    BUSY_THREADS = 512,
+    MOST_VALUES = 48, // that a thread keeps in shared memory, unless one element needs more
+};
 
 // The general interpreter reads all three arguments of every instruction, so the unused ones must name a
 // value too.
@@ -44,15 +48,28 @@ static bool vector_call(const ab_cuda_chip *chip, const ab_step *step, const ab_
     return chunk_bytes <= room;
 }
 
-static ab_cuda_call general_call(const ab_step *step, const ab_layout *layouts) {
+static ab_cuda_call general_call(const ab_cuda_chip *chip, const ab_step *step, const ab_layout *layouts) {
     const ab_expression *expression = &step->primitive.expression;
-    ab_elementwise_args args = {.count = ab_layout_elements(layouts),
-                                .axes = ab_cuda_axes(layouts, layouts->rank),
+    const int64_t length = layouts->rank > 0 ? ab_layout_last_dim(layouts) : 1;
+    const int64_t for_each_thread = ab_layout_elements(layouts) / chip->multiprocessors / BUSY_THREADS;
+    const int64_t longest =
+        ab_max(ab_min(ab_min(for_each_thread, AB_LONGEST_RUN), MOST_VALUES / expression->count), 1);
+    ab_layout threads = ab_layout_dense(layouts->dtype, layouts->rank, layouts->dims);
+    ab_elementwise_args args = {.row_threads = ab_max(ab_ceil_div(length, longest), 1),
+                                .row_length = length,
+                                .last_axis = (int32_t)ab_max(layouts->rank - 1, 0),
+                                .output = ab_cuda_strides(&threads),
                                 .expression = with_harmless_arguments(*expression)};
+    args.run = (int32_t)ab_ceil_div(length, args.row_threads);
+    threads.dims[args.last_axis] = ab_min(args.row_threads, length);
+    args.threads = ab_layout_elements(&threads);
+    args.axes = ab_cuda_axes(&threads, threads.rank);
     for (int i = 0; i < AB_MAX_INPUTS; i++)
         args.strides[i] = ab_cuda_strides(&layouts[i]);
-    ab_cuda_call call = ab_cuda_call_of(step, AB_KERNEL_elementwise_any, args.count, AB_ELEMENTWISE_THREADS);
-    call.shared_bytes = (size_t)expression->count * AB_ELEMENTWISE_THREADS * sizeof(int64_t);
+    ab_cuda_call call =
+        ab_cuda_call_of(step, AB_KERNEL_elementwise_any, args.threads, AB_ELEMENTWISE_THREADS);
+    call.shared_bytes =
+        sizeof(int64_t) * AB_ELEMENTWISE_THREADS * (size_t)expression->count * (size_t)args.run;
     call.args.elementwise = args;
     return call;
 }
@@ -63,6 +80,6 @@ ab_status ab_cuda_select_elementwise(ab_cuda_selector *selector, const ab_step *
     ab_cuda_call call;
     if (!ab_cuda_suits_vector_code(&step->primitive.expression, layouts) ||
         !(affine_call(selector, step, layouts, &call) || vector_call(&selector->chip, step, layouts, &call)))
-        call = general_call(step, layouts);
+        call = general_call(&selector->chip, step, layouts);
     return ab_cuda_add_call(selector, &call);
 }

@@ -5,6 +5,7 @@
 #include "backends/cuda/select/grouped_conv.h"
 #include "backends/cuda/select/selector.h"
 #include "backends/cuda/select/small_channel_conv.h"
+#include "backends/cuda/select/strided_matmul.h"
 #include "backends/cuda/select/tensor_map.h"
 #include "backends/cuda/select/tiling.h"
 
@@ -104,11 +105,11 @@ static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *
                              .is_alone = selector->base.options.is_single_row};
 }
 
-static ab_cuda_call tiled_call(const ab_cuda_chip *chip, const ab_cuda_problem *problem, gemm *made) {
+static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_problem *problem, gemm *made) {
+    const ab_cuda_chip *chip = &selector->chip;
     ab_cuda_tiling tiling = ab_cuda_choose_tiling(chip, problem);
     ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tiling.tile);
     shape.stages = ab_cuda_most_stages(chip, problem, tiling);
-    bool is_persistent = tiling.tile >= AB_FIRST_PERSISTENT_TILE;
     int64_t row_tiles = ab_ceil_div(made->rows, shape.rows),
             column_tiles = ab_ceil_div(made->columns, shape.columns),
             tiles = made->batch * row_tiles * column_tiles;
@@ -119,16 +120,18 @@ static ab_cuda_call tiled_call(const ab_cuda_chip *chip, const ab_cuda_problem *
     made->args.steps = (int32_t)problem->steps;
     made->args.steps_per_split = (int32_t)ab_ceil_div(problem->steps, tiling.split_k);
     made->args.tma_epilogue = problem->tma_epilogue && tiling.split_k == 1;
-    made->args.stages = is_persistent ? shape.stages : count_stages(made, shape);
+    made->args.stages = count_stages(made, shape);
     assert(made->args.stages <= AB_MOST_STAGES && (tiling.split_k == 1 || !problem->reproducible));
 
     ab_cuda_kernel kernel =
         ab_cuda_gemm_kernel((ab_cuda_gemm){problem->math, tiling.tile, made->convolution});
     ab_cuda_call call = ab_cuda_call_of(&made->step, kernel, 0, shape.threads);
-    call.grid[0] = is_persistent ? ab_min(tiles, chip->multiprocessors) : tiles;
+    call.grid[0] = tiles;
     call.grid[2] = tiling.split_k;
     call.without_pdl = ab_cuda_should_avoid_pdl(problem, tiling);
     call.shared_bytes = ab_cuda_tile_shared_bytes(shape, made->args.stages, made->args.tma_epilogue);
+    if (ab_cuda_should_spread(chip, problem, tiling))
+        ab_cuda_spread_blocks(selector, &call);
     return call;
 }
 
@@ -154,7 +157,7 @@ static ab_cuda_call call_of(const ab_cuda_selector *selector, gemm *made) {
     switch (ab_cuda_choose_method(&selector->chip, &problem)) {
     case AB_CUDA_GEMV: return gemv_call(made);
     case AB_CUDA_SKINNY: return skinny_call(made);
-    default: return tiled_call(&selector->chip, &problem, made);
+    default: return tiled_call(selector, &problem, made);
     }
 }
 
@@ -169,6 +172,8 @@ static ab_status add_gemm(ab_cuda_selector *selector, gemm *made) {
 }
 
 ab_status ab_cuda_select_matmul(ab_cuda_selector *selector, const ab_step *step) {
+    if (ab_cuda_suits_strided_matmul(selector, step))
+        return ab_cuda_select_strided_matmul(selector, step);
     gemm made;
     AB_TRY(prepare(selector, step, &made));
     const ab_layout *a = &made.step.inputs[AB_MATMUL_A].layout, *b = &made.step.inputs[AB_MATMUL_B].layout;

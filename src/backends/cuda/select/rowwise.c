@@ -2,7 +2,10 @@
 // do not depend on the batch.
 #include "backends/cuda/select/selector.h"
 
-enum { LARGEST_BLOCK = 1024 };
+enum {
+    LARGEST_BLOCK = 1024,
+    WIDE_BLOCK = 256, // of a softmax whose rows are too wide for the registers of one block
+};
 
 static bool is_aligned_constant(const ab_operand *operand) {
     return operand->slot == AB_SLOT_WEIGHTS && operand->offset % AB_VECTOR_BYTES == 0;
@@ -37,15 +40,32 @@ static ab_rows_args describe(const ab_step *step) {
     return args;
 }
 
-static ab_status add_rows(ab_cuda_selector *selector, const ab_step *step, ab_cuda_kernel kernel,
-                          int row_threads) {
+static ab_cuda_call call_of(const ab_step *step, ab_cuda_kernel kernel, int row_threads) {
     int block_rows = (int)ab_ceil_div(AB_ROW_BLOCK, row_threads);
     ab_rows_args args = describe(step);
     ab_cuda_call call = ab_cuda_call_of(step, kernel, args.rows, block_rows);
     call.block[0] = row_threads;
     call.block[1] = block_rows;
     call.args.rows = args;
+    return call;
+}
+
+static ab_status add_rows(ab_cuda_selector *selector, const ab_step *step, ab_cuda_kernel kernel,
+                          int row_threads) {
+    ab_cuda_call call = call_of(step, kernel, row_threads);
     return ab_cuda_add_call(selector, &call);
+}
+
+static ab_status select_wide_softmax(ab_cuda_selector *selector, const ab_step *step, ab_cuda_kernel kernel) {
+    ab_cuda_call second = call_of(step, kernel, WIDE_BLOCK);
+    second.grid[1] = ab_min(ab_ceil_div(second.args.rows.width, (int64_t)WIDE_BLOCK * AB_VEC8), WIDE_BLOCK);
+    const ab_operand sums =
+        ab_gpu_scratch(&selector->base, AB_FLOAT32, 3, (int64_t[]){second.grid[0], second.grid[1], 2});
+    ab_cuda_call first = second;
+    first.args.rows.only_sums = true;
+    first.output = second.inputs[AB_SOFTMAX_SUMS] = ab_cuda_locate(&sums);
+    AB_TRY(ab_cuda_add_call(selector, &first));
+    return ab_cuda_add_call(selector, &second);
 }
 
 static ab_status select_short_norm(ab_cuda_selector *selector, ab_step step) {
@@ -67,5 +87,9 @@ ab_status ab_cuda_select_rowwise(ab_cuda_selector *selector, const ab_step *step
     int row_threads = (int)(vec8s < AB_WARP ? ab_cuda_power_of_two(vec8s)
                                             : ab_min(ab_round_up(vec8s, AB_WARP), LARGEST_BLOCK));
     ab_cuda_kernel kernel = step->primitive.kind == AB_NORM ? AB_KERNEL_norm_f32 : AB_KERNEL_softmax_f32;
-    return add_rows(selector, step, ab_cuda_typed_kernel(kernel, output->dtype), row_threads);
+    kernel = ab_cuda_typed_kernel(kernel, output->dtype);
+    // Padding could take a row past that width, which would change its bits.
+    if (step->primitive.kind == AB_SOFTMAX && vec8s > LARGEST_BLOCK && !selector->base.options.reproducible)
+        return select_wide_softmax(selector, step, kernel);
+    return add_rows(selector, step, kernel, row_threads);
 }

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_COUNTED = INT32_MAX - 1023 };
+enum { MOST_COUNTED = INT32_MAX - 1023, LARGEST_SPREAD_SHARE = 2 };
 
 ab_cuda_location ab_cuda_locate(const ab_operand *operand) {
     return (ab_cuda_location){ab_operand_present(operand), operand->slot, operand->offset};
@@ -39,6 +39,17 @@ ab_status ab_cuda_add_call(ab_cuda_selector *selector, const ab_cuda_call *call)
     AB_TRY(ab_cuda_check_count(call->grid[0], "blocks of threads"));
     AB_TRY(check_shared_memory(&selector->chip, call));
     return call->grid[0] == 0 ? AB_OK : AB_ARRAY_PUSH(&selector->program->calls, *call);
+}
+
+void ab_cuda_spread_blocks(const ab_cuda_selector *selector, ab_cuda_call *call) {
+    const ab_cuda_chip *chip = &selector->chip;
+    const int64_t share = ab_ceil_div(call->grid[0] * call->grid[1] * call->grid[2], chip->multiprocessors);
+    if (!selector->base.options.is_single_row || !ab_cuda_has_pdl(chip) || share > LARGEST_SPREAD_SHARE)
+        return;
+    // Each block also has a reserve, so one more than the share no longer fits.
+    const int64_t bytes =
+        ab_min(chip->shared_bytes / (share + 1), ab_cuda_dynamic_shared_limit(chip, call->kernel));
+    call->shared_bytes = (size_t)ab_max((int64_t)call->shared_bytes, bytes);
 }
 
 ab_axes ab_cuda_axes(const ab_layout *layout, int rank) {

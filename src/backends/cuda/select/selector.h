@@ -29,6 +29,11 @@ ab_cuda_select ab_cuda_select_copy, ab_cuda_select_gather, ab_cuda_select_elemen
 ab_cuda_call ab_cuda_call_of(const ab_step *step, ab_cuda_kernel kernel, int64_t threads, int block);
 ab_status ab_cuda_add_call(ab_cuda_selector *selector, const ab_cuda_call *call);
 
+// Under PDL, blocks are placed while the previous kernel still holds some SMs, so a small grid piles up on
+// the others. For a lone request, this raises the call's shared memory until no SM can take more than its
+// share.
+void ab_cuda_spread_blocks(const ab_cuda_selector *selector, ab_cuda_call *call);
+
 ab_cuda_location ab_cuda_locate(const ab_operand *operand);
 
 // The `pad_rows` function of ab_gpu_selector.

@@ -109,14 +109,12 @@ ab_status ab_cuda_encode_tensor_maps(ab_cuda_driver *cuda, const ab_cuda_call *c
     matrix residual = {at->inputs[AB_MATMUL_RESIDUAL], args->rows, row_vectors,
                        args->residual_stride / of.vector_width};
     matrix output = {at->output, args->rows, row_vectors, row_vectors};
-    // In a persistent kernel, each warp prefetches its own residual.
-    bool is_persistent = gemm.tile >= AB_FIRST_PERSISTENT_TILE;
 
     *maps = (ab_gemm_tensor_maps){0};
     AB_TRY(gemm.convolution ? encode_im2col(cuda, of, a.start, args, shape.rows, &maps->a)
                             : encode_tiled(cuda, of, a, shape.rows, &maps->a));
     AB_TRY(encode_tiled(cuda, of, b, shape.columns, &maps->b));
     if (args->tma_epilogue && residual.start)
-        AB_TRY(encode_tiled(cuda, of, residual, is_persistent ? AB_WARP_ROWS : shape.rows, &maps->residual));
+        AB_TRY(encode_tiled(cuda, of, residual, shape.rows, &maps->residual));
     return args->tma_epilogue ? encode_tiled(cuda, of, output, AB_WARP_ROWS, &maps->output) : AB_OK;
 }

@@ -5,8 +5,9 @@
 #include "base/checked.h"
 
 enum {
-    MAX_SPLIT_K = 4,
+    MAX_SPLIT_K = 8,
     LONG_LOOP_NS = 12000,
+    SPREAD_LOOP_NS = 3500,
     FEWEST_STAGES = 3,
     THIRD_OF_SHARED_BYTES = 72 * 1024,
     CROWDED_SPLIT_NS = 1000,
@@ -35,18 +36,13 @@ ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math,
     enum { ROW_BYTES = AB_STEP_VECTORS * AB_VECTOR_BYTES, WARPGROUP = 4 * AB_WARP };
 #define SHAPE(name, rows, columns, row_warps, column_warps, parts, stages, blocks)                           \
     {rows,  columns, AB_WARP * (row_warps) * (column_warps) * (parts),                                       \
-     parts, stages,  ((rows) + (columns)) * ROW_BYTES,                                                       \
-     0},
+     parts, stages,  ((rows) + (columns)) * ROW_BYTES},
 #define TMA_SHAPE(name, rows, columns, stages, blocks)                                                       \
-    {rows, columns, ((rows) / AB_WARP_ROWS + 1) * AB_WARP, 1, stages, ((rows) + (columns)) * ROW_BYTES, 0},
-#define PERSISTENT_SHAPE(name, rows, columns, stages)                                                        \
-    {rows, columns, 3 * WARPGROUP, 1, stages, ((rows) + (columns)) * ROW_BYTES, 2 * 128 * ROW_BYTES},
+    {rows, columns, ((rows) / AB_WARP_ROWS + 1) * AB_WARP, 1, stages, ((rows) + (columns)) * ROW_BYTES},
 #define X3_SHAPE(name, rows, columns, stages, blocks)                                                        \
     [AB_TILE_##name] = {rows, columns, (rows) / AB_WARP_ROWS * AB_WARP + WARPGROUP,                          \
-                        1,    stages,  ((rows) + 2 * (columns)) * ROW_BYTES,                                 \
-                        0},
-    static const ab_cuda_tile_shape shapes[] = {AB_TILES(SHAPE) AB_TMA_TILES(TMA_SHAPE)
-                                                    AB_PERSISTENT_TILES(PERSISTENT_SHAPE)};
+                        1,    stages,  ((rows) + 2 * (columns)) * ROW_BYTES},
+    static const ab_cuda_tile_shape shapes[] = {AB_TILES(SHAPE) AB_TMA_TILES(TMA_SHAPE)};
     static const ab_cuda_tile_shape x3_shapes[AB_TILE_COUNT] = {AB_X3_TILES(X3_SHAPE)};
     ab_cuda_tile_shape shape =
         math == AB_MATH_TF32X3 && tile >= AB_FIRST_TMA_TILE ? x3_shapes[tile] : shapes[tile];
@@ -56,7 +52,7 @@ ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math,
 }
 
 size_t ab_cuda_tile_shared_bytes(ab_cuda_tile_shape shape, int stages, bool tma_epilogue) {
-    int64_t operands = (int64_t)stages * shape.stage_bytes + shape.epilogue_bytes;
+    int64_t operands = (int64_t)stages * shape.stage_bytes;
     int64_t accumulators =
         (int64_t)sizeof(float) * shape.parts * shape.rows * (shape.columns + AB_TILE_PADDING);
     return (size_t)(tma_epilogue ? operands : ab_max(operands, accumulators));
@@ -65,10 +61,8 @@ size_t ab_cuda_tile_shared_bytes(ab_cuda_tile_shape shape, int stages, bool tma_
 static bool can_serve(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tile tile) {
     ab_cuda_kernel kernel = ab_cuda_gemm_kernel((ab_cuda_gemm){problem->math, tile, problem->convolution});
     ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tile);
-    bool is_persistent = tile >= AB_FIRST_PERSISTENT_TILE;
-    return ab_cuda_has_kernel(chip, kernel) && (!is_persistent || problem->tma_epilogue) &&
-           (shape.parts == 1 || !problem->reproducible) &&
-           (int64_t)ab_cuda_tile_shared_bytes(shape, shape.stages, is_persistent) <=
+    return ab_cuda_has_kernel(chip, kernel) && (shape.parts == 1 || !problem->reproducible) &&
+           (int64_t)ab_cuda_tile_shared_bytes(shape, shape.stages, false) <=
                ab_cuda_dynamic_shared_limit(chip, kernel);
 }
 
@@ -97,7 +91,6 @@ static const tile_costs on_tensor_cores[AB_TILE_COUNT] = {
     [AB_TILE_tma_128x64] = {{1169, 982}, {83, 254}, {889, 1409}, {749, 274}},
     [AB_TILE_tma_128x128] = {{1390, 2032}, {89, 392}, {1714, 1325}, {1327, 368}},
     [AB_TILE_tma_128x192] = {{1076, 4059}, {53, 661}, {1188, 3440}, {3592, 595}},
-    [AB_TILE_persistent_128x128] = {{2887, 2106}, {115, 308}, {0, 0}, {2181, 350}},
 };
 
 static const tile_costs in_3xtf32[AB_TILE_COUNT] = {
@@ -106,9 +99,9 @@ static const tile_costs in_3xtf32[AB_TILE_COUNT] = {
     [AB_TILE_64x64] = {{1401, 1539}, {400, 480}, {923, 0}, {0}},
     [AB_TILE_128x64] = {{3701, 1647}, {500, 1000}, {900, 0}, {0}},
     [AB_TILE_128x128] = {{1556, 5517}, {700, 1800}, {900, 0}, {0}},
-    [AB_TILE_tma_64x64] = {{1400, 600}, {100, 340}, {820, 689}, {500, 400}},
-    [AB_TILE_tma_128x64] = {{1400, 2000}, {0, 580}, {768, 1452}, {2000, 650}},
-    [AB_TILE_tma_128x128] = {{1400, 3500}, {0, 1050}, {2059, 1262}, {3500, 1150}},
+    [AB_TILE_tma_64x64] = {{1709, 2162}, {245, 329}, {400, 0}, {634, 417}},
+    [AB_TILE_tma_128x64] = {{1199, 4621}, {270, 611}, {400, 0}, {2332, 759}},
+    [AB_TILE_tma_128x128] = {{1385, 6460}, {510, 977}, {400, 0}, {600, 1351}},
 };
 
 static const tile_costs in_float32[AB_TILE_COUNT] = {
@@ -142,13 +135,15 @@ static int64_t count_tiles(const ab_cuda_chip *chip, const ab_cuda_problem *prob
 
 // Split-K is for filling an idle chip. The slower float32 kernels also gain from evening out a busy one.
 static int64_t max_split_k(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tile tile) {
-    if (!chip->clusters || problem->reproducible || tile >= AB_FIRST_PERSISTENT_TILE)
+    if (!chip->clusters || problem->reproducible)
         return 1;
     int64_t most_blocks = (int64_t)chip->multiprocessors * (problem->math == AB_MATH_F32 ? 3 : 1);
     // A small partition of a GPU may have no room for a cluster of more blocks than it has multiprocessors.
     int64_t largest_cluster = ab_min(MAX_SPLIT_K, chip->multiprocessors);
-    return ab_max(
-        1, ab_min(ab_min(largest_cluster, problem->steps), most_blocks / count_tiles(chip, problem, tile)));
+    int64_t tiles = count_tiles(chip, problem, tile);
+    // A cluster lies within one GPC, so those of more than two blocks cannot reach every SM.
+    int64_t with_room = ab_max(ab_min(most_blocks / tiles, 2), most_blocks * 7 / 8 / tiles);
+    return ab_max(1, ab_min(ab_min(largest_cluster, problem->steps), with_room));
 }
 
 // The SM time that a GEMM takes away from other streams. Behind a merged batch more are likely to wait, and
@@ -183,6 +178,11 @@ int ab_cuda_most_stages(const ab_cuda_chip *chip, const ab_cuda_problem *problem
 
 bool ab_cuda_should_avoid_pdl(const ab_cuda_problem *problem, ab_cuda_tiling tiling) {
     return !problem->tma && loop_time(problem, tiling, 1) > LONG_LOOP_NS;
+}
+
+bool ab_cuda_should_spread(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling) {
+    return problem->tma && loop_time(problem, tiling, 1) > SPREAD_LOOP_NS &&
+           2 * count_tiles(chip, problem, tiling.tile) * tiling.split_k > chip->multiprocessors;
 }
 
 ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_problem *problem) {

@@ -8,7 +8,6 @@
 typedef struct ab_cuda_tile_shape {
     int rows, columns, threads, parts, stages;
     int stage_bytes;
-    int epilogue_bytes; // that a persistent kernel needs beside its stages
 } ab_cuda_tile_shape;
 
 typedef struct ab_cuda_problem {
@@ -40,7 +39,8 @@ ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_pro
 int ab_cuda_most_stages(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling);
 
 // Under PDL a kernel's blocks are placed around those of its predecessor, often unevenly. If blocks run long,
-// two of them on one SM lose more than PDL saves. The TMA kernels gain from PDL even then.
+// two of them on one SM lose more than PDL saves. The TMA kernels keep PDL even then, and are spread instead.
 bool ab_cuda_should_avoid_pdl(const ab_cuda_problem *problem, ab_cuda_tiling tiling);
+bool ab_cuda_should_spread(const ab_cuda_chip *chip, const ab_cuda_problem *problem, ab_cuda_tiling tiling);
 
 #endif

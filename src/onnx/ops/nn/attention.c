@@ -18,13 +18,22 @@ ab_value *ab_op_key_distances(ab_op *op, const ab_attending *how, ab_value *star
     return minus(op, query, positions_before(op, how->k->shape.dims[AB_POSITION], 0));
 }
 
+static ab_dtype score_type(const ab_attending *how) {
+    return how->q->dtype == AB_FLOAT64 ? AB_FLOAT64 : AB_FLOAT32;
+}
+
+// A sum of terms needs the scores' precision. A lone term may stay in the queries' type, which halves its
+// bytes.
 void ab_op_add_to_mask(ab_op *op, ab_attending *how, ab_value *term) {
-    ab_dtype dtype = how->q->dtype == AB_FLOAT64 ? AB_FLOAT64 : AB_FLOAT32;
-    how->mask = plus_optional(op, how->mask, as_type(op, term, dtype));
+    if (how->mask)
+        how->mask = plus(op, as_type(op, how->mask, score_type(how)), as_type(op, term, score_type(how)));
+    else
+        how->mask = term && term->dtype == how->q->dtype ? term : as_type(op, term, score_type(how));
 }
 
 void ab_op_allow_only(ab_op *op, ab_attending *how, ab_value *allowed, double penalty) {
-    ab_op_add_to_mask(op, how, kept_or(op, allowed, ab_build_scalar(op->builder, AB_FLOAT32, 0), penalty));
+    ab_dtype dtype = isinf(penalty) && !how->mask ? how->q->dtype : AB_FLOAT32;
+    ab_op_add_to_mask(op, how, kept_or(op, allowed, ab_build_scalar(op->builder, dtype, 0), penalty));
 }
 
 static ab_value *note_scores(ab_op *op, const ab_attending *how, ab_score_stage stage, ab_value *scores) {
@@ -44,7 +53,8 @@ static ab_value *attend_by_steps(ab_op *op, const ab_attending *how) {
     note_scores(op, how, AB_CAPPED, scores);
     if (scores && how->mask)
         ab_build_require_broadcast(op->builder, &how->mask->shape, &scores->shape);
-    scores = note_scores(op, how, AB_MASKED, plus_optional(op, scores, how->mask));
+    scores = note_scores(op, how, AB_MASKED,
+                         how->mask ? plus(op, scores, as_type(op, how->mask, score_type(how))) : scores);
     ab_value *weights =
         ab_op_softmax(op, how->in_float64 ? as_type(op, scores, AB_FLOAT64) : scores, AB_WIDTH, false);
     if (how->mask) {

@@ -44,14 +44,16 @@ AB_DEVICE uint32_t low_part_of_b(uint32_t whole) {
     return low_part(whole, whole & TF32_BITS) + TF32_HALF_UNIT;
 }
 
-// Adds the three products over two vectors of K, as `mma_sync` does one.
+// Adds the three products over two vectors of K, as `mma_sync` does one. It is a template because sm_75 has
+// no TF32.
+template <class T = tf32>
 AB_DEVICE void mma_sync_x3(float (&totals)[4], float (&corrections)[4], const uint32_t (&a_high)[4],
                            const uint32_t (&a_low)[4], const uint32_t *b) {
     const uint32_t b_low[] = {low_part_of_b(b[0]), low_part_of_b(b[1])};
     float products[4] = {};
-    mma_sync<tf32>(corrections, a_low, b);
-    mma_sync<tf32>(products, a_high, b);
-    mma_sync<tf32>(corrections, a_high, b_low);
+    mma_sync<T>(corrections, a_low, b);
+    mma_sync<T>(products, a_high, b);
+    mma_sync<T>(corrections, a_high, b_low);
 #pragma unroll
     for (int i = 0; i < 4; i++)
         totals[i] += products[i];

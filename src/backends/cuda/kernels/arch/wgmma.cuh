@@ -120,7 +120,6 @@ AB_DEVICE void wgmma_transposed(float (&d)[N][4], const uint32_t (&a)[4], uint64
     }
 #define AB_HALF_WGMMAS(T, columns, ...)                                                                      \
     AB_WGMMA_FROM_SHARED(T, columns, 16, ", 0, 0", __VA_ARGS__)                                              \
-    AB_WGMMA_FROM_REGISTERS(wgmma, T, columns, 16, ", 0", __VA_ARGS__)                                       \
     AB_WGMMA_FROM_REGISTERS(wgmma_transposed, T, columns, 16, ", 1", __VA_ARGS__)
 #define AB_WGMMAS(columns, ...)                                                                              \
     AB_HALF_WGMMAS(f16, columns, __VA_ARGS__) AB_HALF_WGMMAS(bf16, columns, __VA_ARGS__)                     \

@@ -16,6 +16,7 @@ template <class T_, int WIDTH_, int QUERIES_, int KEYS_, int STAGES_> struct Fla
     static constexpr int WIDTH = WIDTH_, QUERIES = QUERIES_, KEYS = KEYS_, STAGES = STAGES_;
     static constexpr int THREADS = QUERIES / AB_WARP_ROWS * AB_WARP, KEY_GROUPS = KEYS / 8;
     static constexpr int VECTOR_WIDTH = AB_VECTOR_BYTES / sizeof(T), ROW_VECTORS = WIDTH / VECTOR_WIDTH;
+    static constexpr bool HAS_SPARE_REGISTERS = WIDTH >= 64 && WIDTH <= 128 && KEYS * sizeof(T) <= 128;
     using Scores = float[KEY_GROUPS][4];
     using Outputs = float[WIDTH / 8][4];
 };
@@ -111,31 +112,45 @@ template <class Products> struct Flash {
                                0x7fff7fff;
                 }
             }
-        } else if (args.paired_mask) {
-            const int own = min(first_key + lane / AB_WARP_ROWS * KEYS / 2, args.keys - 1),
-                      row = query - lane / 4 + lane % AB_WARP_ROWS;
-            prefetch_to_l1(args.float_mask
-                               ? static_cast<const void *>(
-                                     masks().template row<float>(AB_ATTENTION_MASK, args.mask, row) + own)
-                               : masks().template row<uint16_t>(AB_ATTENTION_MASK, args.mask, row) + own);
         }
         return changes;
     }
 
+    // What a mask adds to one of the thread's two queries.
+    template <class Mask> using MaskPairs = Vec<Mask, 2>[KEY_GROUPS];
+
+    AB_DEVICE bool has_mask_pairs(int first_key) const {
+        return args.paired_mask && first_key + KEYS <= args.keys;
+    }
+
+    template <class Mask> AB_DEVICE void load_mask(MaskPairs<Mask> &pairs, int own, int first_key) const {
+        const Mask *row = masks().template row<Mask>(AB_ATTENTION_MASK, args.mask, query + 8 * own);
+#pragma unroll
+        for (int group = 0; group < KEY_GROUPS; group++)
+            pairs[group] = *reinterpret_cast<const Vec<Mask, 2> *>(row + key_of(first_key, 0, 0) + group * 8);
+    }
+
+    template <class Mask>
+    static AB_DEVICE void add_pairs(Scores &scores, int own, const MaskPairs<Mask> &pairs) {
+#pragma unroll
+        for (int j = 0; j < 2 * KEY_GROUPS; j++)
+            scores[j / 2][2 * own + j % 2] += pairs[j / 2][j % 2];
+    }
+
+    // Where registers allow, a mask of the operands' own type is loaded before the scores are computed.
+    AB_DEVICE bool loads_mask_early(int first_key) const {
+        return Products::HAS_SPARE_REGISTERS && args.float_mask == (sizeof(T) == sizeof(float)) &&
+               has_mask_pairs(first_key);
+    }
+
     template <class Mask> AB_DEVICE void add_mask(Scores &scores, int first_key) const {
-        struct alignas(2 * sizeof(Mask)) Pair {
-            Mask even, odd;
-        };
 #pragma unroll
         for (int own = 0; own < 2; own++) {
             const Mask *row = masks().template row<Mask>(AB_ATTENTION_MASK, args.mask, query + 8 * own);
-            if (args.paired_mask && first_key + KEYS <= args.keys) {
-#pragma unroll
-                for (int group = 0; group < KEY_GROUPS; group++) {
-                    Pair pair = *reinterpret_cast<const Pair *>(row + key_of(first_key, 0, 0) + group * 8);
-                    scores[group][2 * own] += widen(pair.even);
-                    scores[group][2 * own + 1] += widen(pair.odd);
-                }
+            if (has_mask_pairs(first_key)) {
+                MaskPairs<Mask> pairs;
+                load_mask(pairs, own, first_key);
+                add_pairs(scores, own, pairs);
             } else {
 #pragma unroll
                 for (int j = 0; j < 2 * KEY_GROUPS; j++)
@@ -162,7 +177,8 @@ template <class Products> struct Flash {
     }
 
     // Masks the scores, and returns the factor by which they are still to be multiplied.
-    AB_DEVICE float apply_masks(Scores &scores, int first_key, bool is_blank) const {
+    AB_DEVICE float apply_masks(Scores &scores, int first_key, bool is_blank,
+                                const MaskPairs<T> (&early)[2]) const {
         float scale = args.params.scale;
         if (!is_blank || !(scale > 0)) {
 #pragma unroll
@@ -171,7 +187,9 @@ template <class Products> struct Flash {
             scale = 1;
             if (at.inputs[AB_ATTENTION_KEEP])
                 replace_scores(scores, first_key);
-            if (at.inputs[AB_ATTENTION_MASK] && args.float_mask)
+            if (!is_blank && loads_mask_early(first_key))
+                add_pairs(scores, 0, early[0]), add_pairs(scores, 1, early[1]);
+            else if (at.inputs[AB_ATTENTION_MASK] && args.float_mask)
                 add_mask<float>(scores, first_key);
             else if (at.inputs[AB_ATTENTION_MASK])
                 add_mask<T>(scores, first_key);
@@ -229,6 +247,9 @@ template <class Products> struct Flash {
 #pragma unroll 1
         for (int first_key = first; first_key < end; first_key += KEYS) {
             const bool is_blank = __all_sync(ALL_LANES, changes == 0);
+            MaskPairs<T> early[2] = {};
+            if (!is_blank && loads_mask_early(first_key))
+                load_mask(early[0], 0, first_key), load_mask(early[1], 1, first_key);
             cp_async_wait<STAGES - 2>();
             Products::publish();
             __syncthreads(); // this stage has arrived for every thread, and none reads the spent one any more
@@ -237,7 +258,7 @@ template <class Products> struct Flash {
                 fetch_stage(spent, first_key + (STAGES - 1) * KEYS, end);
                 changes = probe_masks(first_key + KEYS);
             });
-            weigh(scores, apply_masks(scores, first_key, is_blank));
+            weigh(scores, apply_masks(scores, first_key, is_blank, early));
             Products::add_values(outputs, scores, key_buffer(stage) + KEY_BYTES);
             spent = stage;
             stage = stage + 1 == STAGES ? 0 : stage + 1;

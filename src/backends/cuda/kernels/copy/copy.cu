@@ -19,6 +19,69 @@ AB_KERNEL(copy, ab_copy_args, THREADS) {
     });
 }
 
+// A thread's units in one tile, when neighbouring threads go along the side `near`. They are `gap` apart
+// along the other side.
+struct TileWalk {
+    int along, across, gap;
+
+    AB_DEVICE explicit TileWalk(const ab_tile_side &near)
+        : along(threadIdx.x & ((1 << near.shift) - 1)), across(threadIdx.x >> near.shift),
+          gap(AB_COPY_TILE_THREADS >> near.shift) {
+    }
+};
+
+template <class Unit> AB_DEVICE void copy_tile(const ab_addresses &at, const ab_tile_copy_args &args) {
+    constexpr int COUNT = AB_COPY_TILE / AB_COPY_TILE_THREADS;
+    const ab_tile_side &a = args.sides[0], &b = args.sides[1];
+    uint32_t index = blockIdx.x;
+    const int64_t first_a = int64_t(divmod(index, a.tiles)) << a.shift,
+                  first_b = int64_t(divmod(index, b.tiles)) << b.shift;
+    const Unit *from =
+        input<Unit>(at, 0) + offset_of(args.others, args.from, index) + first_a * a.from + first_b * b.from;
+    Unit *to = static_cast<Unit *>(at.output) + offset_of(args.others, args.to, index) + first_a * a.to +
+               first_b * b.to;
+    const TileWalk reading(a), writing(args.turns ? b : a);
+    auto left = [](int64_t size, int64_t first) { return int(min(size - first, int64_t(AB_COPY_TILE))); };
+    const int readable =
+        reading.along < left(a.filled, first_a) ? left(b.filled, first_b) - reading.across : 0;
+    from += reading.along * a.from + reading.across * b.from;
+    pdl_wait();
+    Unit units[COUNT];
+#pragma unroll
+    for (int n = 0; n < COUNT; n++, from += reading.gap * b.from)
+        units[n] = n * reading.gap < readable ? *from : 0;
+    if (args.turns) {
+        uint32_t *tile = shared_memory<uint32_t>();
+        const int pitch = (1 << a.shift) + 1;
+#pragma unroll
+        for (int n = 0; n < COUNT; n++)
+            tile[(reading.across + n * reading.gap) * pitch + reading.along] = units[n];
+        __syncthreads();
+#pragma unroll
+        for (int n = 0; n < COUNT; n++)
+            units[n] = Unit(tile[writing.along * pitch + writing.across + n * writing.gap]);
+    }
+    const int left_a = left(a.size, first_a), left_b = left(b.size, first_b);
+    const int writable =
+        writing.along < (args.turns ? left_b : left_a) ? (args.turns ? left_a : left_b) - writing.across : 0;
+    const int64_t near = args.turns ? b.to : a.to, far = args.turns ? a.to : b.to;
+    to += writing.along * near + writing.across * far;
+#pragma unroll
+    for (int n = 0; n < COUNT; n++, to += writing.gap * far)
+        if (n * writing.gap < writable)
+            *to = units[n];
+}
+
+// Copies small units. A block has a tile of two axes, which it transposes in shared memory if need be.
+AB_KERNEL(copy_tiles, ab_tile_copy_args, AB_COPY_TILE_THREADS) {
+    if (args.unit_bytes == 1)
+        copy_tile<uint8_t>(at, args);
+    else if (args.unit_bytes == 2)
+        copy_tile<uint16_t>(at, args);
+    else
+        copy_tile<uint32_t>(at, args);
+}
+
 AB_KERNEL(gather, ab_gather_args, THREADS) {
     int64_t unit = thread_index();
     if (unit >= args.units)

@@ -1,5 +1,6 @@
-// The interpreter of elementwise programs of any types and sizes. A thread has one element. Registers cannot
-// be indexed, so values live in shared memory, a column for each thread.
+// The interpreter of elementwise programs of any types and sizes. A thread has a few elements of one row,
+// which share the decoding of each instruction. Registers cannot be indexed, so values live in shared memory,
+// a column for each thread.
 #include "backends/cuda/kernels/elementwise/element.cuh"
 #include "backends/cuda/kernels/elementwise/operate.cuh"
 
@@ -31,27 +32,30 @@ AB_DEVICE uint64_t divide(int opcode, bool has_sign, int64_t x, int64_t y) {
     return opcode == AB_OP_MOD && remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
 }
 
-AB_DEVICE uint64_t operate_on_integers(int opcode, int dtype, uint64_t x, uint64_t y) {
-    bool has_sign = is_signed(dtype), negative = has_sign && int64_t(x) < 0;
-    bool less = has_sign ? int64_t(x) < int64_t(y) : x < y;
+// Calls `use` with the function of two integers of `dtype` that `opcode` stands for.
+template <class Use> AB_DEVICE void with_integer_operation(int opcode, int dtype, Use use) {
+    using U = uint64_t;
+    const bool has_sign = is_signed(dtype);
+    const U bias = U(has_sign) << 63; // flipping the sign bit makes signed order unsigned
+    auto less = [=](U x, U y) { return (x ^ bias) < (y ^ bias); };
     switch (opcode) {
-    case AB_OP_NEG: return 0 - x;
-    case AB_OP_ABS: return negative ? 0 - x : x;
-    case AB_OP_SIGN: return negative ? ~uint64_t(0) : x != 0;
-    case AB_OP_RELU: return negative ? 0 : x;
-    case AB_OP_ADD: return x + y;
-    case AB_OP_SUB: return x - y;
-    case AB_OP_MUL: return x * y;
-    case AB_OP_MIN: return less ? x : y;
-    case AB_OP_MAX: return less ? y : x;
-    case AB_OP_EQUAL: return x == y;
-    case AB_OP_LESS: return less;
-    case AB_OP_LESS_EQUAL: return less || x == y;
-    case AB_OP_NOT: return dtype == AB_BOOL ? !x : ~x;
-    case AB_OP_AND: return x & y;
-    case AB_OP_OR: return x | y;
-    case AB_OP_XOR: return x ^ y;
-    default: return divide(opcode, has_sign, int64_t(x), int64_t(y));
+    case AB_OP_NEG: return use([](U x, U) { return 0 - x; });
+    case AB_OP_ABS: return use([=](U x, U) { return less(x, 0) ? 0 - x : x; });
+    case AB_OP_SIGN: return use([=](U x, U) { return less(x, 0) ? ~U(0) : x != 0; });
+    case AB_OP_RELU: return use([=](U x, U) { return less(x, 0) ? 0 : x; });
+    case AB_OP_ADD: return use([](U x, U y) { return x + y; });
+    case AB_OP_SUB: return use([](U x, U y) { return x - y; });
+    case AB_OP_MUL: return use([](U x, U y) { return x * y; });
+    case AB_OP_MIN: return use([=](U x, U y) { return less(x, y) ? x : y; });
+    case AB_OP_MAX: return use([=](U x, U y) { return less(x, y) ? y : x; });
+    case AB_OP_EQUAL: return use([](U x, U y) { return x == y; });
+    case AB_OP_LESS: return use(less);
+    case AB_OP_LESS_EQUAL: return use([=](U x, U y) { return !less(y, x); });
+    case AB_OP_NOT: return use([=](U x, U) { return dtype == AB_BOOL ? !x : ~x; });
+    case AB_OP_AND: return use([](U x, U y) { return x & y; });
+    case AB_OP_OR: return use([](U x, U y) { return x | y; });
+    case AB_OP_XOR: return use([](U x, U y) { return x ^ y; });
+    default: return use([=](U x, U y) { return divide(opcode, has_sign, int64_t(x), int64_t(y)); });
     }
 }
 
@@ -88,60 +92,123 @@ AB_DEVICE Value load_value(int dtype, const void *base, int64_t offset) {
                            : integer(load_integer(dtype, base, offset));
 }
 
-// Evaluates an instruction that has no arguments: an input, an index or a constant.
-AB_DEVICE Value fetch(const ab_addresses &at, const ab_elementwise_args &args,
-                      const ab_instruction &instruction) {
-    int64_t number = instruction.immediate.integer, index = thread_index();
-    if (instruction.opcode == AB_OP_INPUT)
-        return load_value(instruction.dtype, at.inputs[number],
-                          offset_of(args.axes, args.strides[number], index));
-    if (instruction.opcode == AB_OP_INDEX) {
-        int64_t found = 0;
-        for_each_axis(args.axes, index,
-                      [&](int axis, int64_t position) { found = axis == number ? position : found; });
-        return integer(found);
-    }
+AB_DEVICE Value constant(const ab_instruction &instruction) {
     if (!is_float(instruction.dtype))
-        return integer(wrap(instruction.dtype, number));
+        return integer(wrap(instruction.dtype, instruction.immediate.integer));
     return real(instruction.dtype == AB_FLOAT64 ? instruction.immediate.real
                                                 : float(instruction.immediate.real));
 }
 
-// Evaluates an instruction whose first argument has the type `given`.
-AB_DEVICE Value compute(const ab_instruction &instruction, int given, Value x, Value y, Value z) {
-    if (instruction.opcode == AB_OP_CAST)
-        return cast(given, instruction.dtype, x);
-    if (instruction.opcode == AB_OP_SELECT)
-        return x.integer ? y : z;
-    if (!is_float(given))
-        return integer(
-            wrap(instruction.dtype, operate_on_integers(instruction.opcode, given, x.integer, y.integer)));
-    double result = given == AB_FLOAT64 ? operate_as<double>(instruction.opcode, x.real, y.real)
-                                        : operate_as<float>(instruction.opcode, x.real, y.real);
-    return instruction.dtype == AB_BOOL ? integer(result != 0) : real(result);
-}
+// A thread's elements are `row_threads` apart, so that a warp's accesses are coalesced.
+struct Interpreter {
+    const ab_addresses &at;
+    const ab_elementwise_args &args;
+    const int count =
+        args.run - (position_along(args.last_axis) + (args.run - 1) * args.row_threads >= args.row_length);
+
+    AB_DEVICE int64_t position_along(int wanted) const {
+        int64_t found = 0;
+        for_each_axis(args.axes, thread_index(),
+                      [&](int axis, int64_t position) { found = axis == wanted ? position : found; });
+        return found;
+    }
+
+    AB_DEVICE Value &value(int instruction, int n) const {
+        return shared_memory<Value>()[(instruction * args.run + n) * AB_ELEMENTWISE_THREADS + threadIdx.x];
+    }
+
+    // Sets each element's value of an instruction to `make(n)`.
+    template <class Make> AB_DEVICE void define(int instruction, Make make) const {
+#pragma unroll 1
+        for (int n = 0; n < count; n++)
+            value(instruction, n) = make(n);
+    }
+
+    // All the loads are issued before any is awaited.
+    AB_DEVICE void load_together(int instruction, const Value *from, int64_t step) const {
+        Value loaded[AB_LONGEST_RUN];
+#pragma unroll
+        for (int n = 0; n < AB_LONGEST_RUN; n++)
+            if (n < count)
+                loaded[n] = from[n * step];
+#pragma unroll
+        for (int n = 0; n < AB_LONGEST_RUN; n++)
+            if (n < count)
+                value(instruction, n) = loaded[n];
+    }
+
+    // Evaluates an instruction that has no arguments: an input, an index or a constant.
+    AB_DEVICE void fetch(int i, const ab_instruction &instruction) const {
+        const int number = int(instruction.immediate.integer), dtype = instruction.dtype;
+        if (instruction.opcode == AB_OP_INPUT) {
+            const int64_t first = offset_of(args.axes, args.strides[number], thread_index());
+            const int64_t step = args.strides[number].along[args.last_axis] * args.row_threads;
+            const void *base = at.inputs[number];
+            if (dtype == AB_INT64)
+                load_together(i, static_cast<const Value *>(base) + first, step);
+            else
+                define(i, [=](int n) { return load_value(dtype, base, first + n * step); });
+        } else if (instruction.opcode == AB_OP_INDEX) {
+            const int64_t first = position_along(number),
+                          step = number == args.last_axis ? args.row_threads : 0;
+            define(i, [=](int n) { return integer(first + n * step); });
+        } else {
+            define(i, [same = constant(instruction)](int) { return same; });
+        }
+    }
+
+    AB_DEVICE void compute(int i, const ab_instruction &instruction) const {
+        const int x = instruction.arguments[0], y = instruction.arguments[1], z = instruction.arguments[2];
+        const int opcode = instruction.opcode, dtype = instruction.dtype,
+                  given = args.expression.instructions[x].dtype;
+        if (opcode == AB_OP_CAST) {
+            define(i, [&](int n) { return cast(given, dtype, value(x, n)); });
+        } else if (opcode == AB_OP_SELECT) {
+            define(i, [&](int n) { return value(value(x, n).integer ? y : z, n); });
+        } else if (is_float(given)) {
+            define(i, [&](int n) {
+                const double a = value(x, n).real, b = value(y, n).real;
+                const double result =
+                    given == AB_FLOAT64 ? operate_as<double>(opcode, a, b) : operate_as<float>(opcode, a, b);
+                return dtype == AB_BOOL ? integer(result != 0) : real(result);
+            });
+        } else {
+            with_integer_operation(opcode, given, [&](auto operation) {
+                define(i,
+                       [&](int n) { return integer(operation(value(x, n).integer, value(y, n).integer)); });
+            });
+            const bool is_comparison = dtype != given;
+            if (integer_bits(dtype) < 64 && !is_comparison)
+                define(i, [&](int n) { return integer(wrap(dtype, value(i, n).integer)); });
+        }
+    }
+
+    AB_DEVICE void store(int i) const {
+        const int dtype = args.expression.instructions[i].dtype;
+        int64_t offset = offset_of(args.axes, args.output, thread_index());
+#pragma unroll 1
+        for (int n = 0; n < count; n++, offset += args.row_threads) {
+            if (dtype == AB_FLOAT64)
+                static_cast<Value *>(at.output)[offset] = value(i, n);
+            else if (is_float(dtype))
+                store_float(dtype, at.output, offset, float(value(i, n).real));
+            else
+                store_integer(dtype, at.output, offset, value(i, n).integer);
+        }
+    }
+};
 
 AB_KERNEL(elementwise_any, ab_elementwise_args, AB_ELEMENTWISE_THREADS) {
-    int64_t index = thread_index();
-    if (index >= args.count)
+    if (thread_index() >= args.threads)
         return;
-    const ab_instruction *instructions = args.expression.instructions;
-    Value *values = shared_memory<Value>() + threadIdx.x, result = {};
+    const Interpreter interpreter{at, args};
     pdl_wait();
     for (int i = 0; i < args.expression.count; i++) {
-        auto argument = [&](int n) { return values[instructions[i].arguments[n] * AB_ELEMENTWISE_THREADS]; };
-        if (instructions[i].opcode < AB_OP_CAST)
-            result = fetch(at, args, instructions[i]);
+        const ab_instruction &instruction = args.expression.instructions[i];
+        if (instruction.opcode < AB_OP_CAST)
+            interpreter.fetch(i, instruction);
         else
-            result = compute(instructions[i], instructions[instructions[i].arguments[0]].dtype, argument(0),
-                             argument(1), argument(2));
-        values[i * AB_ELEMENTWISE_THREADS] = result;
+            interpreter.compute(i, instruction);
     }
-    int dtype = instructions[args.expression.count - 1].dtype;
-    if (dtype == AB_FLOAT64)
-        static_cast<double *>(at.output)[index] = result.real;
-    else if (is_float(dtype))
-        store_float(dtype, at.output, index, float(result.real));
-    else
-        store_integer(dtype, at.output, index, result.integer);
+    interpreter.store(args.expression.count - 1);
 }

@@ -5,17 +5,6 @@
 
 constexpr int MOST_PREFETCHED_STEPS = 64; // of B, into L2
 
-struct TileNumbers {
-    uint32_t row, column;
-};
-
-// Gives the tile's place in its matrix, and leaves that matrix's number in `index`.
-AB_DEVICE TileNumbers take_tile_numbers(const ab_gemm_args &args, uint32_t &index) {
-    uint32_t inner = divmod(index, args.rows_first ? args.row_tiles : args.column_tiles);
-    uint32_t outer = divmod(index, args.rows_first ? args.column_tiles : args.row_tiles);
-    return args.rows_first ? TileNumbers{inner, outer} : TileNumbers{outer, inner};
-}
-
 struct TilePlace {
     int row, column;
     int64_t a, b, bias, residual, output; // offsets of its matrices within the batch
@@ -23,8 +12,10 @@ struct TilePlace {
 
 template <class Tile> AB_DEVICE TilePlace place_tile(const ab_gemm_args &args) {
     uint32_t index = blockIdx.x;
-    TileNumbers tile = take_tile_numbers(args, index);
-    TilePlace place = {int(tile.row) * Tile::ROWS, int(tile.column) * Tile::COLUMNS};
+    const int inner = divmod(index, args.rows_first ? args.row_tiles : args.column_tiles);
+    const int outer = divmod(index, args.rows_first ? args.column_tiles : args.row_tiles);
+    TilePlace place = {(args.rows_first ? inner : outer) * Tile::ROWS,
+                       (args.rows_first ? outer : inner) * Tile::COLUMNS};
     place.bias = index * args.bias_batch;
     place.output = index * args.output_batch;
     for_each_axis(args.batch, index, [&](int axis, int64_t position) {

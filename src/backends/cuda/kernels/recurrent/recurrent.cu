@@ -256,10 +256,10 @@ template <int ROWS> struct Layer {
     AB_DEVICE void run() {
         exchange.start();
         if (!args.constant_weights)
-            pdl_wait();
+            pdl_wait_alone();
         projection.start(at, exchange.member * args.block_units);
         if (args.constant_weights)
-            pdl_wait();
+            pdl_wait_alone();
 #pragma unroll 1
         for (int64_t first_row = int64_t(blockIdx.x) * ROWS; first_row < args.rows;
              first_row += int64_t(gridDim.x) * ROWS)

@@ -29,7 +29,7 @@ template <class T> struct Row {
     float kept[AB_VEC8];
 
     AB_DEVICE Row(const ab_addresses &at, const ab_rows_args &args)
-        : width(args.width), start(threadIdx.x * AB_VEC8) {
+        : width(args.width), start((blockIdx.y * blockDim.x + threadIdx.x) * AB_VEC8) {
         int64_t number = int64_t(blockIdx.x) * blockDim.y + threadIdx.y, row = min(number, args.rows - 1);
         x = input<T>(at, AB_NORM_X) + offset_of(args.axes, args.x, row);
         residual = input<T>(at, AB_NORM_RESIDUAL);
@@ -51,7 +51,8 @@ template <class T> struct Row {
     template <class Visit> AB_DEVICE void for_each_vec8(Visit visit) const {
         visit(kept, start);
 #pragma unroll 1
-        for (int64_t column = start + blockDim.x * AB_VEC8; column < width; column += blockDim.x * AB_VEC8) {
+        for (int64_t step = gridDim.y * blockDim.x * AB_VEC8, column = start + step; column < width;
+             column += step) {
             float values[AB_VEC8];
             load(values, column);
             visit(values, column);
@@ -160,12 +161,34 @@ template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_ro
     });
 }
 
+// A half type's rounding hides the error of the fast form.
+template <class T> AB_DEVICE float exponential(float x) {
+    return sizeof(T) < sizeof(float) ? power_of_two(x * LOG2_E) : expf(x);
+}
+
+// A wide row is shared by gridDim.y blocks. One launch finds each block's greatest value and its sum, and a
+// second joins those.
 template <class T> AB_DEVICE void softmax(const ab_addresses &at, const ab_rows_args &args) {
     Row<T> row(at, args);
     pdl_wait();
     row.load(row.kept, row.start);
-    float greatest = row.template reduce<0>(-INFINITY, Greatest(), [](float v) { return v; });
-    float total = row.template reduce<1>(0, Sum(), [=](float v) { return expf(v - greatest); });
+    float greatest, total;
+    if (const float2 *sums = input<float2>(at, AB_SOFTMAX_SUMS)) {
+        const float2 part = threadIdx.x < gridDim.y ? sums[int64_t(blockIdx.x) * gridDim.y + threadIdx.x]
+                                                    : float2{-INFINITY, 0};
+        greatest = reduce_row<0>(part.x, Greatest());
+        total = reduce_row<1>(part.y * expf(part.x - greatest), Sum());
+    } else {
+        greatest = row.template reduce<0>(-INFINITY, Greatest(), [](float v) { return v; });
+        const float base = args.only_sums && greatest == -INFINITY ? 0 : greatest;
+        total = row.template reduce<1>(0, Sum(), [=](float v) { return exponential<T>(v - base); });
+    }
+    if (args.only_sums) {
+        if (threadIdx.x == 0)
+            static_cast<float2 *>(at.output)[int64_t(blockIdx.x) * gridDim.y + blockIdx.y] = {greatest,
+                                                                                              total};
+        return;
+    }
     float log_total = logf(total), share = 1 / total;
     if (!row.output)
         return;
@@ -174,7 +197,7 @@ template <class T> AB_DEVICE void softmax(const ab_addresses &at, const ab_rows_
 #pragma unroll
         for (int i = 0; i < AB_VEC8; i++)
             results[i] = args.softmax.logarithm ? values[i] - greatest - log_total
-                                                : expf(values[i] - greatest) * share;
+                                                : exponential<T>(values[i] - greatest) * share;
         store_vec(row.output + column, row.width - column, results);
     });
 }
