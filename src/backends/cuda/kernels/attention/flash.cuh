@@ -383,6 +383,10 @@ template <class Products> struct Flash {
 
     // With a summary of the masks, the hidden keys are visited last, and only if they could matter after all.
     AB_DEVICE void run() {
+        // Without a use before the wait, the compiler would work out these addresses after it.
+        prefetch(head.q);
+        prefetch(head.k);
+        prefetch(head.v);
         pdl_wait();
         if (!head.enter_sequence(at, args))
             return;

@@ -53,6 +53,7 @@ template <int ROWS> struct Exchange {
                 barrier.send(rank, shared_address(state() + place - threadIdx.x % QUAD), quad);
         if (threadIdx.x == THREADS - 1)
             barrier.arrive_expecting(ROWS * args.block_units * gridDim.z * sizeof(float));
+        __syncthreads(); // the partial sums have been read; this costs nothing while the state travels
         barrier.await((count - 1) / 2 % 2);
 #endif
     }
