@@ -13,7 +13,6 @@ import exports
 
 # OpenVINO's converter reports each import to its makers. The runtime reads ONNX without it.
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-import openvino  # noqa: E402
 
 Request = dict[str, NDArray[Any]]
 Runner = Callable[[Request], Any]
@@ -27,13 +26,15 @@ def onnx_runtime(path: Path, intra_op_threads: int) -> Mode:
     return lambda: lambda request: session.run(None, request)[0]
 
 
-def openvino_runner(compiled: openvino.CompiledModel) -> Runner:
+def openvino_runner(compiled: Any) -> Runner:
     own = compiled.create_infer_request()
     return lambda request: own.infer(request, share_inputs=True, share_outputs=True)[0]
 
 
 def open_vino(path: Path, example: Request, hint: str) -> Mode:
     """OpenVINO is fastest with fixed shapes. Unless told, it would compute in bfloat16 on AMX."""
+    import openvino  # here, since a comparison on a GPU does without it
+
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(array.shape) for name, array in example.items()})

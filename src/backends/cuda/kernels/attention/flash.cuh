@@ -393,7 +393,9 @@ template <class Products> struct Flash {
         fetch<Products::QUERIES>(q_buffer, head.q, args.q[1], head.first_query, head.queries, args.key_width);
         const bool skips = at.inputs[AB_ATTENTION_SUMMARY];
         const int own_first = blockIdx.y * args.keys_per_part;
-        const KeyRange range = skips ? visible_keys() : KeyRange{own_first, own_first + args.keys_per_part};
+        const KeyRange range =
+            skips ? visible_keys()
+                  : KeyRange{own_first, own_first + min(args.keys_per_part, args.keys - own_first)};
 #pragma unroll 1
         for (int pass = 0; pass < 3; pass++) {
             attend(pass == 0   ? range.first
