@@ -168,6 +168,21 @@ static void conv_depthwise_tiles(void) {
     for_required_types(AB_CONV, 5, large_depthwise_case);
 }
 
+// An image of one column, as TensorFlow writes a 1-D convolution.
+static void column_case(ab_dtype dtype, int round) {
+    const int32_t size = 1 + round % 5, stride = 1 + round % 3, dilation = 1 + round % 2,
+                  groups = 1 + round / 10;
+    const ab_window window = {{size, 1}, {stride, 1}, {dilation, 1}, {round % 4, 0}, {size / 2, 0}};
+    trial t = trial_new(AB_CONV, dtype);
+    t.pack = !one_in(4);
+    convolve(&t, SHAPE(dtype, 3, random_between(9, 40), 1, 24), 20, window, groups, random_epilogue());
+    trial_check(&t);
+}
+
+static void conv_columns(void) {
+    for_required_types(AB_CONV, 20, column_case);
+}
+
 static void conv_groups(void) {
     for_each_type(AB_CONV, 60, group_case);
 }
@@ -313,18 +328,11 @@ static void pool_windows(void) {
     for_required_types(AB_POOL, 2, model_pool_case);
 }
 
-const test window_tests[] = {TEST(conv_channel_edges),
-                             TEST(conv_windows_and_strides),
-                             TEST(conv_few_channels),
-                             TEST(conv_deep_windows),
-                             TEST(conv_groups),
-                             TEST(conv_many_groups),
-                             TEST(conv_depthwise_tiles),
-                             TEST(conv_epilogues),
-                             TEST(conv_epilogues_by_kind),
-                             TEST(conv_depthwise_rows),
-                             TEST(conv_resnet_layers),
-                             TEST(conv_large_tiles),
-                             TEST(conv_reproducible_rows),
-                             TEST(pool_windows),
-                             {0}};
+const test window_tests[] = {TEST(conv_channel_edges),  TEST(conv_windows_and_strides),
+                             TEST(conv_few_channels),   TEST(conv_deep_windows),
+                             TEST(conv_columns),        TEST(conv_groups),
+                             TEST(conv_many_groups),    TEST(conv_depthwise_tiles),
+                             TEST(conv_epilogues),      TEST(conv_epilogues_by_kind),
+                             TEST(conv_depthwise_rows), TEST(conv_resnet_layers),
+                             TEST(conv_large_tiles),    TEST(conv_reproducible_rows),
+                             TEST(pool_windows),        {0}};

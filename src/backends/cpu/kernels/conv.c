@@ -187,6 +187,30 @@ static ab_status plan_gemm(ab_planner *planner, const ab_step *step, conv_plan *
     return ab_planner_add(planner, step, conv_task, task_count, plan, sizeof *plan);
 }
 
+static void swap_height_and_width(ab_layout *image) {
+    const ab_layout given = *image;
+    for (int axis = 1; axis <= 2; axis++) {
+        image->dims[axis] = given.dims[3 - axis];
+        image->strides[axis] = given.strides[3 - axis];
+    }
+}
+
+// TensorFlow writes a 1-D convolution as one over a column. The pointers to the taps are made a row at a
+// time, so such an image is turned into a row, which keeps the order of its pixels and of its taps.
+static void turn_column_into_row(ab_step *step) {
+    ab_window *window = &step->primitive.conv.window;
+    ab_layout *x = &step->inputs[AB_CONV_X].layout, *output = &step->output.layout;
+    if (x->dims[2] != 1 || output->dims[2] != 1 || window->size[1] != 1 || window->pad_before[1] != 0)
+        return;
+    *window = (ab_window){{1, window->size[0]},
+                          {1, window->stride[0]},
+                          {1, window->dilation[0]},
+                          {0, window->pad_before[0]},
+                          {0, window->pad_after[0]}};
+    swap_height_and_width(x);
+    swap_height_and_width(output);
+}
+
 ab_status ab_plan_conv(ab_planner *planner, const ab_step *given) {
     ab_step step = *given;
     const ab_conv_params *conv = &step.primitive.conv;
@@ -202,6 +226,7 @@ ab_status ab_plan_conv(ab_planner *planner, const ab_step *given) {
         AB_TRY(ab_plan_dense_copy(planner, &step.inputs[AB_CONV_X], x->rank - 1));
     if (ab_winograd_suits(conv, weights))
         return ab_plan_winograd(planner, &step);
+    turn_column_into_row(&step);
     conv_plan plan = {.simd = planner->target.simd,
                       .sliding = ab_sliding_over(&conv->window, x, &step.output.layout),
                       .epilogue = conv->epilogue,

@@ -114,7 +114,7 @@ static bool cast_steps(ab_dtype from, const void *values, ab_dtype to, int64_t c
         EACH(int64_t, results, clamp(((const float *)values)[i], least, greatest));
         return true;
     }
-    if (to != AB_FLOAT32 || !(is_small_integer(from) || from == AB_INT32))
+    if (to != AB_FLOAT32 || !(is_small_integer(from) || from == AB_INT32 || from == AB_BOOL))
         return false;
     EACH(float, results, (int32_t)((const int64_t *)values)[i]);
     return true;
