@@ -139,7 +139,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--at-once", type=int, default=1, help="workloads that PyTorch compiles together, in 16 GB each"
     )
-    parser.add_argument("--pinned-only", action="store_true", help="skip Abreast's other ways of calling a GPU")
+    parser.add_argument(
+        "--pinned-only", action="store_true", help="skip Abreast's other ways of calling a GPU"
+    )
     parser.add_argument("--peak", type=float, help="the device's GFLOP/s, to give the share of its ceiling")
     parser.add_argument("--bus", type=float, help="the GB/s of a copy to a GPU, which may lower that ceiling")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the CMake build directory")

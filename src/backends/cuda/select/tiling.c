@@ -45,7 +45,7 @@ ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math,
     static const ab_cuda_tile_shape shapes[] = {AB_TILES(SHAPE) AB_TMA_TILES(TMA_SHAPE)};
     static const ab_cuda_tile_shape x3_shapes[AB_TILE_COUNT] = {AB_X3_TILES(X3_SHAPE)};
     ab_cuda_tile_shape shape =
-        math == AB_MATH_TF32X3 && tile >= AB_FIRST_TMA_TILE ? x3_shapes[tile] : shapes[tile];
+        math == AB_MATH_TF32X3 && x3_shapes[tile].rows > 0 ? x3_shapes[tile] : shapes[tile];
     if (chip->target == AB_TARGET_SM75)
         shape.stages = AB_TURING_STAGES;
     return shape;
