@@ -83,7 +83,7 @@ static ab_status stream_copy(ab_driver *driver, ab_backend_stream *stream, const
         driver, stream, &(ab_transfer){for_cpu(transfer->from), for_cpu(transfer->to), transfer->bytes});
 }
 
-// Keep this and `supports` in step with `ab_cuda_supports`.
+// The mock has fewer primitives than CUDA, so that small models with a sort or a scatter reach the fallback.
 static bool is_missing_form(const ab_primitive *primitive) {
     return primitive->kind == AB_SOFTMAX && primitive->softmax.exact_near_one;
 }
