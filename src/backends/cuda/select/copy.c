@@ -12,7 +12,7 @@ enum {
 _Static_assert(1 << TILE_SHIFT == AB_COPY_TILE, "the sides make a tile");
 
 // The axis with the least stride that is not 0, apart from `excepted`. It is -1 if there is none.
-static int nearest_axis(const ab_layout *layout, int excepted) {
+static int innermost_axis(const ab_layout *layout, int excepted) {
     int nearest = -1;
     for (int axis = 0; axis < layout->rank; axis++)
         if (axis != excepted && layout->dims[axis] > 1 && layout->strides[axis] != 0 &&
@@ -40,10 +40,10 @@ static void shape_tiles(ab_tile_side *sides) {
 }
 
 // Returns false if tiles do not suit the copy. `moves->from` may be shorter than `moves->to` along the
-// destination's nearest axis, and zeros then follow.
+// destination's innermost axis, and zeros then follow.
 static bool tiled_call(const ab_step *step, const ab_copy_moves *moves, ab_cuda_call *call) {
-    const int written = nearest_axis(&moves->to, -1), read = nearest_axis(&moves->from, -1);
-    const int axes[] = {read, read == written ? nearest_axis(&moves->to, read) : written};
+    const int written = innermost_axis(&moves->to, -1), read = innermost_axis(&moves->from, -1);
+    const int axes[] = {read, read == written ? innermost_axis(&moves->to, read) : written};
     const int64_t full_tiles = ab_layout_elements(&moves->to) / AB_COPY_TILE;
     if (moves->unit_bytes > 4 || axes[0] < 0 || axes[1] < 0 || full_tiles < FEWEST_TILES)
         return false;
@@ -100,7 +100,7 @@ ab_status ab_cuda_select_gather(ab_cuda_selector *selector, const ab_step *step)
 }
 
 // Returns false if the padding of rows is no transposition that tiles suit.
-static bool turning_call(const ab_step *step, const ab_row_copy *copy, ab_cuda_call *call) {
+static bool transposing_call(const ab_step *step, const ab_row_copy *copy, ab_cuda_call *call) {
     const ab_dtype dtype = copy->source.layout.dtype;
     const int last = copy->rows.rank;
     if (copy->step == 1 || last == AB_MAX_RANK)
@@ -117,7 +117,7 @@ static bool turning_call(const ab_step *step, const ab_row_copy *copy, ab_cuda_c
 ab_status ab_cuda_add_pad_rows(ab_gpu_selector *base, const ab_row_copy *copy) {
     const ab_step step = {.inputs = {copy->source}, .output = copy->destination};
     ab_cuda_call call;
-    if (turning_call(&step, copy, &call))
+    if (transposing_call(&step, copy, &call))
         return ab_cuda_add_call(ab_cuda_selector_of(base), &call);
     ab_pad_args args = {.rows = ab_layout_elements(&copy->rows),
                         .vectors = copy->vectors,

@@ -100,7 +100,6 @@ static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *
                              .math = math,
                              .convolution = made->convolution,
                              .tma = tma,
-                             .tma_epilogue = tma && can_use_tma_epilogue(made),
                              .reproducible = selector->base.options.reproducible,
                              .is_alone = selector->base.options.is_single_row};
 }
@@ -119,7 +118,7 @@ static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_p
     made->args.rows_first = made->rows < made->columns;
     made->args.steps = (int32_t)problem->steps;
     made->args.steps_per_split = (int32_t)ab_ceil_div(problem->steps, tiling.split_k);
-    made->args.tma_epilogue = problem->tma_epilogue && tiling.split_k == 1;
+    made->args.tma_epilogue = problem->tma && tiling.split_k == 1 && can_use_tma_epilogue(made);
     made->args.stages = count_stages(made, shape);
     assert(made->args.stages <= AB_MOST_STAGES && (tiling.split_k == 1 || !problem->reproducible));
 

@@ -93,6 +93,7 @@ static const tile_costs on_tensor_cores[AB_TILE_COUNT] = {
     [AB_TILE_tma_128x192] = {{1076, 4059}, {53, 661}, {1188, 3440}, {3592, 595}},
 };
 
+// Only the TMA tiles are fitted here. The others are estimates, between the tables above and below.
 static const tile_costs in_3xtf32[AB_TILE_COUNT] = {
     [AB_TILE_32x32] = {{1377, 574}, {215, 150}, {1403, 208}, {0}},
     [AB_TILE_64x32] = {{2061, 739}, {300, 280}, {900, 0}, {0}},

@@ -15,7 +15,6 @@ typedef struct ab_cuda_problem {
     ab_cuda_math math;
     bool convolution;
     bool tma;          // the TMA kernels can serve
-    bool tma_epilogue; // and so can their TMA epilogue
     bool is_alone;     // probably no other stream competes for the chip
     bool reproducible; // K may not be split, among warps or among blocks
 } ab_cuda_problem;
