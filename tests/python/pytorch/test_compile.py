@@ -113,15 +113,10 @@ def test_threads_get_eager_results_and_their_calls_merge(name, device, place, ne
             before = total("batches")
             list(pool.map(call, range(THREADS)))
             assert total("requests") == rounds * THREADS * 10  # each call is one graph, run by Abreast
-            if (share := (total("batches") - before) / (THREADS * 10)) <= 0.75 or device != "cpu":
+            if (share := (total("batches") - before) / (THREADS * 10)) <= 0.75:
                 break
     print(f"{name}: {share:.2f} batches for each call")
-    if device == "cpu":
-        assert share <= 0.75, [model.stats() for model in new_models()]
-    else:  # which ends so small a call before Python has made the next, so that none finds another waiting
-        busiest = max(new_models(), key=lambda model: model.stats()["requests"])
-        assert busiest.batchable
-        assert busiest.stats()["unmerged_by_shape"] == busiest.stats()["unmerged_by_model"] == 0
+    assert share <= 0.75, [model.stats() for model in new_models()]
     assert len(new_models()) <= 2  # for the first sizes, and for any
 
 
