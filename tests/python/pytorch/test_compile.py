@@ -1,5 +1,6 @@
 """torch.compile(module, backend="abreast"), against eager PyTorch."""
 
+import contextlib
 import copy
 import ctypes
 import gc
@@ -88,6 +89,29 @@ MODELS = {
 }
 
 
+@contextlib.contextmanager
+def bottleneck(place):
+    """An idle GPU answers a small call before Python has made the next, so none would ever wait to merge."""
+    done = threading.Event()
+
+    def compete():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            factor = torch.zeros(2048, 2048, device=place)
+            while not done.is_set():
+                for _ in range(16):
+                    factor @ factor
+                torch.cuda.current_stream().synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        competitors = [pool.submit(compete)] if torch.device(place).type == "cuda" else []
+        try:
+            yield
+        finally:
+            done.set()
+    for competitor in competitors:
+        competitor.result()
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_threads_get_eager_results_and_their_calls_merge(name, device, place, new_models):
     """The threads also meet the first call together, each with its own sizes."""
@@ -108,7 +132,7 @@ def test_threads_get_eager_results_and_their_calls_merge(name, device, place, ne
     def total(key):
         return sum(model.stats()[key] for model in new_models())
 
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(THREADS) as pool, bottleneck(place):
         for rounds in range(1, 30):
             before = total("batches")
             list(pool.map(call, range(THREADS)))
