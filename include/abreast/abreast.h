@@ -22,6 +22,7 @@
 #include <abreast/model.h>
 #include <abreast/profile.h>
 #include <abreast/scope.h>
+#include <abreast/state.h>
 #include <abreast/status.h>
 #include <abreast/stream.h>
 #include <abreast/tensor.h>

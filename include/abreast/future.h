@@ -4,7 +4,7 @@
 #ifndef ABREAST_FUTURE_H
 #define ABREAST_FUTURE_H
 
-#include <abreast/model.h>
+#include <abreast/state.h>
 #include <abreast/stream.h>
 
 typedef struct ab_future ab_future;
@@ -33,9 +33,11 @@ typedef struct ab_submit_options {
     // That keeps the caller free to cancel a long request, as Python's main thread must be for Ctrl-C.
     bool only_if_brief;
     uint8_t reserved[2];
+    // NULL, or the state that the request continues; see `ab_model_step`. The request retains it.
+    ab_state *state;
 } ab_submit_options;
 // clang-format off
-#define AB_SUBMIT_OPTIONS_INIT {sizeof(ab_submit_options), 0, 0, NULL, NULL, 0, AB_MEMORY_HOST, false, false, {0}}
+#define AB_SUBMIT_OPTIONS_INIT {sizeof(ab_submit_options), 0, 0, NULL, NULL, 0, AB_MEMORY_HOST, false, false, {0}, NULL}
 // clang-format on
 
 // Checks and queues a request. The arguments are those of `ab_model_run`, except that `outputs` is only read,
@@ -48,7 +50,7 @@ AB_API ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t
 // Enqueues a request on a stream of the model's device, after the stream's earlier work and before its later
 // work. It is never merged, padded or sliced. Every input and output is a pinned or device tensor of that
 // device, and the request retains them. A batch function is AB_UNSUPPORTED, as is a model whose report shows
-// several segments, or one whose branches or sizes follow from an input's elements.
+// several segments, or one whose branches or sizes follow from an input's elements. So is a `state`.
 //
 // Of `options` only the callback, `output_memory` and `wait_for_room` apply. Outputs that the library makes
 // are allocated on the stream. If 4,096 of the model's requests are on streams, the call waits for room:

@@ -12,6 +12,11 @@ typedef struct ab_pad {
     double value;
 } ab_pad;
 
+// An output whose value a state (state.h) keeps, and gives to an input in the next step.
+typedef struct ab_carry {
+    const char *output, *input;
+} ab_carry;
+
 // Lets a caller stop a long call. The call asks `requested` between steps of its work, at most every 20 ms,
 // on the calling thread and with no lock held. Once that returns true, the call frees what it has made and
 // fails with AB_CANCELLED. All zero never stops it.
@@ -61,10 +66,14 @@ typedef struct ab_model_options {
     // no longer an input. Borrowed for the call.
     const ab_example *examples;
     size_t example_count;
+    // Pairs of ports that carry state, besides those whose names tell. Borrowed for the call.
+    const ab_carry *carry;
+    size_t carry_count;
 } ab_model_options;
 // clang-format off
 #define AB_MODEL_OPTIONS_INIT \
-    {sizeof(ab_model_options), AB_DTYPE_NONE, 0, false, false, false, false, 0, NULL, 0, {NULL, NULL}, 0, NULL, 0}
+    {sizeof(ab_model_options), AB_DTYPE_NONE, 0, false, false, false, false, 0, NULL, 0, {NULL, NULL}, 0, NULL, 0, \
+     NULL, 0}
 // clang-format on
 
 // Loads an ONNX file, with any external data beside it, onto `device` (NULL for "auto"). The files are not

@@ -73,6 +73,8 @@ struct ab_device {
     bool shared;            // set before anyone else sees the device
     ab_budget budget;
     ab_memory_counters counters[AB_DEVICE_MEMORIES];
+    atomic_size_t
+        page_bytes; // of the allocator's memory that is in KV caches' pages. Relaxed: it only counts.
     ab_copier copiers[AB_COPIERS];
     ab_stream_pool pool;
     ab_timed_mutex trim_lock; // held while cached chunks go back to the driver

@@ -19,6 +19,7 @@ enum {
     CHECKED_AB_CONV = 64,
     CHECKED_AB_POOL = 44,
     CHECKED_AB_ATTENTION = 20,
+    CHECKED_AB_PAGED_ATTENTION = 32,
     CHECKED_AB_NORM = 8,
     CHECKED_AB_SOFTMAX = 2,
     CHECKED_AB_REDUCE = 8,
@@ -127,6 +128,13 @@ static int scatter_axis(const ab_primitive *primitive, const ab_ranks *ranks, in
 static int recurrent_axis(const ab_primitive *primitive, const ab_ranks *ranks, int input, int axis) {
     (void)primitive, (void)ranks;
     return axis == 0 && input != AB_RECURRENT_WEIGHTS && input != AB_RECURRENT_EXTRA ? 0 : AB_AXIS_CONSUMED;
+}
+
+// A token does read the keys of other tokens, but only of those that the table puts in its own sequence, and
+// so in its own request.
+static int paged_axis(const ab_primitive *primitive, const ab_ranks *ranks, int input, int axis) {
+    (void)primitive, (void)ranks;
+    return axis == 0 && input != AB_PAGED_TABLE ? 0 : AB_AXIS_CONSUMED;
 }
 
 // clang-format off
@@ -304,6 +312,17 @@ static const ab_primitive_descriptor descriptors[] = {
         .required_inputs = 4,
         .output_axis = consumes_last_axis,
         .mixes_rows = "takes the batch as a tree's features",
+    },
+    [AB_PAGED_ATTENTION] = {
+        .name = "paged attention",
+        .inputs = {[AB_PAGED_Q] = {"Q", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_NONE},
+                   [AB_PAGED_TABLE] = {"table", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
+                   [AB_PAGED_K] = {"K", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_NONE},
+                   [AB_PAGED_V] = {"V", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_NONE}},
+        .required_inputs = 2,
+        .output_axis = paged_axis,
+        .mixes_rows = "attends across the batch",
+        .is_compute_bound = true,
     },
 };
 // clang-format on

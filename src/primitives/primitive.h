@@ -108,6 +108,17 @@ typedef enum ab_primitive_kind {
     // back end checks the promises
     // that are made there.
     AB_TREES,
+    // Attention over KV caches, which lie outside the slots: output[T, H, E] has, for each token's Q[T, H,
+    // D],
+    // the attention over the keys that the table (page_table.h) lets it see. Those are rows of the caches,
+    // followed by K[T, H / G, D] and V[T, H / G, E] of its sequence's tokens. The step also appends K and V
+    // to
+    // the caches, so it runs even if nothing reads its output. Without K and V it only reads them. Caches
+    // have the output's type, and a spare token gives 0. The table is uint8, and reaches beyond its dims.
+    // No row past a sequence's keys is read. A value that only another token of its sequence sees may meet a
+    // weight of 0. But for that, on the CPU and on a GPU with `reproducible`, a token's bits depend on no
+    // other token.
+    AB_PAGED_ATTENTION,
     AB_PRIMITIVE_KIND_COUNT
 } ab_primitive_kind;
 
@@ -138,6 +149,7 @@ enum {
     AB_RECURRENT_EXTRA, // see ab_cell
 };
 enum { AB_SUPPRESS_BOXES, AB_SUPPRESS_ELIGIBLE, AB_SUPPRESS_LIMIT, AB_SUPPRESS_OVERLAP };
+enum { AB_PAGED_Q, AB_PAGED_TABLE, AB_PAGED_K /* optional, with V */, AB_PAGED_V };
 enum { AB_TREES_X, AB_TREES_ROOTS, AB_TREES_BRANCHES, AB_TREES_VOTES };
 
 typedef enum ab_activation {
@@ -214,6 +226,16 @@ typedef struct ab_attention_params {
     // sizes (ab_sym), which binding replaces by numbers.
     int32_t max_queries, max_keys;
 } ab_attention_params;
+
+enum { AB_MAX_PAGED_WIDTH = 256 }; // of a head
+
+typedef struct ab_paged_params {
+    float scale;
+    ab_softmax_guard guard;
+    int32_t mask, key_cache, value_cache; // numbers in the table
+    int32_t kv_heads, value_width;
+    int32_t heads_first; // within a page a cache is [heads, rows, width], or else [rows, heads, width]
+} ab_paged_params;
 
 typedef struct ab_norm_params {
     float epsilon;
@@ -323,6 +345,7 @@ static inline int ab_cell_gates(ab_cell cell) {
     X(AB_CONV, ab_conv_params, conv)                                                                         \
     X(AB_POOL, ab_pool_params, pool)                                                                         \
     X(AB_ATTENTION, ab_attention_params, attention)                                                          \
+    X(AB_PAGED_ATTENTION, ab_paged_params, paged)                                                            \
     X(AB_NORM, ab_norm_params, norm)                                                                         \
     X(AB_SOFTMAX, ab_softmax_params, softmax)                                                                \
     X(AB_REDUCE, ab_reduce_params, reduce)                                                                   \

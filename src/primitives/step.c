@@ -4,6 +4,8 @@
 
 // What a GEMM does in the time that one row takes to walk down a tree of usual depth.
 enum { FLOPS_PER_WALK = 1024 };
+// One plan serves caches of every length, so its price has to assume one.
+enum { TYPICAL_CACHED_KEYS = 256 };
 
 static double elements(const ab_operand *operand) {
     return ab_operand_present(operand) ? (double)ab_layout_elements(&operand->layout) : 0;
@@ -41,6 +43,7 @@ static double terms(const ab_step *step) {
     case AB_RECURRENT: return (double)first->dims[first->rank - 1];
     case AB_CONV: return (double)second->dims[1] * (double)second->dims[2] * (double)second->dims[3];
     case AB_ATTENTION: return 2 * keys_per_query(step);
+    case AB_PAGED_ATTENTION: return 2 * TYPICAL_CACHED_KEYS;
     default: return 0;
     }
 }

@@ -22,6 +22,7 @@ static ab_kernel *const kernels[AB_PRIMITIVE_KIND_COUNT] = {
     [AB_SUPPRESS] = ab_plan_suppress,
     [AB_DETERMINANT] = ab_plan_determinant,
     [AB_TREES] = ab_plan_trees,
+    [AB_PAGED_ATTENTION] = ab_plan_paged_attention,
 };
 
 bool ab_cpu_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {

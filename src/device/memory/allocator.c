@@ -18,6 +18,10 @@ static size_t class_size(int size_class) {
     return (size_t)(STEPS + size_class % STEPS) << (SMALLEST_BITS - STEP_BITS + size_class / STEPS);
 }
 
+size_t ab_allocation_size(size_t size) {
+    return class_size(class_of(size));
+}
+
 static ab_status create_chunk(ab_device *device, ab_memory memory, int size_class, ab_chunk **chunk) {
     ab_record *record;
     AB_TRY(ab_table_take(&ab_chunks, sizeof(ab_chunk), NULL, &record));

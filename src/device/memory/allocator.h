@@ -9,6 +9,9 @@
 // the chunk, or is dropped on failure.
 ab_status ab_allocate(ab_stream_state *state, ab_memory memory, size_t size, ab_chunk **chunk);
 
+// The bytes that an allocation of this size takes.
+size_t ab_allocation_size(size_t size);
+
 // Does what `ab_block_record_stream` does, for a stream on which the caller has a hold.
 ab_status ab_block_record_use(ab_block block, ab_stream_state *state);
 

@@ -25,4 +25,9 @@ struct ab_tensor {
 // the tensor may be released before that work is done. Refuses any other tensor, and another device's.
 ab_status ab_tensor_record_use(const ab_tensor *tensor, ab_stream_state *state);
 
+// Gives the tensor itself if the host can read it, and otherwise a copy in ordinary memory. The caller
+// releases
+// `*readable`, even after a failure.
+ab_status ab_tensor_on_host(ab_tensor *tensor, ab_tensor **readable);
+
 #endif

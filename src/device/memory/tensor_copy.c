@@ -55,6 +55,15 @@ ab_status ab_tensor_copy(const ab_tensor *from, ab_tensor *to) {
     return copy_directly(from, to);
 }
 
+ab_status ab_tensor_on_host(ab_tensor *tensor, ab_tensor **readable) {
+    if (tensor->place.host) {
+        ab_tensor_retain(*readable = tensor);
+        return AB_OK;
+    }
+    AB_TRY(ab_tensor_create(tensor->dtype, tensor->rank, tensor->shape, readable));
+    return ab_tensor_copy(tensor, *readable);
+}
+
 static void release_after_copy(ab_status status, void *tensor) {
     (void)status;
     ab_tensor_release(tensor);

@@ -125,6 +125,12 @@ const ab_labels *ab_model_output_labels(const ab_model *model, size_t index) {
     return index < graph->outputs.count ? graph->outputs.items[index].labels : NULL;
 }
 
+bool ab_model_output_carried(const ab_model *model, size_t index) {
+    const ab_compiled *compiled = model->compiled;
+    return index < ab_model_output_count(model) && compiled->carried_count > 0 &&
+           compiled->is_carried[compiled->input_count + index];
+}
+
 const ab_port *ab_model_overridable(const ab_model *model, size_t index) {
     const ab_declared_ports *declared = &model->compiled->graph->declared;
     return index < declared->overridable_count
@@ -179,7 +185,7 @@ void ab_model_stats(const ab_model *model, ab_stats *stats) {
     if (!is_inherited(model)) {
         ab_mutex_lock(&model->scheduler->lock);
         snapshot = model->queue.stats;
-        snapshot.queued = (uint64_t)model->queue.queued;
+        snapshot.queued = (uint64_t)(model->queue.queued + model->queue.blocked);
         ab_mutex_unlock(&model->scheduler->lock);
     }
     snapshot.size = stats->size;

@@ -10,6 +10,7 @@
 #include "engine/api/model.h"
 #include "engine/execute/segments.h"
 #include "engine/request/padding.h"
+#include "engine/request/tokens.h"
 #include "engine/schedule/completion.h"
 
 // Its maker's until it is handed out, and then immutable.
@@ -154,7 +155,8 @@ static ab_status profile_launch(void *profile, const ab_plan *plan, ab_backend_s
 
 // The request runs whole, however large it is, so that the profile shows the shapes that were asked for.
 static ab_status run_profiled(ab_scheduler *scheduler, ab_request *request, ab_profile *profile) {
-    AB_TRY(ab_request_add_outputs(request, NULL, 0, (ab_output_home){0}));
+    AB_TRY(ab_request_make_outputs(request));
+    AB_TRY(ab_request_as_tokens(request, NULL));
     AB_TRY(ab_request_pad(request));
     ab_lane *lane = ab_scheduler_borrow(scheduler, 0);
     lane->observer = profile_launch;
@@ -190,6 +192,7 @@ ab_status ab_model_profile(ab_model *model, const ab_input *inputs, size_t input
     ab_status status = ab_request_init(&request, model->instance, inputs, input_count);
     if (status == AB_OK)
         status = run_profiled(model->scheduler, &request, made);
+    ab_tokens_destroy(request.tokens);
     ab_request_deinit(&request);
     ab_thread_restore_cancel(cancellation);
     if (status == AB_OK)

@@ -7,8 +7,10 @@
 #include "engine/execute/on_stream.h"
 #include "engine/request/bounce.h"
 #include "engine/request/padding.h"
+#include "engine/request/tokens.h"
 #include "engine/schedule/admission.h"
 #include "engine/schedule/completion.h"
+#include "engine/schedule/ordering.h"
 #include "os/fork.h"
 
 // The arguments of any of the three.
@@ -36,8 +38,8 @@ static ab_status read_options(const ab_submit_options *given, ab_submit_options 
     return AB_OK;
 }
 
-// The future's fields before `request` must be zero. The request must be deinitialised even if this fails.
-static ab_status check_request(ab_future *future, const call *asked) {
+// The future's fields before `request` must be zero. It must be deinitialised even if this fails.
+static ab_status take_request(ab_future *future, const call *asked) {
     const ab_submit_options *options = &asked->options;
     future->scheduler = asked->model->scheduler;
     future->queue = &asked->model->queue;
@@ -46,9 +48,16 @@ static ab_status check_request(ab_future *future, const call *asked) {
     future->deadline = options->start_within != 0 ? ab_clock_after(options->start_within) : AB_NEVER;
     future->callback = options->callback;
     future->context = options->context;
-    AB_TRY(ab_request_init(&future->request, asked->model->instance, asked->inputs, asked->input_count));
-    return ab_request_add_outputs(&future->request, asked->outputs, asked->output_count,
-                                  (ab_output_home){options->output_memory, asked->stream});
+    AB_TRY(
+        ab_request_take_inputs(&future->request, asked->model->instance, asked->inputs, asked->input_count));
+    return ab_request_take_outputs(&future->request, asked->outputs, asked->output_count,
+                                   (ab_output_home){options->output_memory, asked->stream});
+}
+
+static ab_status check_request(ab_future *future, const call *asked) {
+    AB_TRY(take_request(future, asked));
+    AB_TRY(ab_request_bind_symbols(&future->request));
+    return ab_request_make_outputs(&future->request);
 }
 
 // A caller that finds others waiting will have to wait too, and so has time for its own copies. Bounced
@@ -64,8 +73,17 @@ static void bounce_if_busy(ab_future *future) {
     future->has_bounced_outputs = will_be_fetched && ab_bounce_outputs(&future->request);
 }
 
+static ab_status submit_step(ab_future *future, const call *asked) {
+    AB_TRY(take_request(future, asked));
+    AB_TRY(ab_update_create(asked->options.state, &future->request, &future->update));
+    return ab_admit_step(future, &asked->options, bounce_if_busy);
+}
+
 static ab_status submit(ab_future *future, const call *asked) {
+    if (asked->options.state)
+        return submit_step(future, asked);
     AB_TRY(check_request(future, asked));
+    AB_TRY(ab_request_as_tokens(&future->request, NULL));
     AB_TRY(ab_request_pad(&future->request));
     if (asked->options.run_here)
         bounce_if_busy(future);
@@ -112,23 +130,33 @@ static ab_status start_counted(ab_status (*start)(ab_future *, const call *), co
     return status;
 }
 
-ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count, ab_tensor **outputs,
-                       size_t output_count) {
-    AB_TRY(ab_model_in_this_process(&model));
+static ab_status run(call asked, ab_tensor **outputs) {
+    AB_TRY(ab_model_in_this_process(&asked.model));
     AB_TRY(AB_CHECK_GIVEN(outputs));
     int cancellation = ab_thread_defer_cancel();
     ab_future future;
     memset(&future, 0, offsetof(ab_future, request));
-    ab_status status =
-        submit(&future, &(call){model, inputs, input_count, outputs, output_count, .options.run_here = true});
+    asked.options.run_here = true;
+    ab_status status = submit(&future, &asked);
     if (status == AB_OK)
         status = ab_future_status(&future);
-    for (size_t i = 0; status == AB_OK && i < output_count; i++)
-        if (!outputs[i])
-            ab_tensor_retain(outputs[i] = ab_future_output(&future, i));
-    ab_request_deinit(&future.request);
+    for (size_t i = 0; status == AB_OK && i < asked.output_count; i++)
+        if (!outputs[i] && (outputs[i] = ab_future_output(&future, i)))
+            ab_tensor_retain(outputs[i]);
+    ab_future_deinit(&future);
     ab_thread_restore_cancel(cancellation);
     return status;
+}
+
+ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count, ab_tensor **outputs,
+                       size_t output_count) {
+    return run((call){model, inputs, input_count, outputs, output_count, .stream = {0}}, outputs);
+}
+
+ab_status ab_model_step(ab_model *model, ab_state *state, const ab_input *inputs, size_t input_count,
+                        ab_tensor **outputs, size_t output_count) {
+    AB_TRY(AB_CHECK_GIVEN(state));
+    return run((call){model, inputs, input_count, outputs, output_count, .options.state = state}, outputs);
 }
 
 ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t input_count,
@@ -152,6 +180,10 @@ ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *in
     if (asked.options.start_within != 0 || asked.options.priority != 0)
         return AB_FAIL(AB_INVALID_ARGUMENT,
                        "a request on a stream keeps its place, so it takes no deadline or priority");
+    if (asked.options.state)
+        return AB_FAIL(
+            AB_UNSUPPORTED,
+            "a request on a stream takes no state, since the host must know that a step has succeeded");
     AB_TRY(ab_model_in_this_process(&asked.model));
     AB_TRY(ab_check_runs_on_streams(asked.model->instance));
     return start_counted(enqueue, &asked, AB_CALLER, future);

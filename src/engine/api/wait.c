@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "device/stream/callback.h"
 #include "engine/function/user_code.h"
+#include "engine/request/tokens.h"
 #include "engine/schedule/admission.h"
 #include "os/fork.h"
 
@@ -76,9 +77,13 @@ static bool has_outputs(ab_future *future) {
 ab_tensor *ab_future_output(const ab_future *future, size_t index) {
     const ab_request *request = &future->request;
     // Polling changes nothing that a caller can see.
-    if (!has_outputs((ab_future *)future) || index >= request->port_count - request->input_count)
+    if (!has_outputs((ab_future *)future))
         return NULL;
-    return request->ports[request->input_count + index].tensor;
+    if (request->tokens)
+        return index < request->tokens->output_count ? request->tokens->outputs[index] : NULL;
+    return index < request->port_count - request->input_count
+               ? request->ports[request->input_count + index].tensor
+               : NULL;
 }
 
 bool ab_future_queued(ab_future *future) {

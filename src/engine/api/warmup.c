@@ -7,6 +7,7 @@
 #include "engine/execute/slices.h"
 #include "engine/function/user_code.h"
 #include "engine/request/padding.h"
+#include "engine/request/tokens.h"
 #include "engine/schedule/completion.h"
 
 static ab_status warm_lane(ab_scheduler *scheduler, int index, ab_request *request, int64_t rows) {
@@ -70,6 +71,16 @@ static ab_status warm(ab_scheduler *scheduler, ab_request *request) {
     return last_slice > 0 ? warm_lanes(scheduler, request, last_slice) : AB_OK;
 }
 
+// A decoder's step runs as tokens, and the plans for those serve every past, with or without a state.
+static ab_status take_usual_form(ab_request *request) {
+    if (request->instance->tokens) {
+
+        AB_TRY(ab_request_make_outputs(request));
+        AB_TRY(ab_request_as_tokens(request, NULL));
+    }
+    return ab_request_pad(request);
+}
+
 // Only a warm-up's shapes need be real. Values that the model refuses, such as zeros, leave nothing to warm.
 static ab_status check_shapes_alone(ab_request *request) {
     const ab_graph *graph = ab_request_compiled(request)->graph;
@@ -88,7 +99,7 @@ ab_status ab_model_warmup_interruptible(ab_model *model, const ab_input *inputs,
     ab_request request;
     ab_status status = ab_request_init(&request, model->instance, inputs, input_count);
     if (status == AB_OK)
-        status = ab_request_pad(&request);
+        status = take_usual_form(&request);
     if (status == AB_OK) {
         ab_interrupt_frame frame;
         ab_interrupt_push(&frame, interrupt);
@@ -96,6 +107,7 @@ ab_status ab_model_warmup_interruptible(ab_model *model, const ab_input *inputs,
     }
     if (status == AB_INVALID_ARGUMENT && request.is_specialized)
         status = check_shapes_alone(&request);
+    ab_tokens_destroy(request.tokens);
     ab_request_deinit(&request);
     ab_thread_restore_cancel(cancellation);
     return status;

@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "engine/compiled/carry.h"
 #include "engine/function/declare.h"
 #include "engine/function/user_code.h"
+#include "graph/decoding/decoding.h"
 #include "graph/lower/partition.h"
 #include "graph/lower/specialize.h"
 #include "graph/packing/pack.h"
@@ -100,6 +102,22 @@ static void set_name(ab_compiled *compiled, const ab_model_source *source) {
     ab_text_mend(compiled->name);
 }
 
+static ab_status add_decoder(ab_compiled *compiled) {
+    ab_batching batching;
+    AB_TRY(ab_graph_add_decoder(compiled->graph, &compiled->batching, compiled->carried,
+                                compiled->carried_count, &batching));
+    compiled->symbol_count = ab_syms_symbol_count(compiled->graph->syms);
+    if (!compiled->graph->decoder)
+        return AB_OK;
+    ab_compiled *tokens = compiled->tokens = AB_NEW(ab_compiled);
+    if (!tokens)
+        return AB_FAIL_NO_MEMORY();
+    *tokens =
+        (ab_compiled){compiled->options, compiled->graph->decoder->tokens, batching, .bind = ab_graph_bind};
+    memcpy(tokens->name, compiled->name, sizeof tokens->name);
+    return describe_ports(tokens);
+}
+
 ab_status ab_compile_once(const ab_model_source *source, const ab_model_options *options,
                           ab_examples *examples, const ab_backend *backend, const char *device_name,
                           ab_compiled **result) {
@@ -111,12 +129,16 @@ ab_status ab_compile_once(const ab_model_source *source, const ab_model_options 
     compiled->options.pad_count = 0;
     compiled->options.examples = NULL;
     compiled->options.example_count = 0;
+    compiled->options.carry = NULL;
+    compiled->options.carry_count = 0;
     compiled->options.interrupt = (ab_interrupt){0};
     set_name(compiled, source);
     AB_TRY(ab_graph_create(ab_cpu_evaluate, &compiled->graph));
     AB_TRY(source->function ? compile_function(compiled, source->function)
                             : compile_file(compiled, source, examples, backend, device_name));
-    return describe_ports(compiled);
+    AB_TRY(describe_ports(compiled));
+    AB_TRY(ab_find_carried(compiled, options->carry, options->carry_count));
+    return source->function ? AB_OK : add_decoder(compiled);
 }
 
 ab_status ab_compiled_check_runnable(const ab_compiled *compiled) {
@@ -132,7 +154,8 @@ void ab_compiled_destroy(ab_compiled *compiled) {
         compiled->function.release(compiled->function.context);
         ab_user_call_end(&call);
     }
-    if (compiled->graph)
+    ab_compiled_destroy(compiled->tokens);
+    if (compiled->graph && (compiled->graph->whole || !compiled->graph->is_part))
         ab_graph_destroy(compiled->graph);
     ab_free(compiled->report);
     ab_free(compiled);

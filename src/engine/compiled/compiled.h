@@ -6,6 +6,7 @@
 #include <abreast/function.h>
 
 #include "device/backend.h"
+#include "graph/ir/decoder.h"
 #include "graph/ir/packing.h"
 #include "graph/lower/bind.h"
 #include "graph/padding/proof.h"
@@ -41,6 +42,14 @@ typedef struct ab_compiled {
     ab_port *ports;                // in the graph's arena
     ab_port_symbols *port_symbols; // likewise
     const ab_padding *padding;     // NULL without `pad`
+
+    // The state that it carries from step to step, in the graph's arena; see carry.h.
+    ab_carried *carried;
+    size_t carried_count;
+    bool *is_carried; // by port
+    // NULL, or the token graph of `graph->decoder`, as a model of its own. Its outputs are those that are not
+    // carried.
+    struct ab_compiled *tokens;
 
     char name[AB_MODEL_NAME_SIZE]; // for traces: valid UTF-8, with no control characters
     char *report;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "engine/compiled/carry.h"
 #include "engine/compiled/ports.h"
 
 static ab_status copy_ports(const ab_compiled *whole, const char *const *names, ab_compiled *self,
@@ -25,14 +26,15 @@ static ab_status copy_ports(const ab_compiled *whole, const char *const *names, 
     return AB_OK;
 }
 
-ab_status ab_compiled_select(const ab_compiled *whole, const char *const *names, size_t count,
-                             ab_compiled **result) {
+static ab_status select_ports(const ab_compiled *whole, const char *const *names, size_t count,
+                              ab_compiled **result) {
     ab_compiled *self = *result = AB_NEW(ab_compiled);
     if (!self)
         return AB_FAIL_NO_MEMORY();
     *self = *whole;
     self->report = NULL;
     self->graph = NULL;
+    self->tokens = NULL;
     self->port_count = self->input_count + count;
     AB_TRY(ab_graph_create_selection(whole->graph, &self->graph));
     ab_arena *arena = &self->graph->arena;
@@ -49,4 +51,24 @@ ab_status ab_compiled_select(const ab_compiled *whole, const char *const *names,
     packing->ports = packed_ports;
     self->graph->packing = packing;
     return copy_ports(whole, names, self, packing);
+}
+
+static ab_status select_tokens(const ab_compiled *whole, ab_compiled *self) {
+    const char **names = AB_NEW_ARRAY(const char *, self->port_count);
+    if (!names)
+        return AB_FAIL_NO_MEMORY();
+    size_t count = 0;
+    for (size_t port = self->input_count; port < self->port_count; port++)
+        if (!self->is_carried[port])
+            names[count++] = self->ports[port].name;
+    ab_status status = select_ports(whole->tokens, names, count, &self->tokens);
+    ab_free((void *)names);
+    return status;
+}
+
+ab_status ab_compiled_select(const ab_compiled *whole, const char *const *names, size_t count,
+                             ab_compiled **result) {
+    AB_TRY(select_ports(whole, names, count, result));
+    AB_TRY(ab_select_carried(whole, *result));
+    return whole->tokens && (*result)->carried_count > 0 ? select_tokens(whole, *result) : AB_OK;
 }

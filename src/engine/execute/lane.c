@@ -16,7 +16,7 @@ ab_status ab_lane_reserve(ab_lane *lane, ab_memory memory, size_t size, size_t k
         return AB_OK;
     assert(kept <= buffer->size);
     size_t generous = buffer->size + buffer->size / 2;
-    lane->epoch += buffer != &lane->staging;
+    lane->epoch += buffer != &lane->staging && buffer != &lane->page_table_mirror;
     if (kept == 0)
         free_buffer(lane, memory, buffer);
     ab_buffer larger;
@@ -42,7 +42,9 @@ ab_status ab_lane_set_symbols(ab_lane *lane, const ab_request *request, int64_t 
 size_t ab_lane_trim(ab_lane *lane) {
     size_t bytes = lane->bytes;
     free_buffer(lane, AB_MEMORY_DEVICE, &lane->memory);
-    ab_buffer *pinned[] = {&lane->host_memory, &lane->flags, &lane->staging, &lane->sizes};
+    free_buffer(lane, AB_MEMORY_DEVICE, &lane->page_table);
+    ab_buffer *pinned[] = {&lane->host_memory, &lane->flags, &lane->staging, &lane->sizes,
+                           &lane->page_table_mirror};
     for (size_t i = 0; i < AB_COUNT_OF(pinned); i++)
         free_buffer(lane, AB_MEMORY_PINNED, pinned[i]);
     for (size_t slot = 0; slot < lane->segment_buffers.count; slot++) {

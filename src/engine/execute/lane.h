@@ -37,9 +37,10 @@ typedef struct ab_lane {
     ab_buffer flags;       // pinned: AB_SLOT_FAULTS
     ab_buffer staging;     // pinned: a mirror of the ports, for tensors that the device cannot reach
     ab_buffer sizes;       // pinned: where a segment leaves the sizes that depend on data
+    ab_buffer page_table, page_table_mirror; // on the device, and pinned
     AB_ARRAY(ab_segment_buffer) segment_buffers;
     size_t bytes;   // of all those buffers
-    uint64_t epoch; // counts moves of all of them but `staging`, which make executables stale
+    uint64_t epoch; // counts moves of all of them but the two mirrors, which make executables stale
 
     AB_ARRAY(int64_t) symbols;
     AB_ARRAY(ab_place) slots;

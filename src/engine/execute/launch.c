@@ -4,8 +4,10 @@
 
 #include "base/checked.h"
 #include "engine/execute/faults.h"
+#include "engine/execute/page_table.h"
 #include "engine/execute/staging.h"
 #include "engine/observe/trace.h"
+#include "engine/request/tokens.h"
 #include "graph/ir/segments.h"
 
 enum { PAGE_BYTES = 4096 };
@@ -87,6 +89,8 @@ static ab_executable *executable_for(ab_lane *lane, const ab_plan *plan, const a
 
 ab_status ab_prepare_launch(ab_lane *lane, const ab_plan *plan, const ab_batch *batch) {
     AB_TRY(make_room(lane, plan, batch));
+    if (plan->compiled->graph->page_table)
+        AB_TRY(ab_place_page_table(lane, plan, 0));
     if (!ab_runs_in_place(plan, batch) && !ab_graph_is_partitioned(plan->compiled->graph)) {
         point_slots(lane, plan, batch);
         executable_for(lane, plan, batch, true);
@@ -134,6 +138,8 @@ ab_status ab_launch_plan(ab_lane *lane, const ab_plan *plan, const ab_batch *bat
     point_slots(lane, plan, batch);
     if (is_staged)
         AB_TRY(ab_stage_batch(lane, plan, batch));
+    if (plan->compiled->graph->page_table)
+        AB_TRY(ab_stage_page_table(lane, plan, batch));
     ab_time started = ab_trace_clock();
     AB_TRY(launch_and_wait(lane, plan, batch, interval));
     ab_trace_launch(lane->index, batch->requests[0]->instance, plan->rows, started, *interval);
@@ -142,5 +148,7 @@ ab_status ab_launch_plan(ab_lane *lane, const ab_plan *plan, const ab_batch *bat
                               lane->slots.count));
     if (is_staged)
         ab_unstage_batch(lane, plan, batch);
+    for (size_t i = 0; plan->compiled->graph->page_table && i < batch->count; i++)
+        AB_TRY(ab_tokens_deliver(batch->requests[i], batch->first_row + ab_batch_rows_of(batch, i)));
     return ab_attribute_faults(plan, lane->flags.host, batch);
 }

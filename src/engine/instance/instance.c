@@ -49,13 +49,18 @@ static ab_status charge_host_weights(ab_instance *instance) {
     return AB_OK;
 }
 
+static ab_status add_tokens(ab_instance *instance) {
+    const ab_compiled *tokens = instance->compiled->tokens;
+    return tokens ? ab_instance_select(instance, tokens, &instance->tokens) : AB_OK;
+}
+
 ab_status ab_instance_create(const ab_compiled *compiled, ab_device *device, ab_instance **result) {
     ab_device_retain(device);
     AB_TRY(create_empty(compiled, device, result));
     ab_instance *instance = *result;
     AB_TRY(ab_device_weights_upload(&instance->weights, compiled, false));
     if (!ab_graph_needs_host(compiled->graph))
-        return AB_OK;
+        return add_tokens(instance);
     AB_TRY(open_host(instance));
     AB_TRY(ab_device_weights_upload(&instance->host_weights, compiled, true));
     return charge_host_weights(instance);
@@ -67,7 +72,7 @@ ab_status ab_instance_select(const ab_instance *whole, const ab_compiled *select
     ab_instance *instance = *result;
     AB_TRY(ab_device_weights_select(&instance->weights, &whole->weights, selection));
     if (!whole->host_weights.device)
-        return AB_OK;
+        return add_tokens(instance);
     AB_TRY(open_host(instance));
     return ab_device_weights_select(&instance->host_weights, &whole->host_weights, selection);
 }
@@ -77,21 +82,30 @@ static void borrow(ab_device_weights *weights, const ab_device_weights *inherite
     weights->memory = inherited->memory;
 }
 
-ab_status ab_instance_reopen(const ab_instance *inherited, ab_instance **result) {
-    ab_device *device;
-    *result = NULL;
-    AB_TRY(ab_device_reopen(inherited->device, &device));
+// This takes over the caller's reference to the device.
+static ab_status reopen_on(const ab_instance *inherited, ab_device *device, ab_instance **result) {
     AB_TRY(create_empty(inherited->compiled, device, result));
     ab_instance *instance = *result;
     instance->borrows_weights = true;
     borrow(&instance->weights, &inherited->weights);
     borrow(&instance->host_weights, &inherited->host_weights);
-    return inherited->host_weights.device ? open_host(instance) : AB_OK;
+    if (!inherited->tokens)
+        return inherited->host_weights.device ? open_host(instance) : AB_OK;
+    ab_device_retain(device);
+    return reopen_on(inherited->tokens, device, &instance->tokens);
+}
+
+ab_status ab_instance_reopen(const ab_instance *inherited, ab_instance **result) {
+    ab_device *device;
+    *result = NULL;
+    AB_TRY(ab_device_reopen(inherited->device, &device));
+    return reopen_on(inherited, device, result);
 }
 
 void ab_instance_destroy(ab_instance *instance) {
     if (!instance)
         return;
+    ab_instance_destroy(instance->tokens);
     ab_plan_cache_deinit(&instance->plans);
     if (!instance->borrows_weights) {
         ab_device_weights_destroy(&instance->weights);

@@ -17,6 +17,8 @@ typedef struct ab_instance {
     size_t host_charge;               // its weights' size, once that is charged to the first device's budget
     bool borrows_weights;             // from the instance that this one replaces after a fork
 
+    struct ab_instance *tokens; // of `compiled->tokens`, which reads this one's weights; or NULL
+
     // Set for good when the model is closed with AB_CLOSE_CANCEL, and polled by running requests. Relaxed: it
     // carries no data, and a request that sees it late only runs for longer.
     atomic_bool is_cancelled;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "graph/lower/partition.h"
+#include "primitives/page_table.h"
 
 static void write_type(const ab_port *port, ab_text *text) {
     ab_text_append(text, ": %s [", ab_dtype_name(port->dtype));
@@ -58,6 +59,25 @@ static void write_packing(const ab_graph *graph, ab_text *text) {
     ab_text_append(text, "\n");
 }
 
+static void write_state(const ab_compiled *compiled, ab_text *text) {
+    const ab_decoder *decoder = compiled->tokens ? compiled->graph->decoder : NULL;
+    ab_text_append(text, "state     ");
+    ab_text_append_name(text, compiled->carried[0].name);
+    if (compiled->carried_count > 1)
+        ab_text_append(text, " and %zu more", compiled->carried_count - 1);
+    ab_text_append(text, "\n");
+    if (decoder) {
+        ab_text_append(text,
+                       "paging    yes; steps%s merge whatever their pasts, and a token takes %zu bytes\n",
+                       decoder->length == AB_SYM_ONE ? " of one token" : " and prompts",
+                       decoder->page_bytes[AB_GROWING_CACHES] / AB_PAGE_ROWS);
+    } else if (compiled->graph->decoder_obstacle) {
+        ab_text_append(text, "paging    no; each step copies its past, and merges only with pasts as long: ");
+        ab_text_append_name(text, compiled->graph->decoder_obstacle);
+        ab_text_append(text, "\n");
+    }
+}
+
 // Only the sizes of inputs count, since the graph has symbols of its own too.
 static bool must_agree_on(const ab_compiled *compiled, size_t symbol) {
     const ab_packing *packing = compiled->graph->packing;
@@ -74,7 +94,7 @@ static bool must_agree_on(const ab_compiled *compiled, size_t symbol) {
 static void write_merging(const ab_compiled *compiled, ab_text *text) {
     const ab_specialization *specialization = &compiled->graph->specialization;
     const char *separator = " if they agree on ";
-    ab_text_append(text, "merging   requests that wait together merge");
+    ab_text_append(text, "merging   %srequests that wait together merge", compiled->tokens ? "other " : "");
     for (size_t symbol = 0; symbol < compiled->symbol_count; symbol++) {
         if (!must_agree_on(compiled, symbol))
             continue;
@@ -166,6 +186,8 @@ static void write_graph(const ab_instance *instance, ab_text *text) {
     write_batching(compiled, text);
     if (compiled->graph->packing || compiled->graph->packing_obstacle)
         write_packing(compiled->graph, text);
+    if (compiled->carried_count > 0)
+        write_state(compiled, text);
     if (ab_compiled_merges(compiled))
         write_merging(compiled, text);
     write_launches(instance, text);

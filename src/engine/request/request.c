@@ -40,17 +40,20 @@ static ab_status draw_seed(ab_request *request) {
                                 ab_errno_text(error, reason, sizeof reason));
 }
 
-// An axis's size belongs to the first input that has its symbol.
-static const char *binder_of(const ab_compiled *compiled, int32_t symbol) {
-    for (size_t port = 0;; port++)
-        for (int axis = 0; axis < compiled->ports[port].rank; axis++)
+// An axis's size belongs to the first input that has its symbol. A state's tensors come after the others.
+static const char *binder_of(const ab_request *request, int32_t symbol) {
+    const ab_compiled *compiled = ab_request_compiled(request);
+    for (size_t turn = 0;; turn++) {
+        size_t port = turn % compiled->input_count;
+        bool is_due = turn >= compiled->input_count || !request->keeps_state || !compiled->is_carried[port];
+        for (int axis = 0; is_due && axis < compiled->ports[port].rank; axis++)
             if (compiled->port_symbols[port].by_axis[axis] == symbol)
                 return compiled->ports[port].name;
+    }
 }
 
-static ab_status bind_port(ab_request *request, size_t port) {
+static ab_status bind_port(ab_request *request, size_t port, const ab_tensor *tensor) {
     const ab_compiled *compiled = ab_request_compiled(request);
-    const ab_tensor *tensor = request->ports[port].tensor;
     for (int axis = 0; axis < tensor->rank; axis++) {
         int32_t symbol = compiled->port_symbols[port].by_axis[axis];
         if (symbol < 0)
@@ -61,7 +64,7 @@ static ab_status bind_port(ab_request *request, size_t port) {
                            "input '%s' has the wrong size: expected %s with %s = %" PRId64
                            " as in '%s', given %s; axis %d differs",
                            compiled->ports[port].name, ab_port_text(&compiled->ports[port]).text,
-                           compiled->ports[port].axis_names[axis], *size, binder_of(compiled, symbol),
+                           compiled->ports[port].axis_names[axis], *size, binder_of(request, symbol),
                            ab_shape_text(tensor->rank, tensor->shape).text, axis);
         *size = tensor->shape[axis];
     }
@@ -129,17 +132,6 @@ ab_status ab_request_measure(ab_request *request) {
     return AB_OK;
 }
 
-// `*copy` holds the elements if the host cannot read the tensor itself.
-static ab_status read_on_host(const ab_tensor *tensor, ab_tensor **copy, const void **elements) {
-    if (!tensor->place.host && tensor->bytes > 0) {
-        AB_TRY(ab_tensor_create_on(tensor->device, AB_MEMORY_HOST, tensor->dtype, tensor->rank, tensor->shape,
-                                   copy));
-        AB_TRY(ab_tensor_copy(tensor, *copy));
-    }
-    *elements = (*copy ? *copy : tensor)->place.host;
-    return AB_OK;
-}
-
 // Binds the sizes and conditions that follow from the values of small inputs.
 static ab_status specialize(ab_request *request) {
     const ab_graph *graph = ab_request_compiled(request)->graph;
@@ -148,8 +140,9 @@ static ab_status specialize(ab_request *request) {
     ab_status status = elements && copies ? AB_OK : AB_FAIL_NO_MEMORY();
     request->is_specialized = true;
     for (size_t port = 0; status == AB_OK && port < request->input_count; port++)
-        if (graph->specialization.inputs[port])
-            status = read_on_host(request->ports[port].tensor, &copies[port], &elements[port]);
+        if (graph->specialization.inputs[port] &&
+            (status = ab_tensor_on_host(request->ports[port].tensor, &copies[port])) == AB_OK)
+            elements[port] = copies[port]->place.host;
     if (status == AB_OK)
         status = ab_graph_bind_specialized_dims(graph, elements, request->symbols);
     for (size_t port = 0; copies && port < request->input_count; port++)
@@ -159,7 +152,7 @@ static ab_status specialize(ab_request *request) {
     return status;
 }
 
-ab_status ab_request_bind_symbols(ab_request *request) {
+void ab_request_forget_sizes(ab_request *request) {
     const ab_compiled *compiled = ab_request_compiled(request);
     for (size_t i = 0; i < compiled->symbol_count; i++)
         if (!request->is_padded || compiled->padding->is_length[i])
@@ -167,51 +160,85 @@ ab_status ab_request_bind_symbols(ab_request *request) {
     request->is_padded = false;
     if (compiled->batching.is_hidden)
         request->symbols[compiled->batching.symbol] = 1;
-    for (size_t port = 0; port < compiled->input_count; port++) {
-        const ab_port *wanted = &compiled->ports[port];
-        if (!request->ports[port].tensor)
-            return AB_FAIL(AB_INVALID_ARGUMENT, "missing input '%s': expected %s", wanted->name,
-                           ab_port_text(wanted).text);
-        AB_TRY(check_tensor(request, "input", wanted, request->ports[port].tensor));
-        AB_TRY(bind_port(request, port));
-    }
-    if (compiled->graph->specialization.count > 0 && !request->is_specialized)
+}
+
+ab_status ab_request_bind_input(ab_request *request, size_t port, const ab_tensor *tensor) {
+    const ab_port *wanted = &ab_request_compiled(request)->ports[port];
+    if (!tensor)
+        return AB_FAIL(AB_INVALID_ARGUMENT, "missing input '%s': expected %s", wanted->name,
+                       ab_port_text(wanted).text);
+    AB_TRY(check_tensor(request, "input", wanted, tensor));
+    return bind_port(request, port, tensor);
+}
+
+ab_status ab_request_check_sizes(ab_request *request) {
+    const ab_graph *graph = ab_request_compiled(request)->graph;
+    if (graph->specialization.count > 0 && !request->is_specialized)
         AB_TRY(specialize(request));
-    AB_TRY(ab_graph_check_sizes(compiled->graph, request->symbols));
+    return ab_graph_check_sizes(graph, request->symbols);
+}
+
+ab_status ab_request_bind_symbols(ab_request *request) {
+    ab_request_forget_sizes(request);
+    for (size_t port = 0; port < request->input_count; port++)
+        AB_TRY(ab_request_bind_input(request, port, request->ports[port].tensor));
+    AB_TRY(ab_request_check_sizes(request));
     return ab_request_measure(request);
 }
 
-ab_status ab_request_init(ab_request *request, ab_instance *instance, const ab_input *inputs,
-                          size_t input_count) {
+// The request's own room for ports must be zero.
+static ab_status make_ports(ab_request *request, ab_instance *instance) {
     const ab_compiled *compiled = instance->compiled;
-    // The message is large, and is read only after a failure.
-    memset(request, 0, offsetof(ab_request, outcome.message));
-    memset(&request->outcome + 1, 0, sizeof *request - offsetof(ab_request, outcome) - sizeof(ab_error));
     request->instance = instance;
     request->input_count = compiled->input_count;
     request->port_count = compiled->port_count;
-    request->arrival = ab_clock_now();
     request->ports = compiled->port_count <= AB_FEW_PORTS ? request->few_ports
                                                           : AB_NEW_ARRAY(ab_port_io, compiled->port_count);
-    request->symbols = compiled->symbol_count <= AB_FEW_PORTS ? request->few_symbols
-                                                              : AB_NEW_ARRAY(int64_t, compiled->symbol_count);
-    if (!request->ports || !request->symbols)
-        return AB_FAIL_NO_MEMORY();
-    AB_TRY(ab_compiled_check_runnable(compiled));
-    AB_TRY(take_inputs(request, inputs, input_count));
-    if (compiled->graph->seed)
-        AB_TRY(draw_seed(request));
-    return ab_request_bind_symbols(request);
+    return request->ports ? AB_OK : AB_FAIL_NO_MEMORY();
 }
 
-void ab_request_deinit(ab_request *request) {
-    assert(request->charged_bytes == 0);
+static void release_ports(ab_request *request) {
     for (size_t port = 0; request->ports && port < request->port_count; port++) {
         ab_tensor_release(request->ports[port].tensor);
         ab_tensor_release(request->ports[port].bounce);
     }
     if (request->ports != request->few_ports)
         ab_free(request->ports);
+}
+
+ab_status ab_request_take_inputs(ab_request *request, ab_instance *instance, const ab_input *inputs,
+                                 size_t input_count) {
+    const ab_compiled *compiled = instance->compiled;
+    // The message is large, and is read only after a failure.
+    memset(request, 0, offsetof(ab_request, outcome.message));
+    memset(&request->outcome + 1, 0, sizeof *request - offsetof(ab_request, outcome) - sizeof(ab_error));
+    request->arrival = ab_clock_now();
+    AB_TRY(make_ports(request, instance));
+    request->symbols = compiled->symbol_count <= AB_FEW_PORTS ? request->few_symbols
+                                                              : AB_NEW_ARRAY(int64_t, compiled->symbol_count);
+    if (!request->symbols)
+        return AB_FAIL_NO_MEMORY();
+    AB_TRY(ab_compiled_check_runnable(compiled));
+    AB_TRY(take_inputs(request, inputs, input_count));
+    return compiled->graph->seed ? draw_seed(request) : AB_OK;
+}
+
+ab_status ab_request_init(ab_request *request, ab_instance *instance, const ab_input *inputs,
+                          size_t input_count) {
+    AB_TRY(ab_request_take_inputs(request, instance, inputs, input_count));
+    return ab_request_bind_symbols(request);
+}
+
+ab_status ab_request_change_instance(ab_request *request, ab_instance *instance) {
+    assert(instance->compiled->symbol_count == ab_request_compiled(request)->symbol_count);
+    release_ports(request);
+    memset(request->few_ports, 0, sizeof request->few_ports);
+    return make_ports(request, instance);
+}
+
+void ab_request_deinit(ab_request *request) {
+    assert(request->charged_bytes == 0);
+    release_ports(request);
     if (request->symbols != request->few_symbols)
         ab_free(request->symbols);
 }
@@ -219,6 +246,10 @@ void ab_request_deinit(ab_request *request) {
 static bool share_memory(const ab_tensor *a, const ab_tensor *b) {
     uintptr_t from_a = (uintptr_t)ab_tensor_data(a), from_b = (uintptr_t)ab_tensor_data(b);
     return a->bytes > 0 && b->bytes > 0 && from_a < from_b + b->bytes && from_b < from_a + a->bytes;
+}
+
+static bool goes_to_state(const ab_request *request, size_t port) {
+    return request->keeps_state && ab_request_compiled(request)->is_carried[port];
 }
 
 static ab_status make_output(ab_request *request, const ab_port *wanted, size_t bytes, ab_port_io *io) {
@@ -247,15 +278,22 @@ static ab_status complete_output(ab_request *request, size_t port, const int64_t
     size_t bytes;
     AB_TRY(ab_port_shape(compiled, port, symbols, wanted.shape, &bytes));
     ab_port_io *io = &request->ports[port];
-    return io->tensor ? check_tensor(request, "output", &wanted, io->tensor)
-                      : make_output(request, &wanted, bytes, io);
+    if (io->tensor)
+        return check_tensor(request, "output", &wanted, io->tensor);
+    return goes_to_state(request, port)
+               ? ab_tensor_create_on(request->instance->device, AB_MEMORY_DEVICE, wanted.dtype, wanted.rank,
+                                     wanted.shape, &io->tensor)
+               : make_output(request, &wanted, bytes, io);
 }
 
-static ab_status add_output(ab_request *request, size_t port, ab_tensor *supplied) {
+static ab_status add_output(ab_request *request, size_t port) {
     const ab_compiled *compiled = ab_request_compiled(request);
-    if (supplied)
-        ab_tensor_retain(request->ports[port].tensor = supplied);
-    request->has_supplied_outputs |= supplied != NULL;
+    const ab_tensor *supplied = request->ports[port].tensor;
+    if (goes_to_state(request, port))
+        return supplied
+                   ? AB_FAIL(AB_INVALID_ARGUMENT, "output '%s' is kept by the state, so it takes no tensor",
+                             compiled->ports[port].name)
+                   : AB_OK;
     if (!ab_graph_has_data_dependent_dims(compiled->graph))
         AB_TRY(complete_output(request, port, request->symbols));
     else if (supplied)
@@ -267,15 +305,24 @@ static ab_status add_output(ab_request *request, size_t port, ab_tensor *supplie
     return AB_OK;
 }
 
-ab_status ab_request_add_outputs(ab_request *request, ab_tensor *const *outputs, size_t output_count,
-                                 ab_output_home home) {
+ab_status ab_request_take_outputs(ab_request *request, ab_tensor *const *outputs, size_t output_count,
+                                  ab_output_home home) {
     size_t wanted_count = request->port_count - request->input_count;
     if (outputs && output_count != wanted_count)
         return AB_FAIL(AB_INVALID_ARGUMENT, "wrong number of outputs: expected %zu, given %zu", wanted_count,
                        output_count);
     request->home = home;
-    for (size_t i = 0; i < wanted_count; i++)
-        AB_TRY(add_output(request, request->input_count + i, outputs ? outputs[i] : NULL));
+    for (size_t i = 0; outputs && i < wanted_count; i++) {
+        if (outputs[i])
+            ab_tensor_retain(request->ports[request->input_count + i].tensor = outputs[i]);
+        request->has_supplied_outputs |= outputs[i] != NULL;
+    }
+    return AB_OK;
+}
+
+ab_status ab_request_make_outputs(ab_request *request) {
+    for (size_t port = request->input_count; port < request->port_count; port++)
+        AB_TRY(add_output(request, port));
     if (request->length > 0) // the outputs have a say in it too
         request->length = length_if_packable(request);
     return AB_OK;
@@ -317,7 +364,7 @@ static bool known_equal(const ab_tensor *a, const ab_tensor *b) {
 
 bool ab_requests_can_merge(const ab_request *a, const ab_request *b) {
     const ab_compiled *compiled = ab_request_compiled(a);
-    if (a->rows == 0 || b->rows == 0 || (a->length > 0) != (b->length > 0))
+    if (a->instance != b->instance || a->rows == 0 || b->rows == 0 || (a->length > 0) != (b->length > 0))
         return false;
     size_t length = a->length > 0 ? compiled->graph->packing->length : SIZE_MAX;
     for (size_t i = 0; i < compiled->symbol_count; i++)

@@ -46,9 +46,13 @@ typedef struct ab_request {
     size_t input_count, port_count; // as in the model, which may go before the request does
     double bytes;                   // of all its ports, with or without rows
     ab_output_home home;
+    // NULL, or what the request was given as, once it has become one for the model's token graph; see
+    // tokens.h.
+    struct ab_token_request *tokens;
     int64_t rows_done;  // of a request that runs in slices
     int64_t slice_rows; // the most that run at a time; 0 until that has been chosen
     bool has_supplied_outputs;
+    bool keeps_state;        // its carried outputs go to a state, and not to its caller
     bool is_specialized;     // its tensors fit the ports, and their values have been read
     bool outputs_cannot_fit; // they were refused for their size, and not for memory that is in use
     int64_t few_symbols[AB_FEW_PORTS];
@@ -63,15 +67,30 @@ ab_status ab_request_init(ab_request *request, ab_instance *instance, const ab_i
                           size_t input_count);
 void ab_request_deinit(ab_request *request);
 
-// Sets the symbols to the sizes of the inputs, which undoes padding.
+// The first half of `ab_request_init`, which only takes the inputs that are given.
+ab_status ab_request_take_inputs(ab_request *request, ab_instance *instance, const ab_input *inputs,
+                                 size_t input_count);
+// The second half. It sets the symbols to the sizes of the inputs, which also undoes padding.
 ab_status ab_request_bind_symbols(ab_request *request);
+
+// The stages of that, for a request whose state gives some of the inputs. `ab_request_bind_input` reads only
+// the tensor's type and shape, and refuses NULL as a missing input.
+void ab_request_forget_sizes(ab_request *request);
+ab_status ab_request_bind_input(ab_request *request, size_t port, const ab_tensor *tensor);
+ab_status ab_request_check_sizes(ab_request *request);
+
+// Gives the request another instance, whose ports it has yet to be given, and releases its tensors.
+ab_status ab_request_change_instance(ab_request *request, ab_instance *instance);
+
 // Sets `rows`, `row_bytes`, `bytes` and `length` from the symbols.
 ab_status ab_request_measure(ab_request *request);
 
-// Checks the outputs that the caller supplies, and makes the others. `outputs` may be NULL.
+// Takes the outputs that the caller supplies. `outputs` may be NULL.
+ab_status ab_request_take_outputs(ab_request *request, ab_tensor *const *outputs, size_t output_count,
+                                  ab_output_home home);
+// Checks those, and makes the others, except any that go to a state.
 // Where sizes depend on data it makes none, and checks only the sizes that are fixed.
-ab_status ab_request_add_outputs(ab_request *request, ab_tensor *const *outputs, size_t output_count,
-                                 ab_output_home home);
+ab_status ab_request_make_outputs(ab_request *request);
 // Does the rest of that, once all the symbols are known.
 ab_status ab_request_complete_outputs(ab_request *request, const int64_t *symbols);
 

@@ -9,7 +9,7 @@
 // batch functions do not wait for those places, because the callback that is due next may be waiting for
 // them.
 static bool is_full(const ab_model_queue *queue, bool on_stream) {
-    int64_t count = on_stream ? queue->on_streams : queue->queued;
+    int64_t count = on_stream ? queue->on_streams : queue->queued + queue->blocked;
     return count + (ab_in_user_call() || ab_in_stream_callback() ? 0 : queue->pending_callbacks) >=
            AB_MAX_QUEUED;
 }
@@ -79,7 +79,7 @@ static ab_status leave_to_workers_locked(ab_future *future) {
 }
 
 // A caller that waits needs no room in the queue, since there cannot be more of those than threads.
-ab_status ab_admit(ab_future *future, const ab_submit_options *options) {
+ab_status ab_check_in_and_lock(const ab_future *future, const ab_submit_options *options) {
     ab_scheduler *scheduler = future->scheduler;
     if (options->run_here && ab_holds_lane_of(scheduler->driver))
         return AB_FAIL_REENTERED();
@@ -91,11 +91,18 @@ ab_status ab_admit(ab_future *future, const ab_submit_options *options) {
         options->run_here ? AB_OK : await_room_locked(future, false, ab_deadline(options->wait_for_room));
     if (status == AB_OK)
         status = check_open_locked(future);
-    if (status != AB_OK) {
+    if (status != AB_OK)
         ab_mutex_unlock(&scheduler->lock);
-        return status;
-    }
+    return status;
+}
 
+ab_status ab_admit(ab_future *future, const ab_submit_options *options) {
+    AB_TRY(ab_check_in_and_lock(future, options));
+    return ab_queue_and_unlock(future, options);
+}
+
+ab_status ab_queue_and_unlock(ab_future *future, const ab_submit_options *options) {
+    ab_scheduler *scheduler = future->scheduler;
     ab_batcher_push(&scheduler->batcher, future);
     ab_time due;
     ab_model_queue *dispatchable = ab_dispatchable_locked(scheduler, &due);
@@ -103,7 +110,7 @@ ab_status ab_admit(ab_future *future, const ab_submit_options *options) {
         ab_dispatch_and_unlock(scheduler, dispatchable, false);
         return AB_OK;
     }
-    status = leave_to_workers_locked(future);
+    ab_status status = leave_to_workers_locked(future);
     if (status == AB_OK)
         ab_wake_worker_for_locked(scheduler, dispatchable, due);
     ab_mutex_unlock(&scheduler->lock);
@@ -168,7 +175,7 @@ bool ab_cancel(ab_future *future) {
 }
 
 static int64_t outstanding(const ab_model_queue *queue) {
-    return queue->traffic.active + queue->on_streams;
+    return queue->traffic.active + queue->blocked + queue->on_streams;
 }
 
 ab_status ab_close_queue(ab_scheduler *scheduler, ab_model_queue *queue, ab_instance *instance, bool cancel,
@@ -177,8 +184,11 @@ ab_status ab_close_queue(ab_scheduler *scheduler, ab_model_queue *queue, ab_inst
     ab_list_init(&cancelled);
     ab_mutex_lock(&scheduler->lock);
     queue->is_closed = true;
-    if (cancel)
+    for (; cancel && instance; instance = instance->tokens)
         atomic_store_explicit(&instance->is_cancelled, true, memory_order_relaxed);
+    AB_LIST_FOR_EACH (link, &scheduler->batcher.blocked)
+        if (cancel && ab_future_at(link)->queue == queue)
+            ab_batcher_move(ab_future_at(link), &cancelled);
     while (cancel && !ab_list_empty(&queue->futures))
         ab_batcher_move(ab_future_at(queue->futures.next), &cancelled);
     // Even with none to cancel, this wakes whoever waits for room or for memory, and ends any gathering.
@@ -187,7 +197,7 @@ ab_status ab_close_queue(ab_scheduler *scheduler, ab_model_queue *queue, ab_inst
     bool reentered = ab_holds_lane_of(scheduler->driver);
     for (bool in_time = !reentered; in_time && outstanding(queue) > 0;)
         in_time = await_capacity_locked(scheduler, deadline);
-    long long left = outstanding(queue), queued = queue->queued;
+    long long left = outstanding(queue), queued = queue->queued + queue->blocked;
     ab_mutex_unlock(&scheduler->lock);
     if (left == 0)
         return AB_OK;

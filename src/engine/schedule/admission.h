@@ -8,6 +8,10 @@
 // run its batch, and complete it, before this returns.
 ab_status ab_admit(ab_future *future, const ab_submit_options *options);
 
+// The two halves of that. The first returns with the scheduler's lock held, unless it refuses the request.
+ab_status ab_check_in_and_lock(const ab_future *future, const ab_submit_options *options);
+ab_status ab_queue_and_unlock(ab_future *future, const ab_submit_options *options);
+
 // For a request that is launched on a user's stream. It never meets the queue or the policy, but it counts
 // towards a bound, and closing waits for it. Once admitted it is either retracted, if the launch is refused,
 // or ended with its outcome.

@@ -87,8 +87,36 @@ void ab_batcher_push(ab_batcher *batcher, ab_future *future) {
     insert(batcher, future);
 }
 
+void ab_batcher_block(ab_batcher *batcher, ab_future *future) {
+    ab_list_append(&batcher->blocked, &future->link);
+    ab_list_append(&future->update->state->waiting, &future->update->link);
+    future->is_queued = future->is_blocked = true;
+    future->queue->blocked++;
+}
+
+static void unblock(ab_future *future) {
+    ab_list_remove(&future->link);
+    ab_list_remove(&future->update->link);
+    future->is_queued = future->is_blocked = false;
+}
+
+ab_future *ab_batcher_unblock(ab_state *state) {
+    if (ab_list_empty(&state->waiting))
+        return NULL;
+    ab_future *future =
+        AB_CONTAINER_OF(AB_CONTAINER_OF(state->waiting.next, ab_update, link)->request, ab_future, request);
+    unblock(future);
+    return future;
+}
+
 void ab_batcher_move(ab_future *future, ab_list *list) {
-    unqueue(future);
+    if (future->is_blocked) {
+        unblock(future);
+        future->queue->blocked--;
+        future->queue->traffic.active++;
+    } else {
+        unqueue(future);
+    }
     ab_list_append(list, &future->link);
 }
 
@@ -116,9 +144,15 @@ void ab_batcher_requeue(ab_batcher *batcher, ab_future *future) {
     insert(batcher, future);
 }
 
+// A prompt that repays the reading of the weights by itself would only hold up the steps that it merged with.
+static bool is_long_prompt(const ab_request *request, ab_merge_bounds bounds) {
+    return request->rows > 1 && ab_request_compiled(request)->graph->page_table &&
+           work_of(request) > 2 * bounds.memory_bound;
+}
+
 static int64_t most_rows(const ab_request *request, ab_merge_bounds bounds) {
     const ab_compiled *compiled = ab_request_compiled(request);
-    if (!ab_compiled_merges(compiled) || request->started != 0)
+    if (!ab_compiled_merges(compiled) || request->started != 0 || is_long_prompt(request, bounds))
         return 0;
     if (compiled->options.max_batch > 0)
         return compiled->options.max_batch;
@@ -230,12 +264,12 @@ static bool lengths_suit(ab_sequence_totals totals) {
                                      room <= MOST_ROOM_PER_TOKEN * totals.tokens + NEGLIGIBLE_ROOM);
 }
 
-static bool joins(const gathering *batch, const ab_request *request, obstacles *met) {
+static bool joins(const gathering *batch, const ab_request *request, ab_merge_bounds bounds, obstacles *met) {
     if (request->started != 0)
         return false;
     bool is_alike = ab_requests_can_merge(batch->first, request) &&
                     lengths_suit(ab_sequence_totals_with(batch->totals, request));
-    bool fits = size_in_batch(request) <= batch->room;
+    bool fits = size_in_batch(request) <= batch->room && !is_long_prompt(request, bounds);
     met->shapes |= !is_alike;
     met->size |= is_alike && !fits;
     return is_alike && fits;
@@ -262,7 +296,7 @@ size_t ab_batcher_take(ab_batcher *batcher, ab_model_queue *queue, ab_future *ta
             break;
         if (future->deadline != AB_NEVER && future->deadline <= ab_clock_now()) {
             ab_batcher_move(future, expired);
-        } else if (count == 0 || joins(&batch, request, &met)) {
+        } else if (count == 0 || joins(&batch, request, queue->bounds, &met)) {
             add_to_batch(&batch, request, queue->bounds);
             unqueue(future);
             taken[count++] = future;
@@ -273,15 +307,21 @@ size_t ab_batcher_take(ab_batcher *batcher, ab_model_queue *queue, ab_future *ta
     return count;
 }
 
-ab_time ab_batcher_expire(ab_batcher *batcher, ab_time now, ab_list *expired) {
+static ab_time expire_among(ab_list *futures, ab_time now, ab_list *expired) {
     ab_time earliest = AB_NEVER;
-    AB_LIST_FOR_EACH (member, &batcher->round_robin) {
-        AB_LIST_FOR_EACH (link, &AB_CONTAINER_OF(member, ab_model_queue, link)->futures) {
-            if (ab_future_at(link)->deadline > now)
-                earliest = ab_min(earliest, ab_future_at(link)->deadline);
-            else
-                ab_batcher_move(ab_future_at(link), expired);
-        }
+    AB_LIST_FOR_EACH (link, futures) {
+        if (ab_future_at(link)->deadline > now)
+            earliest = ab_min(earliest, ab_future_at(link)->deadline);
+        else
+            ab_batcher_move(ab_future_at(link), expired);
     }
+    return earliest;
+}
+
+ab_time ab_batcher_expire(ab_batcher *batcher, ab_time now, ab_list *expired) {
+    ab_time earliest = expire_among(&batcher->blocked, now, expired);
+    AB_LIST_FOR_EACH (member, &batcher->round_robin)
+        earliest = ab_min(
+            earliest, expire_among(&AB_CONTAINER_OF(member, ab_model_queue, link)->futures, now, expired));
     return earliest;
 }

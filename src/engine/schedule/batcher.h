@@ -32,7 +32,8 @@ typedef struct ab_model_queue {
     double brief_work;      // the bytes of the largest request that is known to have ended briefly
     // and only some.
     bool is_closed;
-    int64_t on_streams;        // requests that are on users' streams, which the policy never sees
+    int64_t blocked;    // steps that wait for earlier ones of their states, which the policy does not see
+    int64_t on_streams; // requests that are on users' streams, which the policy never sees
     int64_t pending_callbacks; // requests that are complete, with their callbacks still to come
     // These describe the request that came last, and whether it differed from the one before it. The first is
     // a hash of the sizes that must be equal for requests to merge.
@@ -47,6 +48,7 @@ typedef struct ab_model_queue {
 // Models take turns, a batch each, so that they share the device.
 typedef struct ab_batcher {
     ab_list round_robin;
+    ab_list blocked; // the futures of all models that wait for earlier steps
 } ab_batcher;
 
 void ab_model_queue_init(ab_model_queue *queue, const ab_driver_info *device,
@@ -59,7 +61,13 @@ static inline ab_future *ab_future_at(ab_list *link) {
 
 // Queues a new request. Since priority is a fixed head start, nobody starves.
 void ab_batcher_push(ab_batcher *batcher, ab_future *future);
-// Takes a future out of the queue, and appends it to `list`.
+// Has a step wait outside the queue, behind the earlier steps of its state. It can be cancelled there, and
+// expire.
+void ab_batcher_block(ab_batcher *batcher, ab_future *future);
+// Takes out the state's first waiting step, if there is one. Its queue still counts it as blocked.
+ab_future *ab_batcher_unblock(ab_state *state);
+// Takes a future out of the queue or from among the blocked, and appends it to `list`. It then counts as
+// active.
 void ab_batcher_move(ab_future *future, ab_list *list);
 
 // For a request that is between slices: whether it keeps others waiting who should go first. Those are other

@@ -19,6 +19,10 @@ static void record_locked(ab_scheduler *scheduler, ab_future *future, ab_time en
     assert(!future->is_queued && !atomic_load_explicit(&future->is_ending, memory_order_relaxed));
     ab_model_queue *queue = future->queue;
     ab_request *request = &future->request;
+    // Whoever cancels a step takes its state to be unchanged, even if the launch was too far along to stop.
+    if (future->update && request->outcome.status == AB_OK &&
+        atomic_load_explicit(&request->is_cancelled, memory_order_relaxed))
+        ab_error_capture(AB_FAIL(AB_CANCELLED, "the step was cancelled"), &request->outcome);
     ab_request_refund_outputs(request);
     ab_stats_count_request(&queue->stats, request->outcome.status != AB_OK, request->arrival,
                            request->started ? request->started : ended, ended);
@@ -45,7 +49,7 @@ void ab_record_streamed_locked(ab_scheduler *scheduler, ab_future *future, ab_ti
 
 void ab_future_destroy(ab_future *future) {
     ab_untrack(&future->tracked);
-    ab_request_deinit(&future->request);
+    ab_future_deinit(future);
     ab_scheduler_release(future->scheduler);
     ab_free(future);
 }
@@ -72,6 +76,8 @@ static void publish_and_release(ab_future *future) {
 }
 
 void ab_complete(ab_scheduler *scheduler, ab_future *future) {
+    if (future->end_step)
+        future->end_step(future);
     if (!future->is_counted) {
         ab_future_publish(future);
     } else if (!future->callback) {

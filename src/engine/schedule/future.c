@@ -1,9 +1,17 @@
 #include "engine/schedule/future.h"
 
 #include "engine/request/bounce.h"
+#include "engine/request/tokens.h"
 
 // A future's `state`. In TO_FETCH the request has succeeded, but its outputs are still in bounce buffers.
 enum { PENDING, PENDING_WITH_SLEEPERS, TO_FETCH, DONE };
+
+void ab_future_deinit(ab_future *future) {
+    ab_tokens_destroy(future->request.tokens);
+    if (future->update)
+        ab_update_destroy(future->update);
+    ab_request_deinit(&future->request);
+}
 
 static void announce(ab_future *future, unsigned news) {
     atomic_uint *state = &future->state;

@@ -5,7 +5,7 @@
 
 #include <abreast/future.h>
 
-#include "engine/request/request.h"
+#include "engine/request/update.h"
 
 // The struct starts and ends with what only the submitter touches. So the cache lines that it shares with
 // malloc's own records, at either end, stay in the submitter's cache.
@@ -21,12 +21,15 @@ struct ab_future {
     bool has_bounced_outputs;
     struct ab_model_queue *queue; // if counted, it retains the model until it has been delivered
     ab_future_callback *callback;
+    ab_update *update;                   // NULL unless it continues a state
+    void (*end_step)(ab_future *future); // set with `update`; completion calls it first (ordering.h)
 
-    // The scheduler's lock guards these four.
-    ab_list link;     // in the queue, or among the pending callbacks
+    // The scheduler's lock guards these five.
+    ab_list link;     // in the queue, among the blocked, or among the pending callbacks
     ab_time sort_key; // the time of queueing, brought forward by priority
     ab_time deadline; // it is not launched after this
     bool is_queued;
+    bool is_blocked; // it is queued, but waits for an earlier step of its state
 
     // Set under the scheduler's lock when the request stops counting as active, which is a moment before it
     // is published. Relaxed: whoever must see it, a closer, has taken that lock since.
@@ -37,6 +40,9 @@ struct ab_future {
 
     ab_request request;
 };
+
+// Frees what the future holds, whether or not it was accepted.
+void ab_future_deinit(ab_future *future);
 
 // Lets the waiters go. After this a blocking run's future may be gone.
 void ab_future_publish(ab_future *future);

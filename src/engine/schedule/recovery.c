@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "engine/execute/launch.h"
 #include "engine/execute/slices.h"
+#include "engine/request/tokens.h"
 
 static ab_status attempt(ab_lane_turn *turn, const ab_batch *batch, bool *cannot_fit) {
     ab_run_report report;
@@ -38,16 +39,20 @@ static void end_or_unpad(ab_request *request) {
     assert(request->outcome.status == AB_OK); // it has passed those checks before
 }
 
+static bool can_slice(const ab_request *request) {
+    return !request->tokens || request->tokens->is_causal;
+}
+
 static void run_slice(ab_lane_turn *turn, ab_request *request) {
     if (request->slice_rows == 0)
-        request->slice_rows = ab_choose_slice_rows(turn->lane, request);
+        request->slice_rows = can_slice(request) ? ab_choose_slice_rows(turn->lane, request) : request->rows;
     ab_batch slice = {&request, 1, request->rows_done,
                       .rows = ab_min(request->slice_rows, request->rows - request->rows_done)};
     bool cannot_fit;
     ab_status status = attempt(turn, &slice, &cannot_fit);
     if (status == AB_OUT_OF_MEMORY && !cannot_fit)
         status = attempt_with_all_memory(turn, &slice, &cannot_fit);
-    if ((status == AB_OUT_OF_MEMORY || cannot_fit) && slice.rows > 1) {
+    if ((status == AB_OUT_OF_MEMORY || cannot_fit) && slice.rows > 1 && can_slice(request)) {
         request->slice_rows = ab_bucket_below(slice.rows / 2);
         return;
     }

@@ -259,6 +259,7 @@ static ab_scheduler *create(ab_device *device) {
     ab_cond_init(&scheduler->completion_cv);
     ab_cond_init(&scheduler->capacity_cv);
     ab_list_init(&scheduler->batcher.round_robin);
+    ab_list_init(&scheduler->batcher.blocked);
     ab_list_init(&scheduler->spinning_workers);
     ab_list_init(&scheduler->pending_callbacks);
     scheduler->next_timer = scheduler->alarm = AB_NEVER;

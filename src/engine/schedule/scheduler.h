@@ -9,6 +9,7 @@
 //   recovery.h    runs requests on a lane, and tries again in smaller pieces where that may help
 //   dispatch.h    takes a batch from the queue to a lane, and has the worker threads
 //   admission.h   accepts, cancels and closes
+//   ordering.h    gives the steps of one state their turns
 #ifndef AB_ENGINE_SCHEDULE_SCHEDULER_H
 #define AB_ENGINE_SCHEDULE_SCHEDULER_H
 

@@ -177,6 +177,22 @@ static void infer_attention(ab_builder *builder, const ab_node *node, ab_shape *
     *shape = (ab_shape){4, {q[BATCH], q[POSITION], q[HEAD], v[WIDTH]}};
 }
 
+static void infer_paged_attention(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    const ab_value *q = node->inputs[AB_PAGED_Q], *k = ab_node_input(node, AB_PAGED_K),
+                   *v = ab_node_input(node, AB_PAGED_V);
+    if (!ab_expect_rank(builder, q, 3, 3) || !AB_EXPECT(builder, !k == !v, "K and V go together"))
+        return;
+    ab_syms *syms = builder->graph->syms;
+    ab_sym heads = ab_sym_constant(syms, node->primitive.paged.kv_heads);
+    *shape = q->shape;
+    shape->dims[2] = ab_sym_constant(syms, node->primitive.paged.value_width);
+    ab_expect_dtype(builder, node->inputs[AB_PAGED_TABLE], AB_UINT8);
+    ab_expect_dtype(builder, k, q->dtype);
+    ab_expect_dtype(builder, v, q->dtype);
+    ab_expect_shape(builder, k, &(ab_shape){3, {shape->dims[0], heads, q->shape.dims[2]}});
+    ab_expect_shape(builder, v, &(ab_shape){3, {shape->dims[0], heads, shape->dims[2]}});
+}
+
 // This is the rule of both norm and softmax.
 static void infer_rows(ab_builder *builder, const ab_node *node, ab_shape *shape) {
     if (!expect_floats(builder, node) || !ab_expect_rank(builder, node->inputs[0], 1, AB_MAX_RANK))
@@ -254,6 +270,7 @@ static void infer_shape(ab_builder *builder, const ab_node *node, const ab_shape
     case AB_CONV: infer_conv(builder, node, shape); break;
     case AB_POOL: infer_pool(builder, node, given, shape); break;
     case AB_ATTENTION: infer_attention(builder, node, shape); break;
+    case AB_PAGED_ATTENTION: infer_paged_attention(builder, node, shape); break;
     case AB_NORM:
     case AB_SOFTMAX: infer_rows(builder, node, shape); break;
     case AB_REDUCE: infer_reduce(builder, node, shape); break;

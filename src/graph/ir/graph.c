@@ -30,6 +30,18 @@ ab_status ab_graph_create_selection(const ab_graph *whole, ab_graph **graph) {
     return AB_OK;
 }
 
+ab_status ab_graph_create_part(ab_graph *owner, ab_graph **part) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers
+    AB_TRY(AB_ARRAY_RESERVE(&owner->parts, owner->parts.count + 1));
+    ab_graph *made = *part = AB_NEW(ab_graph);
+    if (!made)
+        return AB_FAIL_NO_MEMORY();
+    *made = (ab_graph){.syms = owner->syms, .evaluate = owner->evaluate, .is_part = true};
+    ab_list_init(&made->body.nodes);
+    owner->parts.items[owner->parts.count++] = made;
+    return AB_OK;
+}
+
 void ab_graph_drop_constants(ab_graph *graph) {
     for (size_t i = 0; i < graph->files.count; i++)
         ab_mapping_close(&graph->files.items[i]);
@@ -53,7 +65,11 @@ static void free_shared_parts(ab_graph *graph) {
     ab_free(graph->data_dependent_dims.items);
     ab_free(graph->shape_guards.items);
     ab_free(graph->inputs.items);
-    ab_syms_destroy(graph->syms);
+    for (size_t i = 0; i < graph->parts.count; i++)
+        ab_graph_destroy(graph->parts.items[i]);
+    ab_free(graph->parts.items);
+    if (!graph->is_part)
+        ab_syms_destroy(graph->syms);
 }
 
 void ab_graph_destroy(ab_graph *graph) {

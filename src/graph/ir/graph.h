@@ -24,6 +24,7 @@ typedef struct ab_shape {
 typedef struct ab_node ab_node;
 typedef struct ab_loop ab_loop;
 typedef struct ab_packing ab_packing;
+typedef struct ab_decoder ab_decoder;
 
 // An SSA value: a graph input, a constant, a loop's variable, or a node's result.
 typedef struct ab_value {
@@ -213,7 +214,13 @@ typedef struct ab_graph {
     size_t live_out_slot_count;
     const ab_packing *packing;    // a second body, for rows of different lengths (packing.h); or NULL
     const char *packing_obstacle; // why there is none, if the graph has a length
-    AB_ARRAY(ab_mapping) files;   // what constants point into
+    const ab_decoder *decoder;    // a second form, for steps with a KV cache (decoder.h); or NULL
+    const char *decoder_obstacle; // why there is none, if the graph has a state that grows
+    ab_value *page_table; // in a decoder's token graph, an input in the slot after the ports; else NULL
+    // The graphs that share this one's sizes, and are destroyed with it. `is_part` marks such a graph.
+    AB_ARRAY(struct ab_graph *) parts;
+    bool is_part;
+    AB_ARRAY(ab_mapping) files; // what constants point into
     int32_t value_count;
     size_t source_node_count; // the file's nodes that its outputs need, for the report
     ab_metadata metadata;     // its strings are in `arena`
@@ -225,6 +232,8 @@ typedef struct ab_graph {
 ab_status ab_graph_create(ab_evaluator *evaluate, ab_graph **graph);
 // A selection with no outputs yet, of a finished graph that must outlive it.
 ab_status ab_graph_create_selection(const ab_graph *whole, ab_graph **graph);
+// An empty graph that shares the sizes of `owner`, which destroys it.
+ab_status ab_graph_create_part(ab_graph *owner, ab_graph **part);
 void ab_graph_destroy(ab_graph *graph);
 
 static inline const ab_graph *ab_graph_whole(const ab_graph *graph) {

@@ -7,7 +7,7 @@
 #ifndef AB_GRAPH_IR_PACKING_H
 #define AB_GRAPH_IR_PACKING_H
 
-#include "graph/ir/graph.h"
+#include "graph/ir/shape.h"
 
 typedef enum ab_port_form {
     AB_PORT_PLAIN,  // it has no length axis
@@ -19,10 +19,6 @@ typedef struct ab_packed_port {
     ab_port_form form;
     ab_value *value;
 } ab_packed_port;
-
-typedef struct ab_size_equation {
-    ab_sym size, wanted;
-} ab_size_equation;
 
 enum { AB_MAX_PACKING_SIZES = 16 };
 

@@ -35,10 +35,10 @@ static inline size_t ab_data_dependent_dims_slot(const ab_graph *graph, size_t n
     return AB_SLOT_FIRST_IO + graph->inputs.count + ab_graph_whole(graph)->outputs.count + number;
 }
 
-// A graph that has a packed body has one slot after its ports, for the table of sequences, and no others.
+// A graph that has a packed body or a page table has one slot after its ports, for that table, and no others.
 static inline size_t ab_graph_slot_count(const ab_graph *graph) {
     return ab_data_dependent_dims_slot(graph, graph->data_dependent_dims.count) + graph->live_out_slot_count +
-           (graph->packing != NULL);
+           (graph->packing || graph->page_table);
 }
 
 #endif

@@ -2,6 +2,28 @@
 
 #include <string.h>
 
+bool ab_equations_hold(const ab_syms *syms, const ab_size_equation *equations, size_t count,
+                       const int64_t *symbols) {
+    int64_t size, wanted;
+    for (size_t i = 0; i < count; i++)
+        if (!ab_sym_evaluate(syms, equations[i].size, symbols, &size) ||
+            !ab_sym_evaluate(syms, equations[i].wanted, symbols, &wanted) || size != wanted)
+            return false;
+    return true;
+}
+
+bool ab_is_pinned(const ab_graph *graph, ab_sym dim, int64_t *size) {
+    for (size_t i = 0; i < graph->shape_guards.count; i++) {
+        const ab_shape_guard *guard = &graph->shape_guards.items[i];
+        if (guard->unless != AB_SYM_ZERO)
+            continue;
+        if ((guard->a == dim && ab_sym_as_constant(graph->syms, guard->b, size)) ||
+            (guard->b == dim && ab_sym_as_constant(graph->syms, guard->a, size)))
+            return true;
+    }
+    return false;
+}
+
 bool ab_shape_equal(const ab_shape *a, const ab_shape *b) {
     return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(ab_sym)) == 0;
 }

@@ -106,7 +106,8 @@ static ab_status get_place(binder *self, const ab_value *value, ab_operand *plac
     if (ab_weights_find(self->weights, value, &place->offset))
         return ab_sizes_layout(self->emitter.sizes, value, &place->layout);
     const ab_node *view = ab_viewed_by(value);
-    if (!view || !(view->of_weights || self->packing)) // a packed body shares the views of constants
+    // A packed body and a token graph share the views of constants with the graph that they were made from.
+    if (!view || !(view->of_weights || self->packing || self->graph->is_part))
         return AB_FAIL(AB_INTERNAL, "a value is read before it is made");
     ab_operand source;
     AB_TRY(get_place(self, view->inputs[0], &source));
@@ -269,6 +270,9 @@ static ab_status bind_graph(binder *self) {
     const ab_segment *segment = ab_graph_segment(graph, self->segment);
     for (size_t i = 0; !ab_graph_is_partitioned(graph) && i < graph->inputs.count; i++)
         AB_TRY(read_slot(self, graph->inputs.items[i].value, AB_SLOT_FIRST_IO + i, &(ab_operand){0}));
+    if (graph->page_table)
+        AB_TRY(read_slot(self, graph->page_table,
+                         AB_SLOT_FIRST_IO + graph->inputs.count + graph->outputs.count, &(ab_operand){0}));
     AB_TRY(bind_region(self, segment->within ? &segment->within->body : &ab_graph_whole(graph)->body));
     if (segment->is_last && segment->within)
         AB_TRY(store_iteration_results(self, segment->within));

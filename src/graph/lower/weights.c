@@ -9,6 +9,7 @@
 #include "base/checked.h"
 #include "graph/emit/constant_expression.h"
 #include "graph/emit/layouts.h"
+#include "graph/ir/decoder.h"
 #include "graph/ir/nodes.h"
 #include "graph/ir/packing.h"
 #include "graph/ir/segments.h"
@@ -115,6 +116,7 @@ static ab_status visit_node(ab_weights *weights, const ab_packer *packer, const 
     entry *known = &weights->entries[node->output->id];
     if (ab_graph_is_partitioned(weights->graph) && !node->of_weights)
         known->needed = ab_graph_segment(weights->graph, node->segment)->on_host == weights->for_host;
+    known->needed |= ab_node_computes(node, AB_PAGED_ATTENTION); // it writes to its caches
     if (!known->needed || known->dense)
         return AB_OK;
     if (is_worth_storing(weights->graph, node->output))
@@ -144,7 +146,12 @@ static ab_status visit_region(ab_weights *weights, const ab_packer *packer, cons
 
 static ab_status lay_out(ab_weights *weights, const ab_packer *packer) {
     const ab_graph *graph = weights->graph, *whole = ab_graph_whole(graph);
-    // The packed body goes first, since it reads constant expressions of the graph's own.
+    // The token graph and the packed body go first, since they read constant expressions of the graph's own.
+    const ab_graph *tokens = graph->decoder ? graph->decoder->tokens : NULL;
+    for (size_t i = 0; tokens && i < tokens->outputs.count; i++)
+        AB_TRY(need(weights, tokens->outputs.items[i].value));
+    if (tokens)
+        AB_TRY(visit_region(weights, packer, &tokens->body));
     for (size_t i = 0; graph->packing && i < graph->outputs.count; i++)
         AB_TRY(need(weights, graph->packing->ports[graph->inputs.count + i].value));
     if (graph->packing)

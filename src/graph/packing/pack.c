@@ -127,20 +127,6 @@ static ab_status pack_along(ab_graph *graph, const ab_batching *batching, size_t
     return ab_graph_verify(graph);
 }
 
-// An axis that the file calls dynamic may be tied to one size, such as a layer's width.
-static bool is_pinned(const ab_graph *graph, ab_sym dim) {
-    int64_t size;
-    for (size_t i = 0; i < graph->shape_guards.count; i++) {
-        const ab_shape_guard *guard = &graph->shape_guards.items[i];
-        if (guard->unless != AB_SYM_ZERO)
-            continue;
-        if ((guard->a == dim && ab_sym_as_constant(graph->syms, guard->b, &size)) ||
-            (guard->b == dim && ab_sym_as_constant(graph->syms, guard->a, &size)))
-            return true;
-    }
-    return false;
-}
-
 enum { MAX_CANDIDATES = 3 }; // each costs a walk over the graph
 
 // The symbols that may be the length. Later axes come first, since behind a request axis the first is the
@@ -153,7 +139,7 @@ static size_t find_candidates(const ab_graph *graph, size_t candidates[MAX_CANDI
             bool is_new = ab_sym_as_symbol(graph->syms, shape->dims[axis], &candidates[count]);
             for (size_t earlier = 0; earlier < count; earlier++)
                 is_new &= candidates[earlier] != candidates[count];
-            count += is_new && !is_pinned(graph, shape->dims[axis]);
+            count += is_new && !ab_is_pinned(graph, shape->dims[axis], &(int64_t){0});
         }
     }
     return count;

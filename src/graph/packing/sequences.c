@@ -6,11 +6,9 @@
 // An empty sequence in the table is a spare one, so a request of length 0 runs by itself.
 bool ab_packing_admits(const ab_graph *graph, const int64_t *symbols) {
     const ab_packing *packing = graph->packing;
-    int64_t size, wanted;
-    for (size_t i = 0; i < packing->condition_count; i++)
-        if (!ab_sym_evaluate(graph->syms, packing->conditions[i].size, symbols, &size) ||
-            !ab_sym_evaluate(graph->syms, packing->conditions[i].wanted, symbols, &wanted) || size != wanted)
-            return false;
+    if (!ab_equations_hold(graph->syms, packing->conditions, packing->condition_count, symbols))
+        return false;
+    int64_t size;
     for (size_t i = 0; i < packing->size_count; i++)
         if (!ab_sym_evaluate(graph->syms, packing->sizes[i], symbols, &size) || size != (int32_t)size)
             return false;

@@ -278,6 +278,7 @@ static ab_value *map_primitive(const mapper *self, ab_node *node) {
     case AB_SCAN:
     case AB_DETERMINANT: return build_batched(self, node);
     case AB_SUPPRESS:
+    case AB_PAGED_ATTENTION:
     case AB_PRIMITIVE_KIND_COUNT: break;
     }
     return ab_build_fail(self->builder, AB_UNSUPPORTED, "runs for one request at a time");

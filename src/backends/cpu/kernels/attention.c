@@ -10,6 +10,7 @@
 
 #include "backends/cpu/kernels/attention_mask.h"
 #include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/online_softmax.h"
 
 // The key block sets where sums are rescaled, so it must never depend on the batch or the cores.
 enum { QUERY_BLOCK = 8 * AB_TILE_ROWS, KEY_BLOCK = 256 };
@@ -31,7 +32,8 @@ typedef struct query_block {
     float scores[QUERY_BLOCK][SCORE_STRIDE], mask[QUERY_BLOCK][SCORE_STRIDE];
     uint8_t keep[QUERY_BLOCK][SCORE_STRIDE];
     float panel[MOST_DEPTH_IN_PLACE * AB_MAX_PANEL_WIDTH]; // of K', if the keys are read in place
-    float peaks[QUERY_BLOCK], next_peaks[QUERY_BLOCK], totals[QUERY_BLOCK];
+    ab_online_softmax softmax[QUERY_BLOCK];
+    float next_peaks[QUERY_BLOCK];
     const float *queries[QUERY_BLOCK], *weights[QUERY_BLOCK];
     int64_t sequence, head, key_count;
     ab_span rows;               // within the sequence
@@ -174,21 +176,11 @@ static void weigh(const attention_plan *plan, query_block *block, ab_span keys) 
     const ab_simd *simd = plan->simd;
     float *peaks = block->next_peaks; // all first, so that their latencies overlap
     for (int64_t i = 0; i < block->rows.count; i++)
-        peaks[i] = simd->peak(block->scores[i], keys.count, block->peaks[i]);
+        peaks[i] = simd->peak(block->scores[i], keys.count, block->softmax[i].peak);
     for (int64_t i = 0; i < block->rows.count; i++) {
-        if (keys.first > 0 && peaks[i] > block->peaks[i]) {
-            float *sums = block->output + i * plan->output.strides[2],
-                  factor = expf(block->peaks[i] - peaks[i]);
-            simd->rescale(sums, plan->output.dims[3], 0, factor, 0, sums);
-            block->totals[i] *= factor;
-        }
-        block->peaks[i] = peaks[i];
-        // While every score is -infinity, the weights must come out as 0 and not NaN.
-        float shift = peaks[i] == -INFINITY ? 0 : peaks[i];
-        block->totals[i] += simd->exponentiate(block->scores[i], keys.count, shift, block->scores[i]);
-        // Weights of 0 still meet the values, since a NaN among those must come through.
-        if (isnan(block->totals[i]) && plan->params.guard == AB_GUARD_ALL_NAN_ROWS)
-            memset(block->scores[i], 0, (size_t)keys.count * sizeof(float));
+        ab_softmax_raise(simd, &block->softmax[i], peaks[i], block->output + i * plan->output.strides[2],
+                         keys.first > 0 ? plan->output.dims[3] : 0);
+        ab_softmax_weigh(simd, &block->softmax[i], plan->params.guard, block->scores[i], keys.count);
     }
 }
 
@@ -207,13 +199,6 @@ static void gather_values(const ab_call *call, query_block *block, ab_span keys)
                     .c_stride = plan->output.strides[2],
                     .epilogue.scale = 1};
     ab_gemm_run(plan->simd, &gemm, (ab_span){0, ab_ceil_div(gemm.columns, plan->simd->panel_width)});
-}
-
-static float normalizer(const attention_plan *plan, int64_t key_count, float total) {
-    ab_softmax_guard guard = plan->params.guard;
-    bool zeroes = total == 0 ? guard != AB_GUARD_NONE || key_count == 0
-                             : isnan(total) && guard == AB_GUARD_ALL_NAN_ROWS;
-    return zeroes ? 0 : 1 / total;
 }
 
 // The rows of a sequence's block number `index`. The blocks are about equal, and those past the last are
@@ -276,8 +261,7 @@ static void attend(const ab_call *call, query_block *block, ab_span keys) {
     const attention_plan *plan = call->plan;
     for (int64_t i = 0; i < block->rows.count; i++) {
         block->weights[i] = block->scores[i];
-        block->peaks[i] = -INFINITY;
-        block->totals[i] = 0;
+        block->softmax[i] = (ab_online_softmax){-INFINITY, 0};
         if (keys.first > 0 || keys.count == 0) // the GEMM clears its sums only at key 0
             memset(block->output + i * plan->output.strides[2], 0, plan->output.dims[3] * sizeof(float));
     }
@@ -343,7 +327,7 @@ static bool attend_to_visible(const ab_call *call, query_block *block) {
         return false;
     attend(call, block, visible);
     for (int64_t i = 0; i < block->rows.count; i++)
-        if (block->peaks[i] < -reach)
+        if (block->softmax[i].peak < -reach)
             return false;
     return true;
 }
@@ -358,7 +342,7 @@ static void attention_task(const ab_call *call, int64_t task, void *workspace) {
         attend(call, block, (ab_span){0, block->key_count});
     for (int64_t i = 0; i < block->rows.count; i++) {
         float *sums = block->output + i * plan->output.strides[2],
-              factor = normalizer(plan, block->key_count, block->totals[i]);
+              factor = ab_softmax_normalizer(&block->softmax[i], plan->params.guard, block->key_count);
         plan->simd->rescale(sums, plan->output.dims[3], 0, factor, 0, sums);
     }
 }

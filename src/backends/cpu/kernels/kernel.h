@@ -68,7 +68,7 @@ typedef ab_status ab_kernel(ab_planner *planner, const ab_step *step);
 ab_kernel ab_plan_copy, ab_plan_elementwise, ab_plan_matmul, ab_plan_conv, ab_plan_pool, ab_plan_attention,
     ab_plan_norm, ab_plan_softmax, ab_plan_reduce, ab_plan_gather, ab_plan_scatter, ab_plan_sort,
     ab_plan_scan, ab_plan_integer_matmul, ab_plan_plain_matmul, ab_plan_recurrent, ab_plan_suppress,
-    ab_plan_determinant, ab_plan_trees;
+    ab_plan_determinant, ab_plan_trees, ab_plan_paged_attention;
 
 // Stores a step's tag in a row's flag, unless that is set. Any number of tasks may do so at once.
 void ab_raise_fault(const ab_call *call, int64_t row, uint32_t tag);
