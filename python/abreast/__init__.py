@@ -14,6 +14,7 @@ from ._metadata import Origin
 from ._model import Model, load
 from ._pinned import pinned_empty
 from ._ports import Port
+from ._state import State
 from ._stream import Event, Stream
 from ._tensor import Tensor
 from ._trace import trace
@@ -25,6 +26,7 @@ __all__ = [
     "Model",
     "Origin",
     "Port",
+    "State",
     "Stream",
     "Tensor",
     "from_function",

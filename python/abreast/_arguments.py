@@ -70,6 +70,7 @@ def model_options(
     reproducible: bool = False,
     tf32: bool = False,
     threads_per_request: int | None = None,
+    carry: Mapping[str, str] | None = None,
 ) -> _native._Options:
     if not isinstance(dtype, str | None) or dtype not in _COMPUTE_TYPES:
         raise Error(f"dtype must be 'float32', 'float16' or 'bfloat16', but {dtype!r} was given")
@@ -77,5 +78,10 @@ def model_options(
     if not isinstance(pad, Mapping) or not all(isinstance(value, numbers.Real) for value in pad.values()):
         raise Error(f"pad must be a dict of input name to fill value, but {pad!r} was given")
     fills = tuple((c_string("name in pad", name), float(value)) for name, value in pad.items())
+    if not isinstance(carry, Mapping | None):
+        raise Error(f"carry must be a dict of output name to input name, but {carry!r} was given")
+    pairs = tuple(
+        (c_string("name in carry", a), c_string("name in carry", b)) for a, b in (carry or {}).items()
+    )
     rows, cores = limit("max_batch", max_batch), limit("threads_per_request", threads_per_request)
-    return _COMPUTE_TYPES[dtype], batching, rows, reproducible, tf32, cores, fills
+    return _COMPUTE_TYPES[dtype], batching, rows, reproducible, tf32, cores, fills, pairs

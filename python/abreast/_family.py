@@ -51,8 +51,8 @@ class Family(Generic[M]):
         self._is_closed = True
         return self.members()
 
-    def selection(self, names: Collection[str]) -> M | None:
-        """None if the names are those of all the outputs."""
+    def selection(self, names: Collection[str], carried: Collection[str] = ()) -> M | None:
+        """None if these are all the outputs. `carried` are those that a state keeps."""
         try:
             wanted = (
                 frozenset(names) if isinstance(names, Collection) and not isinstance(names, str) else None
@@ -61,6 +61,12 @@ class Family(Generic[M]):
             wanted = None
         if not wanted:
             raise Error(f"outputs must be a list of one name or more, but {names!r} was given")
+        if carried:
+            if not wanted.isdisjoint(carried):
+                raise Error(
+                    f"the state keeps output {min(wanted.intersection(carried))!r}: use `state.read()`"
+                )
+            wanted = wanted.union(carried)
         if (known := self._selections.get(wanted)) is not None:
             self._check_open()
             return known

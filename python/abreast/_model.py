@@ -23,6 +23,7 @@ from ._metadata import Origin, origin_of, properties_of
 from ._operands import OperandBuilder
 from ._ports import Array, Port, Signature
 from ._snapshots import Snapshots
+from ._state import State, handle_of
 from ._stream import Event, Stream
 from ._tensor import Tensor
 from ._variants import Declaration
@@ -54,6 +55,9 @@ class Model(ModelBase):
         self._inputs = Signature("input", [port for port in self._input_ports if port.dtype != "unknown"])
         self._outputs = Signature("output", () if self._why_needs_examples else self._output_ports).pairs
         self._untyped_outputs = tuple((name, None) for name, _ in self._outputs)  # these give no NumPy arrays
+        self._carried = [
+            name for i, (name, _) in enumerate(self._outputs) if _native.output_carried(handle, i)
+        ]
         unbatched = [port.name for i, port in enumerate(self._input_ports) if _native.input_shared(handle, i)]
         self._snapshots = Snapshots(self._inputs.dtypes, unbatched)
         self._operands = OperandBuilder(self._inputs, self._snapshots, handle, self._device)
@@ -105,45 +109,71 @@ class Model(ModelBase):
         """What `abreast inspect` prints: the ports, how requests merge, and the optimised graph."""
         return _native.report(self._handle)
 
+    def new_state(self) -> State:
+        """Makes a state that holds nothing yet, for `run` and `submit` to carry from step to step."""
+        return State(_native.new_state(self._handle))
+
     @overload
     def run(  # type: ignore[overload-overlap]
-        self, inputs: Inputs, *, outputs: Names = None, on_device: Literal[True]
+        self, inputs: Inputs, *, outputs: Names = None, state: State | None = None, on_device: Literal[True]
     ) -> dict[str, Tensor]: ...
     @overload
     def run(
-        self, inputs: Inputs, *, outputs: Names = None, on_device: bool | None = None
+        self,
+        inputs: Inputs,
+        *,
+        outputs: Names = None,
+        state: State | None = None,
+        on_device: bool | None = None,
     ) -> dict[str, Array]: ...
-    def run(self, inputs: Inputs, *, outputs: Names = None, on_device: bool | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        inputs: Inputs,
+        *,
+        outputs: Names = None,
+        state: State | None = None,
+        on_device: bool | None = None,
+    ) -> dict[str, Any]:
         """Runs one request, and returns its outputs by name.
 
         They are NumPy arrays, or with `on_device`, Tensors on the model's device. By default they are Tensors
         if an input is one, or is on a GPU. If `outputs` names some, only those are computed.
+        A `state` gives the inputs that it holds, and keeps the outputs that renew them.
         """
+        held = None if state is None else handle_of(state)
         try:
-            if outputs is not None and (selection := self._family.selection(outputs)):
-                return selection.run(inputs, on_device=on_device)
+            if outputs is not None and (selection := self._selection(outputs, held)):
+                return selection.run(inputs, state=state, on_device=on_device)
             if self._ready_inputs and not on_device:
-                results = _native.try_run(self._handle, inputs, self._ready_inputs, self._outputs, self)
+                results = _native.try_run(self._handle, held, inputs, self._ready_inputs, self._outputs, self)
                 if results is not None:
                     return results
-            operands = self._inputs.as_given(inputs)
+            operands = None if held else self._inputs.as_given(inputs)
             if operands is None:
-                operands, resident = self._operands.for_queue(inputs, lend=True)
+                operands, resident = self._operands.for_queue(inputs, lend=True, may_omit=bool(held))
                 on_device = resident if on_device is None else on_device
             if self._snapshots.unbatched:
                 self._snapshots.copy_small_unbatched(operands)
             if on_device:
-                return self._tensors(_native.run(self._handle, operands, self._untyped_outputs, True, self))
-            return _native.run(self._handle, operands, self._outputs, False, self)
+                return self._tensors(
+                    _native.run(self._handle, held, operands, self._untyped_outputs, True, self)
+                )
+            return _native.run(self._handle, held, operands, self._outputs, False, self)
         except Error:
+            if held:
+                raise
             variant, inputs = self._family.variant_or_reraise(inputs)
         return variant.run(inputs, outputs=outputs, on_device=on_device)
+
+    def _selection(self, outputs: Collection[str], held: _native._State | None) -> Model | None:
+        return self._family.selection(outputs, self._carried if held else ())
 
     def submit(
         self,
         inputs: Inputs,
         *,
         outputs: Names = None,
+        state: State | None = None,
         timeout: float | None = None,
         priority: int = 0,
         block: bool = True,
@@ -159,13 +189,15 @@ class Model(ModelBase):
         """
         nanoseconds = _arguments.nanoseconds(timeout)
         priority = _arguments.integer("priority", priority, -_arguments.INT_MAX, _arguments.INT_MAX)
+        held = None if state is None else handle_of(state)
         try:
-            model = self if outputs is None else self._family.selection(outputs) or self
+            model = self if outputs is None else self._selection(outputs, held) or self
             if model._ready_inputs and not on_device:
                 future = Future(model)
                 try:
                     if _native.try_submit(
                         model._handle,
+                        held,
                         inputs,
                         model._ready_inputs,
                         lend,
@@ -178,8 +210,10 @@ class Model(ModelBase):
                 except Error as error:
                     if error.status != "exhausted" or not block:
                         raise
-            return model._convert_and_submit(inputs, nanoseconds, priority, block, on_device, lend)
+            return model._convert_and_submit(inputs, held, nanoseconds, priority, block, on_device, lend)
         except Error:
+            if held:
+                raise
             variant, inputs = self._family.variant_or_reraise(inputs)
         return variant.submit(
             inputs,
@@ -192,11 +226,18 @@ class Model(ModelBase):
         )
 
     def _convert_and_submit(
-        self, inputs: Inputs, nanoseconds: int, priority: int, block: bool, on_device: bool | None, lend: bool
+        self,
+        inputs: Inputs,
+        held: _native._State | None,
+        nanoseconds: int,
+        priority: int,
+        block: bool,
+        on_device: bool | None,
+        lend: bool,
     ) -> Future:
-        operands = self._inputs.as_given(inputs)
+        operands = None if held else self._inputs.as_given(inputs)
         if operands is None:
-            operands, resident = self._operands.for_queue(inputs, lend)
+            operands, resident = self._operands.for_queue(inputs, lend, may_omit=bool(held))
             on_device = resident if on_device is None else on_device
         elif not lend:
             operands = self._snapshots.take_all(operands)
@@ -204,7 +245,7 @@ class Model(ModelBase):
             self._snapshots.copy_small_unbatched(operands)
         future = Future(self, self._tensors if on_device else None)
         ports = self._untyped_outputs if on_device else self._outputs
-        request = self._handle, operands, ports, bool(on_device), nanoseconds, priority, future
+        request = self._handle, held, operands, ports, bool(on_device), nanoseconds, priority, future
         if block and (task := _admission.current_task()):
             _admission.submit_from_task(
                 task, functools.partial(_native.submit, *request), future, nanoseconds
@@ -240,7 +281,11 @@ class Model(ModelBase):
     def _tensors(
         self, storages: dict[str, Any], writer: tuple[Future, Event] | None = None
     ) -> dict[str, Tensor]:
-        return {name: Tensor(storages[name], dtype, self._device, writer) for name, dtype in self._outputs}
+        return {
+            name: Tensor(storages[name], dtype, self._device, writer)
+            for name, dtype in self._outputs
+            if name in storages
+        }
 
     def warmup(self, shapes: Mapping[str, Sequence[int]]) -> None:
         """Does ahead of time what the first requests of these shapes would otherwise do."""
@@ -323,6 +368,7 @@ def load(
     batching: bool = True,
     max_batch: int | None = None,
     pad: Mapping[str, float] | None = None,
+    carry: Mapping[str, str] | None = None,
     reproducible: bool = False,
     memory_limit: int | None = None,
     request_memory_limit: int | None = None,
@@ -338,6 +384,7 @@ def load(
     batching      merge concurrent requests, where that is proven to be safe
     max_batch     the most rows that merging puts in one batch
     pad           input name to fill value; lets requests of different lengths merge
+    carry         output name to input name, for state that the usual names do not tell
     reproducible  a request's bits do not depend on what it was merged with
     memory_limit  bytes of weights, activations, caches, pinned memory and outputs in flight together
     request_memory_limit
@@ -351,7 +398,7 @@ def load(
     source: Any = _pickling.source(file, content)
     request_bytes = _arguments.limit("request_memory_limit", request_memory_limit, sys.maxsize)
     options = _arguments.model_options(
-        batching, max_batch, pad, dtype, reproducible, tf32, threads_per_request
+        batching, max_batch, pad, dtype, reproducible, tf32, threads_per_request, carry
     )
     handle = _native.load(
         file,
@@ -374,6 +421,7 @@ def load(
         batching=batching,
         max_batch=max_batch,
         pad=dict(pad or {}),
+        carry=dict(carry or {}),
         reproducible=reproducible,
         memory_limit=memory_limit,
         request_memory_limit=request_memory_limit,

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Model = NewType("_Model", object)
+_State = NewType("_State", object)
 _Request = NewType("_Request", object)
 _Mailbox = NewType("_Mailbox", object)
 _Stream = NewType("_Stream", object)  # its lease ends with it
@@ -13,7 +14,8 @@ _Storage: TypeAlias = tuple[int, tuple[int, ...], _Memory]  # an address, a shap
 _Ports: TypeAlias = tuple[tuple[str, str, tuple[int | str, ...]], ...]
 # This is like a _Storage, for any memory of the model's device.
 _DeviceOperand: TypeAlias = tuple[int, tuple[int, ...], object]
-_Operand: TypeAlias = NDArray[Any] | _DeviceOperand  # dense, aligned and of the right type
+# It is dense, aligned and of the right type. None leaves the input out.
+_Operand: TypeAlias = NDArray[Any] | _DeviceOperand | None
 # Each output's name, and its type if it is to be an array rather than a _Storage.
 _OutputPorts: TypeAlias = tuple[tuple[str, np.dtype[Any] | None], ...]
 _InputPorts: TypeAlias = tuple[tuple[str, np.dtype[Any]], ...]
@@ -21,8 +23,10 @@ _Outputs: TypeAlias = dict[str, Any]
 # The outputs, a failure's message and status, or the exception that kept the outputs from being made.
 _Outcome: TypeAlias = _Outputs | tuple[str, str] | BaseException
 _DeclaredPorts: TypeAlias = tuple[tuple[bytes, str, tuple[int | bytes, ...]], ...]
-# dtype, batching, max_batch, reproducible, tf32, pad
-_Options: TypeAlias = tuple[int, bool, int, bool, bool, int, tuple[tuple[bytes, float], ...]]
+# dtype, batching, max_batch, reproducible, tf32, threads_per_request, pad, carry
+_Options: TypeAlias = tuple[
+    int, bool, int, bool, bool, int, tuple[tuple[bytes, float], ...], tuple[tuple[bytes, bytes], ...]
+]
 # The name, the shape, and the elements or None.
 _Examples: TypeAlias = tuple[tuple[bytes, tuple[int, ...], bytes | None], ...]
 
@@ -80,13 +84,33 @@ def metadata(model: _Model, /) -> tuple[tuple[tuple[bytes, bytes], ...], int, tu
     """The properties, the model's version, and the strings of `ab_metadata` in their order."""
 
 def stats(model: _Model, /) -> dict[str, Any]: ...
+def new_state(model: _Model, /) -> _State: ...
+def output_carried(model: _Model, index: int, /) -> bool: ...
+def state_length(state: _State, /) -> int: ...
+def read_state(state: _State, /) -> list[tuple[bytes, str, _Storage]]:
+    """The name, the type and a copy of each tensor that the state holds."""
+
+def copy_state(state: _State, /) -> _State: ...
+def reset_state(state: _State, /) -> None: ...
 def run(
-    model: _Model, inputs: list[_Operand], outputs: _OutputPorts, on_device: bool, owner: object, /
+    model: _Model,
+    state: _State | None,
+    inputs: list[_Operand],
+    outputs: _OutputPorts,
+    on_device: bool,
+    owner: object,
+    /,
 ) -> _Outputs:
     """`owner` is kept alive until the request ends. After Ctrl-C, that is later than the call's return."""
 
 def try_run(
-    model: _Model, given: object, inputs: _InputPorts, outputs: _OutputPorts, owner: object, /
+    model: _Model,
+    state: _State | None,
+    given: object,
+    inputs: _InputPorts,
+    outputs: _OutputPorts,
+    owner: object,
+    /,
 ) -> _Outputs | None:
     """None, with nothing done, unless `given` is a dict of arrays that need no conversion."""
 
@@ -94,6 +118,7 @@ def profile(model: _Model, inputs: list[_Operand], rounds: int, /) -> list[dict[
 def warmup(model: _Model, inputs: list[NDArray[Any]], /) -> None: ...
 def submit(
     model: _Model,
+    state: _State | None,
     inputs: list[_Operand],
     outputs: _OutputPorts,
     on_device: bool,
@@ -105,6 +130,7 @@ def submit(
 ) -> None: ...
 def try_submit(
     model: _Model,
+    state: _State | None,
     given: object,
     inputs: _InputPorts,
     lend: bool,

@@ -22,19 +22,20 @@ class OperandBuilder:
     def __init__(self, inputs: Signature, snapshots: Snapshots, model: _native._Model, device: str) -> None:
         self._inputs, self._snapshots, self._model, self._device = inputs, snapshots, model, device
 
-    def for_queue(self, values: Mapping[str, object], lend: bool) -> tuple[list[_native._Operand], bool]:
+    def for_queue(
+        self, values: Mapping[str, object], lend: bool, may_omit: bool = False
+    ) -> tuple[list[_native._Operand], bool]:
         """Returns operands that are ready for any lane, and whether any of them was given on a device."""
+        self._inputs.check_names(values, may_omit)
         foreign = self._foreign_on_gpu(values)
         tensors = [value for value in values.values() if isinstance(value, Tensor)]
         for tensor in tensors:
             tensor._wait()
         # Other libraries can write to a Tensor on CUDA through DLPack, but not to one on Vulkan.
         if not foreign and (lend or not any(tensor.device.startswith("cuda") for tensor in tensors)):
-            return [self._host_or_tensor(name, values[name], lend) for name in self._inputs.dtypes], bool(
-                tensors
-            )
+            return self._gather(values, {}, lend), bool(tensors)
         with Stream._borrow(self._model) as stream:
-            operands = self._gather(values, foreign, stream, lend)
+            operands = self._gather(values, self._borrow_all(values, foreign, stream), lend)
             if not lend:
                 operands = [
                     self._snapshot_on_gpu(name, operand, stream) if isinstance(operand, tuple) else operand
@@ -47,15 +48,15 @@ class OperandBuilder:
         """Returns operands that are ready for the stream's later work."""
         if stream.device != self._device:
             raise Error(f"the stream is on {stream.device}, but the model is on {self._device}")
+        self._inputs.check_names(values)
         foreign = self._foreign_on_gpu(values)
         for value in values.values():
             if isinstance(value, Tensor):
                 _order_after_writer(stream, value)
-        return self._gather(values, foreign, stream, lend)
+        return self._gather(values, self._borrow_all(values, foreign, stream), lend)
 
     def _foreign_on_gpu(self, values: Mapping[str, object]) -> list[str]:
         """The names of the values that other libraries hold on the model's GPU."""
-        self._inputs.check_names(values)
         names = []
         for name, value in values.items():
             device = value.device if isinstance(value, Tensor) else _dlpack.cuda_device_of(value)
@@ -65,13 +66,18 @@ class OperandBuilder:
                 names.append(name)
         return names
 
+    def _borrow_all(
+        self, values: Mapping[str, object], foreign: list[str], stream: Stream
+    ) -> dict[str, _native._Operand]:
+        return {name: self._foreign(name, values[name], stream) for name in foreign}
+
     def _gather(
-        self, values: Mapping[str, object], foreign: list[str], stream: Stream, lend: bool
+        self, values: Mapping[str, object], borrowed: dict[str, _native._Operand], lend: bool
     ) -> list[_native._Operand]:
         return [
-            self._foreign(name, values[name], stream)
-            if name in foreign
-            else self._host_or_tensor(name, values[name], lend)
+            self._host_or_tensor(name, values[name], lend)
+            if name in values and name not in borrowed
+            else borrowed.get(name)
             for name in self._inputs.dtypes
         ]
 

@@ -94,13 +94,15 @@ class Signature:
                 raise Error(f"input {name!r} cannot have the shape {shape!r}: {error}") from None
         return self.arrays(values)
 
-    def check_names(self, given: Mapping[str, object]) -> None:
+    def check_names(self, given: Mapping[str, object], may_omit: bool = False) -> None:
         if type(given) is not dict and not isinstance(given, Mapping):
             raise Error(f"{self._role}s must be a dict keyed by name, but {type(given).__name__} was given")
-        if given.keys() == self.dtypes.keys():
+        if given.keys() == self.dtypes.keys() or (may_omit and given.keys() <= self.dtypes.keys()):
             return
         faults = [f"unknown {self._role} {name!r}" for name in given if name not in self.dtypes]
-        faults += [f"missing {self._role} {name!r}" for name in self.dtypes if name not in given]
+        faults += [
+            f"missing {self._role} {name!r}" for name in self.dtypes if name not in given and not may_omit
+        ]
         raise Error(f"{', '.join(faults)}; the model's {self._role}s are {list(self.dtypes)}")
 
 

@@ -168,6 +168,6 @@ PyObject *ab_py_from_function(PyObject *Py_UNUSED(module), PyObject *arguments) 
     }
     PyMem_Free((void *)function.inputs);
     PyMem_Free((void *)function.outputs);
-    PyMem_Free((void *)options.pad);
+    ab_py_free_options(&options);
     return capsule;
 }

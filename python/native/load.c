@@ -1,30 +1,47 @@
 // Loading a model from an ONNX file, and the options that it shares with a batch function.
 #include "native.h"
 
+void ab_py_free_options(const ab_model_options *options) {
+    PyMem_Free((void *)options->pad);
+    PyMem_Free((void *)options->carry);
+}
+
+// The names are borrowed from the tuples.
+static bool read_pairs(PyObject *fills, PyObject *carried, ab_model_options *into) {
+    into->pad_count = (size_t)PyTuple_Size(fills);
+    into->carry_count = (size_t)PyTuple_Size(carried);
+    ab_pad *pad = PyMem_Calloc(into->pad_count, sizeof *pad);
+    ab_carry *carry = PyMem_Calloc(into->carry_count, sizeof *carry);
+    into->pad = pad;
+    into->carry = carry;
+    if (!pad || !carry)
+        return PyErr_NoMemory() != NULL;
+    for (size_t i = 0; i < into->pad_count; i++)
+        if (!PyArg_ParseTuple(PyTuple_GetItem(fills, (Py_ssize_t)i), "yd", &pad[i].name, &pad[i].value))
+            return false;
+    for (size_t i = 0; i < into->carry_count; i++)
+        if (!PyArg_ParseTuple(PyTuple_GetItem(carried, (Py_ssize_t)i), "yy", &carry[i].output,
+                              &carry[i].input))
+            return false;
+    return true;
+}
+
 int ab_py_to_options(PyObject *tuple, void *options) {
     ab_model_options *into = options;
     int dtype, batching, reproducible, tf32;
-    PyObject *pairs;
-    if (!PyArg_ParseTuple(tuple, "ipippiO!", &dtype, &batching, &into->max_batch, &reproducible, &tf32,
-                          &into->threads_per_request, &PyTuple_Type, &pairs))
+    PyObject *fills, *carried;
+    if (!PyArg_ParseTuple(tuple, "ipippiO!O!", &dtype, &batching, &into->max_batch, &reproducible, &tf32,
+                          &into->threads_per_request, &PyTuple_Type, &fills, &PyTuple_Type, &carried))
         return false;
     into->dtype = (ab_dtype)dtype;
     into->no_batching = !batching;
     into->reproducible = reproducible;
     into->tf32 = tf32;
     into->interrupt = ab_py_interrupt();
-    into->pad_count = (size_t)PyTuple_Size(pairs);
-    ab_pad *pad = PyMem_Calloc(into->pad_count, sizeof *pad);
-    if (!pad)
-        return PyErr_NoMemory() != NULL;
-    for (size_t i = 0; i < into->pad_count; i++) {
-        if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, (Py_ssize_t)i), "yd", &pad[i].name, &pad[i].value)) {
-            PyMem_Free(pad);
-            return false;
-        }
-    }
-    into->pad = pad;
-    return true;
+    if (read_pairs(fills, carried, into))
+        return true;
+    ab_py_free_options(into);
+    return false;
 }
 
 typedef struct load_arguments {
@@ -71,7 +88,7 @@ PyObject *ab_py_load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule = ab_py_finish_load(status, model, false);
     if (capsule && !ab_py_warn_of_fallback(from.device))
         Py_CLEAR(capsule);
-    PyMem_Free((void *)from.options.pad);
+    ab_py_free_options(&from.options);
     PyBuffer_Release(&from.bytes);
     return capsule;
 }

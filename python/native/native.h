@@ -185,9 +185,10 @@ PyObject *ab_py_pinned_empty(PyObject *module, PyObject *arguments);
 
 // load.c
 
-// The "O&" converter from the package's tuple of options to an `ab_model_options`, whose `pad` then needs
-// `PyMem_Free`. It must be the last of its format.
+// The "O&" converter from the package's tuple of options to an `ab_model_options`, which then needs freeing.
+// It must be the last of its format.
 int ab_py_to_options(PyObject *tuple, void *options);
+void ab_py_free_options(const ab_model_options *options);
 
 PyObject *ab_py_load(PyObject *module, PyObject *arguments);
 
@@ -201,6 +202,18 @@ PyObject *ab_py_select_outputs(PyObject *module, PyObject *arguments);
 
 PyObject *ab_py_from_function(PyObject *module, PyObject *arguments);
 PyObject *ab_py_running_functions(PyObject *module, PyObject *unused);
+
+// state.c
+
+// The "O&" converter from a state's capsule to an `ab_state *`. None gives NULL.
+int ab_py_to_state(PyObject *capsule_or_none, void *state);
+
+PyObject *ab_py_new_state(PyObject *module, PyObject *capsule);
+PyObject *ab_py_output_carried(PyObject *module, PyObject *arguments);
+PyObject *ab_py_state_length(PyObject *module, PyObject *capsule);
+PyObject *ab_py_read_state(PyObject *module, PyObject *capsule);
+PyObject *ab_py_copy_state(PyObject *module, PyObject *capsule);
+PyObject *ab_py_reset_state(PyObject *module, PyObject *capsule);
 
 // request.c has a header of its own, request.h.
 

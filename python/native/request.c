@@ -39,9 +39,17 @@ static ab_status borrow(ab_tensor *pinned, ab_dtype dtype, int rank, const int64
                           tensor);
 }
 
-// Gives an input the elements of an array, or a copy of them.
+// Adds the model's input `index` to the request, and returns where its tensor belongs.
+static ab_tensor **add_input(ab_py_request *self, size_t index) {
+    ab_input *input = &self->inputs[self->input_count++];
+    input->name = ab_model_input(self->model->model, index)->name;
+    return &input->tensor;
+}
+
+// Adds an input with the elements of an array, or a copy of them.
 static bool take_array(ab_py_request *self, size_t index, PyObject *array, bool snapshot) {
-    Py_buffer *view = &self->views[index];
+    Py_buffer *view = &self->views[self->input_count];
+    ab_tensor **tensor = add_input(self, index);
     if (PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS) < 0)
         return false;
     ab_dtype dtype = ab_model_input(self->model->model, index)->dtype;
@@ -52,7 +60,7 @@ static bool take_array(ab_py_request *self, size_t index, PyObject *array, bool 
     int64_t shape[AB_MAX_RANK];
     for (int axis = 0; axis < view->ndim; axis++)
         shape[axis] = view->shape[axis];
-    ab_tensor **tensor = &self->inputs[index].tensor;
+
     if (!snapshot) {
         ab_tensor *pinned = ab_py_pinned_tensor(array, ab_model_device(self->model->model));
         pinned = view->len > 0 ? pinned : NULL; // an empty view may have any address
@@ -82,21 +90,23 @@ static bool take_operand(ab_py_request *self, size_t index) {
     PyObject *operand = PyList_GetItem(self->operands, (Py_ssize_t)index);
     if (operand && PyTuple_CheckExact(operand))
         return wrap_address(ab_model_device(model), ab_model_input(model, index)->dtype, operand,
-                            &self->inputs[index].tensor);
-    return operand && take_array(self, index, operand, false);
+                            add_input(self, index));
+    return operand == Py_None || (operand && take_array(self, index, operand, false));
 }
 
 static bool take_from_dict(ab_py_request *self, size_t index, PyObject *given, PyObject *input_ports,
-                           bool snapshot) {
+                           int flags) {
     PyObject *port = PyTuple_GetItem(input_ports, (Py_ssize_t)index);
+    if (port && (flags & AB_PY_MAY_OMIT) && PyDict_Contains(given, PyTuple_GetItem(port, 0)) == 0)
+        return true;
     PyObject *value = port ? PyObject_GetItem(given, PyTuple_GetItem(port, 0)) : NULL;
     bool taken = value && ab_py_is_array_of(value, PyTuple_GetItem(port, 1)) &&
-                 take_array(self, index, value, snapshot);
+                 take_array(self, index, value, flags & AB_PY_SNAPSHOT);
     Py_XDECREF(value);
     return taken;
 }
 
-// Makes a request whose inputs have names, and no tensors yet.
+// Makes a request with room for all the inputs, and none yet.
 static ab_py_request *allocate(PyObject *capsule, PyObject *output_ports, PyObject *owner) {
     ab_py_model *model;
     if (!ab_py_to_model_state(capsule, &model))
@@ -109,14 +119,13 @@ static ab_py_request *allocate(PyObject *capsule, PyObject *output_ports, PyObje
     }
     atomic_init(&self->references, 1);
     self->model = model;
-    self->input_count = count;
+
     self->views = (Py_buffer *)(self + 1);
     self->inputs = (ab_input *)(self->views + count);
     self->capsule = Py_NewRef(capsule);
     self->owner = Py_NewRef(owner);
     self->output_ports = Py_NewRef(output_ports);
-    for (size_t i = 0; i < count; i++)
-        self->inputs[i].name = ab_model_input(model->model, i)->name;
+
     return self;
 }
 
@@ -126,7 +135,7 @@ ab_py_request *ab_py_request_create(PyObject *capsule, PyObject *operands, PyObj
     if (!self)
         return NULL;
     self->operands = Py_NewRef(operands);
-    for (size_t i = 0; i < self->input_count; i++) {
+    for (size_t i = 0; i < ab_model_input_count(self->model->model); i++) {
         if (!take_operand(self, i)) {
             ab_py_request_release(self);
             return NULL;
@@ -135,20 +144,20 @@ ab_py_request *ab_py_request_create(PyObject *capsule, PyObject *operands, PyObj
     return self;
 }
 
-ab_py_request *ab_py_request_from_dict(PyObject *capsule, PyObject *given, PyObject *input_ports,
-                                       bool snapshot, PyObject *output_ports, PyObject *owner) {
-    if (!PyDict_CheckExact(given) || PyDict_Size(given) != PyTuple_Size(input_ports))
+ab_py_request *ab_py_request_from_dict(PyObject *capsule, PyObject *given, PyObject *input_ports, int flags,
+                                       PyObject *output_ports, PyObject *owner) {
+    ab_py_request *self = PyDict_CheckExact(given) ? allocate(capsule, output_ports, owner) : NULL;
+    if (!self)
         return NULL;
-    ab_py_request *self = allocate(capsule, output_ports, owner);
-    for (size_t i = 0; self && i < self->input_count; i++) {
-        if (!take_from_dict(self, i, given, input_ports, snapshot)) {
-            if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) // Ctrl-C is not one
-                PyErr_Clear();
-            ab_py_request_release(self);
-            return NULL;
-        }
-    }
-    return self;
+    bool taken = true;
+    for (size_t i = 0; taken && i < ab_model_input_count(self->model->model); i++)
+        taken = take_from_dict(self, i, given, input_ports, flags);
+    if (taken && (size_t)PyDict_Size(given) == self->input_count)
+        return self;
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) // Ctrl-C is not one
+        PyErr_Clear();
+    ab_py_request_release(self);
+    return NULL;
 }
 
 // On the CPU, device memory is allocated in whole pages, which would be wasteful for small results.
@@ -160,8 +169,8 @@ PyObject *ab_py_request_outputs(const ab_py_request *self, ab_future *future) {
     ab_device *device = ab_model_device(self->model->model);
     PyObject *outputs = PyDict_New();
     for (Py_ssize_t i = 0; outputs && i < PyTuple_Size(self->output_ports); i++) {
-        if (!ab_py_add_output(outputs, PyTuple_GetItem(self->output_ports, i),
-                              ab_future_output(future, (size_t)i), device))
+        ab_tensor *output = ab_future_output(future, (size_t)i);
+        if (output && !ab_py_add_output(outputs, PyTuple_GetItem(self->output_ports, i), output, device))
             Py_CLEAR(outputs);
     }
     return outputs;

@@ -54,8 +54,9 @@ static void end_call(const call *self) {
 }
 
 // Takes over `request`.
-static PyObject *run(ab_py_request *request, bool on_device) {
+static PyObject *run(ab_py_request *request, ab_state *state, bool on_device) {
     call self = {request, AB_SUBMIT_OPTIONS_INIT, NULL};
+    self.options.state = state;
     self.options.output_memory = ab_py_request_output_memory(request, on_device);
     self.options.run_here = true;
     // A Python function answers Ctrl-C by itself, provided that it runs on the main thread.
@@ -68,19 +69,25 @@ static PyObject *run(ab_py_request *request, bool on_device) {
 
 PyObject *ab_py_run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *model, *operands, *ports, *owner;
+    ab_state *state;
     int on_device;
-    if (!PyArg_ParseTuple(arguments, "OOOpO", &model, &operands, &ports, &on_device, &owner))
+    if (!PyArg_ParseTuple(arguments, "OO&OOpO", &model, ab_py_to_state, &state, &operands, &ports, &on_device,
+                          &owner))
         return NULL;
     ab_py_request *request = ab_py_request_create(model, operands, ports, owner);
-    return request ? run(request, on_device) : NULL;
+    return request ? run(request, state, on_device) : NULL;
 }
 
 PyObject *ab_py_try_run(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *model, *given, *input_ports, *output_ports, *owner;
-    if (!PyArg_UnpackTuple(arguments, "try_run", 5, 5, &model, &given, &input_ports, &output_ports, &owner))
+    PyObject *model, *capsule, *given, *input_ports, *output_ports, *owner;
+    ab_state *state;
+    if (!PyArg_UnpackTuple(arguments, "try_run", 6, 6, &model, &capsule, &given, &input_ports, &output_ports,
+                           &owner) ||
+        !ab_py_to_state(capsule, &state))
         return NULL;
-    ab_py_request *request = ab_py_request_from_dict(model, given, input_ports, false, output_ports, owner);
-    return request ? run(request, false) : PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    ab_py_request *request =
+        ab_py_request_from_dict(model, given, input_ports, state ? AB_PY_MAY_OMIT : 0, output_ports, owner);
+    return request ? run(request, state, false) : PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *ab_py_warmup(PyObject *Py_UNUSED(module), PyObject *arguments) {

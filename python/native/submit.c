@@ -25,11 +25,12 @@ static ab_status attempt_submit(void *context, ab_timeout timeout) {
 }
 
 // Takes over `request`.
-static bool submit(ab_py_request *request, bool on_device, ab_timeout timeout, int64_t priority,
-                   int when_full) {
+static bool submit(ab_py_request *request, ab_state *state, bool on_device, ab_timeout timeout,
+                   int64_t priority, int when_full) {
     submission self = {request, AB_SUBMIT_OPTIONS_INIT, .start_within = timeout, .began = ab_py_now()};
     self.options.output_memory = ab_py_request_output_memory(request, on_device);
     self.options.priority = priority;
+    self.options.state = state;
     if (when_full == OVERFILL) { // the library queues a request with `run_here` even if there is no room
         self.options.run_here = self.options.only_if_brief = true;
         self.start_within = AB_FOREVER;
@@ -48,22 +49,26 @@ PyObject *ab_py_submit(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *model, *operands, *ports, *owner;
     long long timeout, priority;
     int on_device, when_full;
-    if (!PyArg_ParseTuple(arguments, "OOOpLLOi", &model, &operands, &ports, &on_device, &timeout, &priority,
-                          &owner, &when_full))
+    ab_state *state;
+    if (!PyArg_ParseTuple(arguments, "OO&OOpLLOi", &model, ab_py_to_state, &state, &operands, &ports,
+                          &on_device, &timeout, &priority, &owner, &when_full))
         return NULL;
     ab_py_request *request = ab_py_request_create(model, operands, ports, owner);
-    return request && submit(request, on_device, timeout, priority, when_full) ? Py_NewRef(Py_None) : NULL;
+    return request && submit(request, state, on_device, timeout, priority, when_full) ? Py_NewRef(Py_None)
+                                                                                      : NULL;
 }
 
 PyObject *ab_py_try_submit(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *model, *given, *input_ports, *output_ports, *owner;
     long long timeout, priority;
     int lend;
-    if (!PyArg_ParseTuple(arguments, "OOOpOLLO", &model, &given, &input_ports, &lend, &output_ports, &timeout,
-                          &priority, &owner))
+    ab_state *state;
+    if (!PyArg_ParseTuple(arguments, "OO&OOpOLLO", &model, ab_py_to_state, &state, &given, &input_ports,
+                          &lend, &output_ports, &timeout, &priority, &owner))
         return NULL;
-    ab_py_request *request = ab_py_request_from_dict(model, given, input_ports, !lend, output_ports, owner);
-    bool accepted = request && submit(request, false, timeout, priority, REFUSE);
+    int flags = (lend ? 0 : AB_PY_SNAPSHOT) | (state ? AB_PY_MAY_OMIT : 0);
+    ab_py_request *request = ab_py_request_from_dict(model, given, input_ports, flags, output_ports, owner);
+    bool accepted = request && submit(request, state, false, timeout, priority, REFUSE);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(accepted);
 }
 

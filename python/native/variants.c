@@ -66,7 +66,7 @@ PyObject *ab_py_load_variant(PyObject *Py_UNUSED(module), PyObject *arguments) {
         capsule = ab_py_finish_load(status, model, false);
     }
     PyMem_Free(examples);
-    PyMem_Free((void *)options.pad);
+    ab_py_free_options(&options);
     return capsule;
 }
 
