@@ -28,6 +28,13 @@ binding_tests = api asyncio callbacks cancellation closing dlpack fast_path func
                 futures interrupts pinned processes snapshots streams threads
 interpreter = "$$(cat $(BUILD)/interpreter)"
 python = PYTHONPATH=$(abspath $(BUILD))/python $(interpreter)
+python_with_examples = PYTHONPATH=$(abspath $(BUILD))/python:examples $(interpreter)
+optimum = scripts/export-with-optimum.sh $(interpreter)
+export_smollm2 = $(optimum) HuggingFaceTB/SmolLM2-135M-Instruct text-generation-with-past $(MODELS)/optimum/smollm2
+export_whisper = $(optimum) openai/whisper-tiny automatic-speech-recognition-with-past $(MODELS)/optimum/whisper
+export_t5 = $(optimum) google-t5/t5-small text2text-generation-with-past $(MODELS)/optimum/t5
+record_sentences = mkdir -p $(BUILD)/recordings && for n in 1 2 3 4 5 6 7 8; do \
+    sed -n $${n}p examples/sentences.txt | espeak-ng -v en-us -s 140 -w $(BUILD)/recordings/$$n.wav; done
 analysis_budget = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 c_sources = $(shell find $(wildcard include src cli python examples tests bench verify) -name '$(1)')
 
@@ -65,6 +72,18 @@ demo:
 speech:
 	$(call prepare,speech,$(with_python))
 	@$(python) examples/speech.py --output-dir $(BUILD)/speech --device $(DEVICE) $(ARGS)
+
+.PHONY: chat transcribe test-states bench-states
+chat:
+	$(call prepare,states,$(with_python))
+	@$(export_smollm2)
+	@$(python) examples/chat.py $(MODELS)/optimum/smollm2 --device $(DEVICE) $(ARGS)
+
+transcribe:
+	$(call prepare,states,$(with_python))
+	@$(export_whisper)
+	@$(if $(ARGS),,$(record_sentences))
+	@$(python) examples/transcribe.py $(MODELS)/optimum/whisper --device $(DEVICE) $(or $(ARGS),$(BUILD)/recordings/*.wav)
 
 test:
 	$(call run_tests,--label-exclude '^vulkan$$')
@@ -170,6 +189,16 @@ test-models:
 	$(call prepare,models,$(with_python))
 	$(python) bench/real_agreement.py --models $(MODELS) --device $(DEVICE) $(ARGS)
 
+test-states:
+	$(call prepare,states,$(with_python))
+	@$(export_smollm2) && $(export_whisper) && $(export_t5) && $(record_sentences)
+	$(python_with_examples) bench/state_agreement.py $(MODELS)/optimum $(BUILD)/recordings/*.wav --device $(DEVICE)
+
+bench-states:
+	$(call prepare,states,$(with_python))
+	@$(if $(filter cpu,$(DEVICE)),$(export_smollm2) && $(export_whisper))
+	$(python) bench/decoding.py --models $(MODELS) --build $(BUILD) --device $(DEVICE) $(ARGS)
+
 bench bench-gpu:
 	$(call prepare,workloads,$(with_python))
 	$(python) bench/side_by_side.py --models $(MODELS) --build $(BUILD) \
@@ -199,8 +228,7 @@ bench-vulkan:
 
 bench-serving:
 	$(call prepare,serving,$(with_python))
-	PYTHONPATH=$(abspath $(BUILD))/python:examples $(interpreter) bench/serving.py \
-	    --command $(BUILD)/bin/abreast --device $(DEVICE) $(ARGS)
+	$(python_with_examples) bench/serving.py --command $(BUILD)/bin/abreast --device $(DEVICE) $(ARGS)
 
 lint:
 	$(call prepare,lint,$(with_python) -DABREAST_TESTS=ON)

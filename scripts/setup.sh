@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
 #
-#     scripts/setup.sh build|c-tests|arm|macos|verify|demo|speech|serving|test|vulkan|fuzz|lint|ml|ray|workloads|models|packages|drop-in|wheel
+#     scripts/setup.sh build|c-tests|arm|macos|verify|demo|speech|serving|test|vulkan|fuzz|lint|ml|ray|workloads|models|packages|drop-in|states|wheel
 #
 # With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
 # with no network gets as far as the tools that it has.
@@ -21,6 +21,7 @@ macos) wanted="ziglang==0.17.*" ;;
 ml) wanted="$tests skl2onnx onnxmltools lightgbm xgboost" ;;
 # Later versions of openwakeword leave their models out of the wheel.
 drop-in) wanted="numpy onnxruntime silero_vad rapidocr magika fastembed piper-tts openwakeword==0.4.0 $hub" ;;
+states) wanted="numpy onnx onnxruntime onnxscript torch transformers requests soundfile soxr silero_vad" ;;
 ray) wanted="$tests ray[data]" ;;
 workloads | models) wanted="$tests onnxscript torch torchvision transformers timm matplotlib openvino" ;;
 *) echo "setup: there is no target '$1'" && exit 2 ;;
@@ -119,7 +120,7 @@ if [ "$1" = vulkan ]; then
 fi
 [ "$1" != test ] || need pkg-config has_program pkg-config
 [ "$1" != packages ] || need git has_program git
-case "$1" in speech | models) need espeak-ng has_program espeak-ng ;; esac
+case "$1" in speech | models | states) need espeak-ng has_program espeak-ng ;; esac
 if [ "$1" = arm ]; then
     need "gcc-aarch64-linux-gnu g++-aarch64-linux-gnu" has_program aarch64-linux-gnu-g++
     need qemu-user has_program qemu-aarch64
