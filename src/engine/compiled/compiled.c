@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "engine/compiled/carry.h"
 #include "engine/function/declare.h"
 #include "engine/function/user_code.h"
 #include "graph/decoding/decoding.h"
@@ -102,7 +101,7 @@ static void set_name(ab_compiled *compiled, const ab_model_source *source) {
     ab_text_mend(compiled->name);
 }
 
-static ab_status add_decoder(ab_compiled *compiled) {
+ab_status ab_compiled_add_decoder(ab_compiled *compiled) {
     ab_batching batching;
     AB_TRY(ab_graph_add_decoder(compiled->graph, &compiled->batching, compiled->carried,
                                 compiled->carried_count, &batching));
@@ -136,9 +135,7 @@ ab_status ab_compile_once(const ab_model_source *source, const ab_model_options 
     AB_TRY(ab_graph_create(ab_cpu_evaluate, &compiled->graph));
     AB_TRY(source->function ? compile_function(compiled, source->function)
                             : compile_file(compiled, source, examples, backend, device_name));
-    AB_TRY(describe_ports(compiled));
-    AB_TRY(ab_find_carried(compiled, options->carry, options->carry_count));
-    return source->function ? AB_OK : add_decoder(compiled);
+    return describe_ports(compiled);
 }
 
 ab_status ab_compiled_check_runnable(const ab_compiled *compiled) {

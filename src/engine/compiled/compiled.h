@@ -71,6 +71,8 @@ typedef struct ab_model_source {
 ab_status ab_compile_once(const ab_model_source *source, const ab_model_options *options,
                           ab_examples *examples, const ab_backend *backend, const char *device_name,
                           ab_compiled **result);
+// Sets `tokens`, if the graph is a decoder's. What the model carries must have been found.
+ab_status ab_compiled_add_decoder(ab_compiled *compiled);
 void ab_compiled_destroy(ab_compiled *compiled);
 
 // Refuses a model that is only there to tell its ports.

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "engine/compiled/carry.h"
 #include "engine/compiled/ports.h"
 
 static ab_status bind_example(const ab_compiled *compiled, size_t port, const ab_example *example,
@@ -50,6 +51,9 @@ static ab_status attempt(const ab_model_source *source, const ab_model_options *
     ab_compiled_destroy(*result);
     examples->may_help = false;
     AB_TRY(ab_compile_once(source, options, examples, backend, device_name, result));
+    AB_TRY(ab_find_carried(*result, options->carry, options->carry_count));
+    if (!source->function)
+        AB_TRY(ab_compiled_add_decoder(*result));
     return examples->items ? ab_check_examples(*result, examples->items, examples->count) : AB_OK;
 }
 

@@ -4,7 +4,7 @@
 
 #include "engine/compiled/compiled.h"
 
-// Like `ab_compile_once`, but it follows the options' `examples` and `may_need_examples`.
+// Like `ab_compile_once`, but it follows the options' `carry`, `examples` and `may_need_examples`.
 ab_status ab_compile(const ab_model_source *source, const ab_model_options *options,
                      const ab_backend *backend, const char *device_name, ab_compiled **result);
 
