@@ -98,7 +98,10 @@ ab_status ab_check_in_and_lock(const ab_future *future, const ab_submit_options 
 
 ab_status ab_admit(ab_future *future, const ab_submit_options *options) {
     AB_TRY(ab_check_in_and_lock(future, options));
-    return ab_queue_and_unlock(future, options);
+    ab_status status = ab_queue_and_unlock(future, options);
+    if (status != AB_OK)
+        ab_mutex_unlock(&future->scheduler->lock);
+    return status;
 }
 
 ab_status ab_queue_and_unlock(ab_future *future, const ab_submit_options *options) {
@@ -110,11 +113,10 @@ ab_status ab_queue_and_unlock(ab_future *future, const ab_submit_options *option
         ab_dispatch_and_unlock(scheduler, dispatchable, false);
         return AB_OK;
     }
-    ab_status status = leave_to_workers_locked(future);
-    if (status == AB_OK)
-        ab_wake_worker_for_locked(scheduler, dispatchable, due);
+    AB_TRY(leave_to_workers_locked(future));
+    ab_wake_worker_for_locked(scheduler, dispatchable, due);
     ab_mutex_unlock(&scheduler->lock);
-    return status;
+    return AB_OK;
 }
 
 ab_status ab_admit_to_stream(ab_future *future, ab_timeout wait_for_room) {

@@ -8,7 +8,7 @@
 // run its batch, and complete it, before this returns.
 ab_status ab_admit(ab_future *future, const ab_submit_options *options);
 
-// The two halves of that. The first returns with the scheduler's lock held, unless it refuses the request.
+// The two halves of that. One that refuses the request leaves the scheduler's lock as it found it.
 ab_status ab_check_in_and_lock(const ab_future *future, const ab_submit_options *options);
 ab_status ab_queue_and_unlock(ab_future *future, const ab_submit_options *options);
 

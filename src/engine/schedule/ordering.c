@@ -2,6 +2,7 @@
 
 #include "engine/execute/launch.h"
 #include "engine/function/user_code.h"
+#include "engine/observe/trace.h"
 #include "engine/schedule/admission.h"
 #include "engine/schedule/completion.h"
 
@@ -22,10 +23,10 @@ static ab_status begin_turn(ab_future *future, const ab_submit_options *options,
         future->update->has_turn = true;
         if ((status = ab_queue_and_unlock(future, options)) == AB_OK)
             return AB_OK;
-        ab_mutex_lock(&scheduler->lock);
         future->update->has_turn = false;
     }
     queue->traffic.active++;
+    ab_cond_broadcast(&scheduler->capacity_cv); // submitters may be waiting for the room that it leaves
     return status;
 }
 
@@ -35,14 +36,16 @@ void ab_pass_state_on(ab_scheduler *scheduler, ab_state *state) {
         ab_mutex_lock(&scheduler->lock);
         ab_future *next = ab_batcher_unblock(state);
         state->is_taken = next != NULL;
-        if (state->takers > 0 || next) // the first wait for the state, and submitters may wait for room
+        if (!next && state->takers > 0)
             ab_cond_broadcast(&scheduler->capacity_cv);
         ab_mutex_unlock(&scheduler->lock);
         ab_status status = next ? begin_turn(next, &(ab_submit_options){0}, NULL) : AB_OK;
         if (status == AB_OK)
             return;
         ab_error_capture(status, &next->request.outcome);
-        ab_record_outcome_locked(scheduler, next, ab_clock_now());
+        ab_time now = ab_clock_now();
+        ab_trace_unlaunched(&next->request, now);
+        ab_record_outcome_locked(scheduler, next, now);
         ab_mutex_unlock(&scheduler->lock);
         ab_complete(scheduler, next);
     }
@@ -68,7 +71,6 @@ static ab_status refuse_and_unlock(ab_future *future, ab_status status) {
     ab_error failure; // passing the state on may fail other steps on this thread
     ab_error_capture(status, &failure);
     future->queue->traffic.active--;
-    ab_cond_broadcast(&future->scheduler->capacity_cv);
     ab_mutex_unlock(&future->scheduler->lock);
     end_update(future, false, true);
     return ab_error_raise(&failure);

@@ -35,10 +35,10 @@ static void release_page(ab_page *page) {
 }
 
 // Threads that check at once may together go a little past the share, but never past the budget.
-static ab_status check_share(const ab_instance *instance, double more_bytes) {
-    ab_device *device = instance->device;
+static ab_status check_share(const ab_page_list *list, ab_device *device, size_t more_pages) {
     size_t held = atomic_load_explicit(&device->page_bytes, memory_order_relaxed);
-    double all = (double)instance->weights.memory.size + ((double)held + more_bytes) / most_for_pages;
+    double more_bytes = (double)more_pages * (double)ab_allocation_size(list->page_bytes);
+    double all = (double)list->weight_bytes + ((double)held + more_bytes) / most_for_pages;
     if (all < (double)AB_MAX_TENSOR_BYTES &&
         ab_budget_share(&device->budget, (ab_footprint){.device = (size_t)all}) <= 1)
         return AB_OK;
@@ -48,11 +48,17 @@ static ab_status check_share(const ab_instance *instance, double more_bytes) {
         more_bytes, held, device->options.memory_limit ? "of the memory_limit" : "memory");
 }
 
+static ab_status explain(ab_status status, int64_t rows) {
+    return status == AB_OUT_OF_MEMORY
+               ? AB_FAIL_WITHIN(status, "the KV cache is out of pages for %lld tokens", (long long)rows)
+               : status;
+}
+
 static ab_status add_pages(ab_page_list *list, const ab_instance *instance, size_t count) {
-    AB_TRY(check_share(instance,
-                       (double)(count - list->pages.count) * (double)ab_allocation_size(list->page_bytes)));
-    AB_TRY(
-        AB_ARRAY_RESERVE(&list->pages, count)); // NOLINT(bugprone-sizeof-expression): the items are pointers
+    list->weight_bytes = instance->weights.memory.size;
+    AB_TRY(check_share(list, instance->device, count - list->pages.count));
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers
+    AB_TRY(AB_ARRAY_RESERVE(&list->pages, count));
     for (; list->pages.count < count; list->pages.count++)
         AB_TRY(create_page(instance->device, list->page_bytes, &list->pages.items[list->pages.count]));
     return AB_OK;
@@ -60,10 +66,7 @@ static ab_status add_pages(ab_page_list *list, const ab_instance *instance, size
 
 ab_status ab_page_list_reserve(ab_page_list *list, const ab_instance *instance, int64_t rows) {
     size_t count = (size_t)(ab_ceil_div(rows, AB_PAGE_ROWS) * list->sequences);
-    ab_status status = count > list->pages.count ? add_pages(list, instance, count) : AB_OK;
-    return status == AB_OUT_OF_MEMORY
-               ? AB_FAIL_WITHIN(status, "the KV cache is out of pages for %lld tokens", (long long)rows)
-               : status;
+    return count > list->pages.count ? explain(add_pages(list, instance, count), rows) : AB_OK;
 }
 
 void ab_page_list_clear(ab_page_list *list) {
@@ -74,7 +77,8 @@ void ab_page_list_clear(ab_page_list *list) {
 }
 
 ab_status ab_page_list_share(const ab_page_list *list, ab_page_list *copy) {
-    *copy = (ab_page_list){list->sequences, list->length, .page_bytes = list->page_bytes};
+    *copy =
+        (ab_page_list){list->sequences, list->length, list->page_bytes, .weight_bytes = list->weight_bytes};
     // NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers
     AB_TRY(AB_ARRAY_RESERVE(&copy->pages, list->pages.count));
     for (size_t i = 0; i < list->pages.count; i++)
@@ -82,15 +86,22 @@ ab_status ab_page_list_share(const ab_page_list *list, ab_page_list *copy) {
     return AB_OK;
 }
 
-ab_status ab_page_list_detach(ab_page_list *list) {
-    for (size_t i = (size_t)(list->length / AB_PAGE_ROWS * list->sequences); i < list->pages.count; i++) {
+static ab_status copy_pages_from(ab_page_list *list, size_t first) {
+    ab_device *device = list->pages.items[first]->memory->device;
+    AB_TRY(check_share(list, device, list->pages.count - first));
+    for (size_t i = first; i < list->pages.count; i++) {
         ab_page *shared = list->pages.items[i];
-        AB_TRY(create_page(shared->memory->device, list->page_bytes, &list->pages.items[i]));
+        AB_TRY(create_page(device, list->page_bytes, &list->pages.items[i]));
         ab_status status = ab_tensor_copy(shared->memory, list->pages.items[i]->memory);
         release_page(shared);
         AB_TRY(status);
     }
     return AB_OK;
+}
+
+ab_status ab_page_list_detach(ab_page_list *list) {
+    size_t full = (size_t)(list->length / AB_PAGE_ROWS * list->sequences);
+    return full < list->pages.count ? explain(copy_pages_from(list, full), list->length) : AB_OK;
 }
 
 // Some rows of one page, on their way to it or from it.

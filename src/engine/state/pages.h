@@ -20,6 +20,7 @@ typedef struct ab_page {
 typedef struct ab_page_list {
     int64_t sequences, length; // the second counts each sequence's rows
     size_t page_bytes;
+    size_t weight_bytes; // of the model that last added pages, which needs them beside any copy's pages too
     AB_ARRAY(ab_page *) pages; // the first of each sequence, then the second of each, and so on
 } ab_page_list;
 
@@ -34,7 +35,7 @@ void ab_page_list_clear(ab_page_list *list);
 
 // Makes `copy` a list of the same pages. It must be cleared even after a failure.
 ab_status ab_page_list_share(const ab_page_list *list, ab_page_list *copy);
-// Gives the list its own copy of each page that is not full.
+// Gives the list its own copy of each page that is not full, within the same share of the budget.
 ab_status ab_page_list_detach(ab_page_list *list);
 
 // A cache, and the same rows as a dense tensor in host memory, of the same type.
