@@ -6,7 +6,7 @@
 MAKEFLAGS += --no-print-directory --no-builtin-rules
 BUILD ?= ../build/verify
 SRC := ../src
-PARTS := pool allocator events scheduler
+PARTS := pool allocator events scheduler states
 
 quick: PREEMPTIONS := 1
 quick: SIZE := 2
@@ -41,10 +41,11 @@ endef
 link = @$(CC) $(if $(wildcard /usr/bin/ld.gold),-fuse-ld=gold) -no-pie -Wl,--gc-sections $^ -lm -o $@
 
 EXPLORED := $(patsubst $(SRC)/%.c,%,$(wildcard $(SRC)/device/*.c $(SRC)/device/*/*.c)) \
-            base/array base/dtype base/scope base/status base/text os/timed_mutex
-ENGINE := $(patsubst $(SRC)/%.c,$(BUILD)/src/%.o,$(wildcard $(SRC)/engine/schedule/*.c)) \
-          $(patsubst %,$(BUILD)/src/engine/%.o,api/model api/run api/wait function/user_code instance/price) \
-          $(BUILD)/harnesses/mock_model.o
+            base/array base/dtype primitives/layout base/scope base/status base/text os/timed_mutex
+ENGINE := $(patsubst $(SRC)/%.c,$(BUILD)/src/%.o,$(wildcard $(SRC)/engine/schedule/*.c $(SRC)/engine/state/*.c)) \
+          $(patsubst %,$(BUILD)/src/engine/%.o,api/model api/run api/state api/wait function/user_code instance/price \
+                                               request/update) \
+          $(BUILD)/harnesses/mock_model.o $(BUILD)/harnesses/mock_decoder.o
 EXPLORER := $(patsubst %.c,$(BUILD)/%.o,$(wildcard explorer/*.c))
 OBJECTS := $(EXPLORED:%=$(BUILD)/src/%.o) $(EXPLORER) $(BUILD)/harnesses/lazy_backend.o
 
@@ -57,7 +58,7 @@ $(BUILD)/explorer/%.o: explorer/%.c
 	@$(CC) $(CFLAGS) -O2 -c $< -o $@
 $(PARTS:%=$(BUILD)/%): $(BUILD)/%: $(BUILD)/harnesses/%.o $(OBJECTS)
 	$(link)
-$(BUILD)/scheduler: $(ENGINE)
+$(BUILD)/scheduler $(BUILD)/states: $(ENGINE)
 
 # For plant_bugs.sh: a harness with a patched copy in place of the source file REPLACED.
 $(BUILD)/planted/%.o: CFLAGS += -w
@@ -66,7 +67,7 @@ $(BUILD)/planted/%.o: $(BUILD)/planted/%.c
 $(PARTS:%=$(BUILD)/planted/%): $(BUILD)/planted/%: $(BUILD)/planted/%.o $(BUILD)/harnesses/%.o \
                                $(filter-out $(BUILD)/src/$(REPLACED:.c=.o),$(OBJECTS))
 	$(link)
-$(BUILD)/planted/scheduler: $(filter-out $(BUILD)/src/$(REPLACED:.c=.o),$(ENGINE))
+$(BUILD)/planted/scheduler $(BUILD)/planted/states: $(filter-out $(BUILD)/src/$(REPLACED:.c=.o),$(ENGINE))
 
 clean:
 	rm -rf $(BUILD)

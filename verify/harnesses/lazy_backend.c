@@ -5,6 +5,7 @@
 #include "device/lifetime/create.h"
 
 enum { MOST_QUEUES = 6, MOST_WORK = 8 };
+enum { BACKED_BYTES = 512 }; // of each buffer, since only the pages of a state are ever written
 
 // The first `position` pieces of a stream's work.
 typedef struct point {
@@ -88,7 +89,7 @@ static void driver_close(ab_driver *driver) {
 static ab_status buffer_create(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer) {
     (void)driver, (void)memory;
     enter_driver();
-    *buffer = (ab_buffer){.host = ab_alloc(1, 1), .size = size};
+    *buffer = (ab_buffer){.host = ab_alloc(1, BACKED_BYTES), .size = size};
     live_objects++;
     return AB_OK;
 }

@@ -10,13 +10,10 @@
 #include "engine/observe/trace.h"
 #include "engine/request/bounce.h"
 #include "engine/request/padding.h"
+#include "mock_decoder.h"
 
 size_t mock_memory_limit, mock_memory_used;
 bool mock_streams_refuse;
-
-static job *job_of(const ab_request *request) {
-    return AB_CONTAINER_OF(request->ports, job, port);
-}
 
 // For harnesses.
 
@@ -41,18 +38,23 @@ ab_model *mock_load(ab_device *device, int max_batch) {
     return model;
 }
 
+// A step can be cancelled even after its launch.
 static ab_status check_outcome(ab_status status, const job *work) {
-    REQUIRE(work->has_run == (status == AB_OK) && (status != AB_TIMED_OUT || !work->has_begun));
+    REQUIRE(work->has_run == (status == AB_OK) || (work->state && status == AB_CANCELLED));
+    REQUIRE(status != AB_TIMED_OUT || !work->has_begun);
     return status;
 }
 
 ab_status mock_run(ab_model *model, job *work) {
     ab_tensor *no_output;
-    return check_outcome(ab_model_run(model, &work->input, 1, &no_output, 0), work);
+    return check_outcome(work->state ? ab_model_step(model, work->state, &work->input, 1, &no_output, 0)
+                                     : ab_model_run(model, &work->input, 1, &no_output, 0),
+                         work);
 }
 
 ab_status mock_submit(ab_model *model, job *work, ab_submit_options options, ab_future **future) {
     options.size = sizeof options;
+    options.state = work->state;
     return ab_model_submit(model, &work->input, 1, NULL, 0, &options, future);
 }
 
@@ -91,13 +93,14 @@ ab_status ab_instance_reopen(const ab_instance *inherited, ab_instance **result)
 
 // Requests.
 
-ab_status ab_request_init(ab_request *request, ab_instance *instance, const ab_input *inputs,
-                          size_t input_count) {
+ab_status ab_request_take_inputs(ab_request *request, ab_instance *instance, const ab_input *inputs,
+                                 size_t input_count) {
     job *work = AB_CONTAINER_OF(inputs, job, input);
     int64_t rows = ab_max(work->rows, 1);
     *request = (ab_request){.instance = instance,
                             .input_count = input_count,
-                            .ports = &work->port,
+                            .port_count = AB_COUNT_OF(work->ports),
+                            .ports = work->ports,
                             .rows = rows,
                             .row_bytes = 1,
                             .bytes = (double)rows,
@@ -112,10 +115,15 @@ void ab_request_deinit(ab_request *request) {
         memset(future, 0xDD, sizeof *future);
 }
 
-ab_status ab_request_add_outputs(ab_request *request, ab_tensor *const *outputs, size_t output_count,
-                                 ab_output_home home) {
+ab_status ab_request_take_outputs(ab_request *request, ab_tensor *const *outputs, size_t output_count,
+                                  ab_output_home home) {
     (void)outputs, (void)output_count;
     request->home = home;
+    return AB_OK;
+}
+
+ab_status ab_request_make_outputs(ab_request *request) {
+    (void)request;
     return AB_OK;
 }
 
@@ -128,9 +136,12 @@ ab_status ab_request_pad(ab_request *request) {
     return AB_OK;
 }
 
+ab_status ab_request_check_sizes(ab_request *request) {
+    return job_of(request)->is_ill_sized ? AB_FAIL(AB_INVALID_ARGUMENT, "the sizes are wrong") : AB_OK;
+}
+
 ab_status ab_request_bind_symbols(ab_request *request) {
-    (void)request;
-    explore_fail("no request is padded");
+    return ab_request_check_sizes(request);
 }
 
 bool ab_requests_can_merge(const ab_request *a, const ab_request *b) {
@@ -211,16 +222,21 @@ static ab_status launch(ab_lane *lane, const ab_batch *batch) {
     if (first->waits_to_allocate)
         explore_await(first->waits_to_allocate);
     AB_TRY(reserve(lane, first->lane_bytes));
-    for (size_t i = 0; i < batch->count; i++)
+    for (size_t i = 0; i < batch->count; i++) {
         job_of(batch->requests[i])->has_begun = true;
+        mock_append(job_of(batch->requests[i]));
+    }
     if (first->lasts_until[batch->first_row])
         explore_await(first->lasts_until[batch->first_row]);
     AB_TRY(check_wanted(batch)); // its atomics let other threads run during the launch
+    if (first->fails)
+        return AB_FAIL(AB_DEVICE_ERROR, "the launch has failed");
     for (size_t i = 0; i < batch->count; i++) {
         job *work = job_of(batch->requests[i]);
         REQUIRE(work->rows_run == batch->first_row && !work->has_run);
         work->rows_run += (int)ab_batch_rows_of(batch, i);
         work->has_run = work->rows_run == batch->requests[i]->rows;
+        mock_attend(work);
     }
     return AB_OK;
 }

@@ -1,14 +1,14 @@
-// Models for the scheduler's harness. The public calls and all of src/engine/schedule are the library's own,
-// and this stands in for what lies below them: requests, lanes and launches. It fails the schedule if a lane
-// has two holders, if a row runs twice or out of turn, or if a request ends with an outcome that its launches
-// did not give it.
+// Models for the scheduler's harnesses. The public calls and all of src/engine/schedule are the library's
+// own, and this stands in for what lies below them: requests, lanes and launches. It fails the schedule if a
+// lane has two holders, if a row runs twice or out of turn, or if a request ends with an outcome that its
+// launches did not give it.
 #ifndef AB_VERIFY_MOCK_MODEL_H
 #define AB_VERIFY_MOCK_MODEL_H
 
 #include "engine/api/model.h"
 #include "lazy_backend.h"
 
-enum { MOCK_SLICE_BYTES = 1, MOCK_MOST_ROWS = 4 };
+enum { MOCK_SLICE_BYTES = 1, MOCK_MOST_ROWS = 4, MOCK_LONGEST_TEXT = 31 };
 
 // What a request is to do, and what has happened to it. It is the request's one input.
 typedef struct job {
@@ -19,16 +19,25 @@ typedef struct job {
     // B's launch last until A has run: if A does wait, that is a deadlock.
     const bool *lasts_until[MOCK_MOST_ROWS];
     const bool *waits_to_allocate; // likewise, a launch reserves its memory only once this is set
+    bool is_ill_sized, fails;      // its check refuses it; its launch fails
+    ab_state *state;               // NULL, or the one that it continues; see mock_decoder.h
+    const char *text;              // what it appends to that
 
     bool has_begun, has_run; // its first launch has begun, and its last has succeeded
     int rows_run, fetches, callbacks;
+    char seen[MOCK_LONGEST_TEXT + 1]; // its state's text at the end of its launch
 
     // These are the mock's own.
     ab_input input;
-    ab_port_io port;
+    ab_port_io ports[2];
+    const struct ab_page_list *pages;
     ab_request *on_stream;
     void (*end_on_stream)(ab_request *request);
 } job;
+
+static inline job *job_of(const ab_request *request) {
+    return AB_CONTAINER_OF(request->ports, job, ports);
+}
 
 // The device's memory, in the units of `lane_bytes`. A limit of 0 is none.
 extern size_t mock_memory_limit, mock_memory_used;
