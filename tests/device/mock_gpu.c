@@ -8,6 +8,7 @@
 
 #include "backends/cpu/stream.h"
 #include "base/alloc.h"
+#include "primitives/page_table.h"
 
 // A handle is an address with these bits set, which no process can read from.
 #define MARK ((uint64_t)0x7A << 48)
@@ -93,6 +94,8 @@ static bool supports(const ab_primitive *primitive, ab_dtype dtype, const int64_
     ab_primitive_kind kind = primitive->kind;
     if (kind == AB_COPY || kind == AB_ELEMENTWISE || kind == AB_REDUCE || kind == AB_GATHER)
         return true;
+    if (kind == AB_PAGED_ATTENTION)
+        return dtype == AB_FLOAT32;
     return kind <= AB_SOFTMAX && !is_missing_form(primitive) &&
            (dtype == AB_FLOAT32 || ab_dtype_is_half(dtype));
 }
@@ -147,13 +150,36 @@ static void take_operand(ab_operand *operand, int slot, const ab_place *places, 
     operand->slot = slot;
 }
 
+// A cache's address is the sum of two entries of the page table, so the mark can be taken off at either.
+static void shift_caches(const ab_step *step, char *table, uint64_t shift) {
+    const ab_paged_params *params = &step->primitive.paged;
+    int64_t count = step->inputs[AB_PAGED_Q].layout.dims[0];
+    const ab_paged_token *tokens = (ab_paged_token *)(table + sizeof(ab_page_table)) + params->mask * count;
+    for (const ab_paged_token *token = tokens; token < tokens + count; token++) {
+        if (token->count == 0 || token->rank > 0)
+            continue;
+        uint64_t *caches = (uint64_t *)(table + token->caches);
+        caches[params->key_cache] += shift;
+        caches[params->value_cache] += shift;
+    }
+}
+
+static ab_status run_paged_attention(const ab_step *step, void *const *addresses) {
+    char *table = addresses[step->inputs[AB_PAGED_TABLE].slot];
+    shift_caches(step, table, -MARK);
+    ab_status status = ab_cpu_evaluate(step, addresses);
+    shift_caches(step, table, MARK);
+    return status;
+}
+
 static ab_status run_step(ab_step step, const ab_place *places) {
     enum { OUTPUT_SLOT = AB_SLOT_FIRST_IO + AB_MAX_INPUTS };
     void *addresses[OUTPUT_SLOT + 1] = {[AB_SLOT_FAULTS] = address_of(places[AB_SLOT_FAULTS])};
     for (int i = 0; i < AB_MAX_INPUTS; i++)
         take_operand(&step.inputs[i], AB_SLOT_FIRST_IO + i, places, addresses);
     take_operand(&step.output, OUTPUT_SLOT, places, addresses);
-    return ab_cpu_evaluate(&step, addresses);
+    return (step.primitive.kind == AB_PAGED_ATTENTION ? run_paged_attention : ab_cpu_evaluate)(&step,
+                                                                                               addresses);
 }
 
 // Last to first, since a GPU makes them in no order.

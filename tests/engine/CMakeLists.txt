@@ -1,9 +1,9 @@
-add_library(ab_engine_testing STATIC gate.c jam.c models.c ../onnx_writer.c)
+add_library(ab_engine_testing STATIC gate.c gated_steps.c jam.c models.c stateful.c ../onnx_writer.c)
 target_include_directories(ab_engine_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(ab_engine_testing PUBLIC ab_engine ab_device_support)
 
 foreach(suite run segments fallback merging queue callbacks slices cancel budget lanes enqueue bounce footprint
-              failures threads trace variants)
+              failures threads trace variants states state_threads state_failures)
   abreast_test(engine_${suite} SOURCES test_${suite}.c USES engine_testing BACKENDS cpu cuda vulkan)
 endforeach()
 abreast_test(engine_policy SOURCES test_policy.c simulator.c USES engine_testing)

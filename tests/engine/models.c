@@ -1,6 +1,13 @@
 #define _POSIX_C_SOURCE 200809L
 #include "engine/models.h"
 
+#ifdef __APPLE__
+#include <malloc/malloc.h>
+#define HEAP_BYTES() mstats().bytes_used
+#else
+#include <malloc.h>
+#define HEAP_BYTES() mallinfo2().uordblks
+#endif
 #include <stdio.h>
 
 #include "device/device.h"
@@ -246,6 +253,10 @@ ab_memory_stats memory_stats_of(ab_device *device, ab_memory memory) {
     ab_memory_stats stats = AB_MEMORY_STATS_INIT;
     ab_device_memory_stats(device, memory, &stats);
     return stats;
+}
+
+size_t heap_bytes(void) {
+    return HEAP_BYTES();
 }
 
 size_t charged_beyond_buffers(ab_device *device) {

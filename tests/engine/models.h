@@ -52,6 +52,8 @@ ab_tensor *make_count(int64_t count);
 
 ab_stats stats_of(const ab_model *model);
 ab_memory_stats memory_stats_of(ab_device *device, ab_memory memory);
+// 0 under a sanitizer, which has its own check for leaks.
+size_t heap_bytes(void);
 // What the budget holds besides the device's buffers, which is outputs in flight. No buffer may come or go
 // meanwhile.
 size_t charged_beyond_buffers(ab_device *device);

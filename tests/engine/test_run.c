@@ -1,13 +1,6 @@
 // One caller: right answers in every kind of memory, clear errors, plans, and streams.
 #include "testing.h"
 
-#ifdef __APPLE__
-#include <malloc/malloc.h>
-#define HEAP_BYTES() mstats().bytes_used
-#else
-#include <malloc.h>
-#define HEAP_BYTES() mallinfo2().uordblks
-#endif
 #include <math.h>
 #include <stdio.h>
 
@@ -176,11 +169,11 @@ static void random_shapes_through_a_small_plan_cache_leave_memory_level(void **s
     model->instance->plans.capacity = CAPACITY;
     run_random_shapes(model, 5000, &random);
     long objects = faulty_live_objects();
-    size_t heap = HEAP_BYTES(); // 0 under a sanitizer, which has its own check for leaks
+    size_t heap = heap_bytes();
     ab_device_memory_stats(counted, AB_MEMORY_DEVICE, &before);
     run_random_shapes(model, shapes, &random);
     ab_device_memory_stats(counted, AB_MEMORY_DEVICE, &after);
-    long growth = (long)(HEAP_BYTES() - heap);
+    long growth = (long)(heap_bytes() - heap);
     print_message("%d shapes: the heap grew by %ld bytes\n", shapes, growth);
     assert_true(growth < SLACK_BYTES && after.reserved == before.reserved);
     assert_true(faulty_live_objects() <= objects + CAPACITY); // each plan may have an executable
