@@ -8,7 +8,7 @@
 #include "common/client_threads.h"
 #include "common/clock.h"
 #include "common/console.h"
-#include "common/options.h"
+#include "common/tracing.h"
 
 enum { MEAN_PAST = 512, STEPS = 128, LONGEST = MEAN_PAST + STEPS + 1, INPUTS = 3, MOST_OUTPUTS = 512 };
 
@@ -102,7 +102,11 @@ static bool run(const cli_options *options) {
 int main(int count, char **arguments) {
     (void)count;
     cli_options options;
-    bool succeeded = ab_cli_options_init(&options, CLI_BENCH, arguments + 1) && run(&options);
+    bool succeeded = ab_cli_options_init(&options, CLI_BENCH, arguments + 1) && ab_cli_trace_start(&options);
+    if (succeeded) {
+        succeeded = run(&options);
+        succeeded &= ab_cli_trace_stop(&options);
+    }
     ab_cli_options_deinit(&options);
     return !succeeded;
 }

@@ -103,18 +103,15 @@ typedef enum ab_primitive_kind {
     // A tree ensemble: output[..., targets] = the votes of one leaf of each tree, combined for each target.
     // Each row of x[..., F], which is float32 or float64, walks from each of the int32 roots[T] through the
     // branches to a leaf. Votes are combined in float64, in the trees' order, and a target with none is 0.
-    // The
-    // branches and votes are uint8 vectors that hold the structs of trees.h, and are aligned for them. No
-    // back end checks the promises
-    // that are made there.
+    // The branches and votes are uint8 vectors that hold the structs of trees.h, and are aligned for them. No
+    // back end checks the promises that are made there.
     AB_TREES,
-    // Attention over KV caches, which lie outside the slots: output[T, H, E] has, for each token's Q[T, H,
-    // D],
+    // Attention over KV caches, which lie outside the slots. For each token's Q[T, H, D], output[T, H, E] has
     // the attention over the keys that the table (page_table.h) lets it see. Those are rows of the caches,
-    // followed by K[T, H / G, D] and V[T, H / G, E] of its sequence's tokens. The step also appends K and V
-    // to
-    // the caches, so it runs even if nothing reads its output. Without K and V it only reads them. Caches
-    // have the output's type, and a spare token gives 0. The table is uint8, and reaches beyond its dims.
+    // followed by K[T, H / G, D] and V[T, H / G, E] of its sequence's tokens. The step also appends K and V,
+    // so it runs even if nothing reads its output. Without K and V it only reads the caches. Caches have the
+    // output's type, and a spare token gives 0. The table is uint8, and reaches beyond its dims.
+    //
     // No row past a sequence's keys is read. A value that only another token of its sequence sees may meet a
     // weight of 0. But for that, on the CPU and on a GPU with `reproducible`, a token's bits depend on no
     // other token.

@@ -35,6 +35,8 @@ typedef struct ab_step {
     ab_operand inputs[AB_MAX_INPUTS];
     ab_operand output;
     ab_fault fault;
+    // No step reads the output but the next so many. This is 0 if that is not known, as for a result.
+    size_t lifetime;
     const char *node_name; // for profiles; NULL for a copy that only delivers a result
 } ab_step;
 

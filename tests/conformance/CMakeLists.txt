@@ -11,7 +11,8 @@ if(ABREAST_SANITIZE MATCHES thread)
   # large enough to be shared among threads.
   conformance_on_cpu(threads streams_ events_ transfers_ launch_ refused_ copy_edges gather_faults
                      elementwise_broadcasts matmul_long_sums conv_reproducible pool_ attention_reproducible folds_many
-                     scatter_faults sort_ scan_ integer_matmul_batches recurrent_ varlen_workload segmented_workload)
+                     scatter_faults sort_ scan_ integer_matmul_batches recurrent_ varlen_workload segmented_workload
+                     paged_long)
 else()
   # Each set of kernels by itself. One that this machine cannot run is reported as skipped.
   foreach(isa portable neon avx2 avx512)

@@ -26,6 +26,9 @@ static bool is_required(ab_primitive_kind kind, ab_dtype dtype) {
                (dtype != AB_FLOAT64 || backend != &ab_vulkan_backend);
     if (kind == AB_SCATTER || kind == AB_SORT || kind == AB_RECURRENT)
         return backend != &ab_vulkan_backend;
+    if (kind == AB_PAGED_ATTENTION)
+        return backend == &ab_cuda_backend ? ab_dtype_is_single_or_half(dtype)
+                                           : backend == &ab_cpu_backend && dtype == AB_FLOAT32;
     if (kind > AB_SCATTER) // only the CPU must have the others from here on
         return backend == &ab_cpu_backend;
     if (dtype == AB_FLOAT32 || kind == AB_COPY || kind == AB_GATHER || kind == AB_ELEMENTWISE)

@@ -340,10 +340,46 @@ static void forms_without_a_kernel_are_declined(void **state) {
     assert_true(ab_cuda_supports(&(ab_primitive){.kind = form.kind}, AB_FLOAT32, NULL));
 }
 
+static size_t count_launches(const ab_step *steps, size_t count) {
+    ab_cuda_driver cuda = {.chip = hopper};
+    ab_program *program;
+    size_t scratch;
+    assert_ok(ab_cuda_program_create((ab_driver *)&cuda, steps, count, &(ab_program_options){0}, &scratch,
+                                     &program));
+    size_t launches = ((ab_cuda_program *)program)->calls.count;
+    ab_cuda_program_destroy(NULL, program);
+    return launches;
+}
+
+static void steps_share_a_launch_only_if_nothing_misses_their_outputs(void **state) {
+    (void)state;
+    enum { WIDTH = 512, PLACE = 1 << 16 };
+    ab_step steps[] = {{{.kind = AB_NORM},
+                        {matrix(AB_SLOT_ARENA, 2, WIDTH)},
+                        matrix(AB_SLOT_ARENA, 2, WIDTH),
+                        .lifetime = 2},
+                       gemm(2, WIDTH, WIDTH),
+                       gemm(2, WIDTH, WIDTH)};
+    for (size_t i = 0; i < AB_COUNT_OF(steps); i++)
+        steps[i].output.offset = (i + 1) * PLACE;
+    steps[1].inputs[AB_MATMUL_A] = steps[2].inputs[AB_MATMUL_A] = steps[0].output;
+    steps[2].inputs[AB_MATMUL_RESIDUAL] = steps[1].output;
+    steps[2].primitive.matmul.epilogue = (ab_epilogue_params){AB_ACTIVATION_SILU, .gated = true};
+    steps[1].lifetime = 1;
+    assert_int_equal(count_launches(steps, 3), 1);
+    assert_int_equal(count_launches(steps, 2), 2); // a later program reads the norm's output
+
+    steps[2].output.offset = 0; // the norm's input, which every block would still be reading
+    assert_int_equal(count_launches(steps, 3), 2);
+    steps[1].lifetime = 2;
+    assert_int_equal(count_launches(steps, 3), 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(varlen_attention_covers_the_longest_sequence),
         cmocka_unit_test(divisors_are_exact),
+        cmocka_unit_test(steps_share_a_launch_only_if_nothing_misses_their_outputs),
         cmocka_unit_test(split_k_is_used_only_where_that_is_allowed),
         cmocka_unit_test(tiles_fit_in_the_shared_memory_that_is_left),
         cmocka_unit_test(a_cluster_is_no_larger_than_the_chip),

@@ -39,7 +39,8 @@ set(from_sm75 sm75 ${from_sm80})
 
 file(GLOB_RECURSE kernel_headers kernels/*.cuh)
 list(APPEND kernel_headers kernels/params.h ${PROJECT_SOURCE_DIR}/src/backends/gpu/vectors.h
-     ${PROJECT_SOURCE_DIR}/src/primitives/expression.h ${PROJECT_SOURCE_DIR}/src/primitives/primitive.h)
+     ${PROJECT_SOURCE_DIR}/src/primitives/expression.h ${PROJECT_SOURCE_DIR}/src/primitives/primitive.h
+     ${PROJECT_SOURCE_DIR}/src/primitives/page_table.h)
 
 # add_image(NAME SOURCE TARGETS [nvcc's flags]) makes NAME_TARGET.fatbin for each target, and adds them to `images`.
 function(add_image name source targets)
@@ -74,10 +75,12 @@ set(bf16_targets ${from_sm80})
 foreach(math f16 bf16)
   add_image(gemm_skinny_${math} gemm/gemm_skinny "${${math}_targets}" -DAB_MATH=${math})
   add_image(flash_${math} attention/flash_sm80 "${${math}_targets}" -DAB_MATH=${math})
+  add_image(paged_${math} attention/paged_mma "${${math}_targets}" -DAB_MATH=${math})
   add_image(tma_${math} gemm/gemm_sm90_tma sm90a -DAB_MATH=${math})
   add_image(wgmma_flash_${math} attention/flash_sm90 sm90a -DAB_MATH=${math})
 endforeach()
 add_image(plain_attention attention/plain "${from_sm75}")
+add_image(paged_scalar attention/paged_scalar "${from_sm75}")
 add_image(attention_summary attention/summary "${from_sm75}")
 add_image(elementwise elementwise/general "${from_sm75}")
 add_image(vector_elementwise elementwise/vectorized "${from_sm75}")

@@ -76,7 +76,12 @@ static int64_t groups_on_gpu(const ab_policy_input *input) {
     if (hand_off_ns + all_work / 2 / bus_bytes_per_ns < negligible * time)
         return 2;
     // Below a hand-off, the callers' threads set the pace, and a batch costs the same whatever it holds.
-    return time < hand_off_ns ? MOST_GROUPS - 1 : MOST_GROUPS;
+    if (time < hand_off_ns)
+        return MOST_GROUPS - 1;
+    // Long batches that are memory-bound, as a decoder's steps are, would each wait for the same weights.
+    return input->traffic->recent_concurrency <= input->memory_bound && time > MOST_GROUPS * hand_off_ns
+               ? 2
+               : MOST_GROUPS;
 }
 
 // The count of callers decays between its peaks, so it mostly reads one too low.

@@ -255,6 +255,8 @@ ab_status ab_emitter_finish(ab_emitter *emitter, size_t *arena_bytes) {
         ab_step *step = &emitter->steps.items[i];
         for (int input = 0; input < AB_MAX_INPUTS; input++)
             resolve_slot(emitter, &step->inputs[input]);
+        if (step->output.slot < 0 && emitter->block_slots.items[block_number(&step->output)] == AB_SLOT_ARENA)
+            step->lifetime = emitter->blocks.items[block_number(&step->output)].last - i;
         resolve_slot(emitter, &step->output);
     }
     return AB_OK;

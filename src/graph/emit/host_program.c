@@ -30,10 +30,12 @@ static ab_status emit(ab_host_program *program, const ab_node *node) {
 }
 
 ab_status ab_host_program_init(ab_host_program *program, const ab_graph *graph, const int64_t *symbols) {
-    *program = (ab_host_program){.graph = graph,
-                                 .emitter.sizes = {graph->syms, symbols},
-                                 .places = AB_NEW_ARRAY(ab_operand, (size_t)graph->value_count),
-                                 .slots = AB_NEW_ARRAY(void *, output_slot(graph, graph->outputs.count))};
+    // A part of a large graph has few of its values, so these tables are not cleared.
+    *program = (ab_host_program){
+        .graph = graph,
+        .emitter.sizes = {graph->syms, symbols},
+        .places = ab_realloc(NULL, (size_t)graph->value_count, sizeof(ab_operand)),
+        .slots = (void **)ab_realloc(NULL, output_slot(graph, graph->outputs.count), sizeof(void *))};
     if (!program->places || !program->slots)
         return AB_FAIL_NO_MEMORY();
     AB_LIST_FOR_EACH (link, &graph->body.nodes)

@@ -64,6 +64,8 @@ static inline void ab_copy_run(int64_t size, int64_t count, const void *from, in
         memcpy(to, from, sizeof(int32_t));
     else if (count == 1 && size == sizeof(int64_t))
         memcpy(to, from, sizeof(int64_t));
+    else if (count == 1 && size == 1)
+        memcpy(to, from, 1);
     else
         ab_copy_matrix(size, 1, count, from, (ab_matrix_strides){0, from_stride}, to,
                        (ab_matrix_strides){0, to_stride});

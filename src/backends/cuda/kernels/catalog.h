@@ -21,8 +21,9 @@ typedef enum ab_cuda_target {
     X(gemm_f32) X(gemm_f16) X(gemm_bf16) X(gemv) X(gemm_skinny_f16) X(flash_f16) X(plain_attention)          \
     X(attention_summary) X(rowwise) X(window) X(depthwise) X(reduce) X(vector_reduce) X(elementwise)         \
     X(vector_elementwise) X(affine) X(copy) X(scan) X(sort) X(scatter) X(recurrent) X(transfer)              \
-    X(strided)
-#define AB_CUDA_SM80_IMAGES(X) X(gemm_tf32) X(gemm_tf32x3) X(gemm_skinny_bf16) X(flash_bf16) X(flash_tf32x3)
+    X(strided) X(paged_f16) X(paged_scalar)
+#define AB_CUDA_SM80_IMAGES(X)                                                                               \
+    X(gemm_tf32) X(gemm_tf32x3) X(gemm_skinny_bf16) X(flash_bf16) X(flash_tf32x3) X(paged_bf16)
 #define AB_CUDA_SM90A_IMAGES(X)                                                                              \
     X(tma_f16) X(tma_bf16) X(tma_tf32) X(tma_tf32x3) X(wgmma_flash_f16) X(wgmma_flash_bf16)
 
@@ -45,6 +46,9 @@ typedef enum ab_cuda_target {
     AB_CUDA_FLOATS(X, depthwise, depthwise_short) AB_CUDA_FLOATS(X, depthwise, depthwise_long)               \
     X(gemv, gemv_f32) X(strided, strided_matmul)                                                             \
     X(gemm_skinny_f16, gemm_skinny_f16) X(gemm_skinny_bf16, gemm_skinny_bf16)                                \
+    X(gemm_skinny_f16, norm_gemm_skinny_f16) X(gemm_skinny_bf16, norm_gemm_skinny_bf16)                      \
+    X(paged_f16, paged_64_f16) X(paged_bf16, paged_64_bf16)                                                  \
+    X(paged_f16, paged_128_f16) X(paged_bf16, paged_128_bf16) AB_CUDA_FLOATS(X, paged_scalar, paged_scalar)  \
     AB_CUDA_FLOATS(X, plain_attention, attention)                                                            \
     X(plain_attention, attention_32_f32) X(plain_attention, attention_64_f32)                                \
     AB_CUDA_FLOATS(X, attention_summary, summarize_attention)                                                \

@@ -237,6 +237,10 @@ template <class T, int N> AB_DEVICE Vec<T, N> narrow_vec(const float (&values)[N
     return vec;
 }
 
+template <class T> AB_DEVICE Vec8<T> ones() {
+    return narrow_vec<T, AB_VEC8>({1, 1, 1, 1, 1, 1, 1, 1});
+}
+
 // Stores the first `count` values, or all if it is larger.
 template <class T, int N> AB_DEVICE void store_vec(T *to, int64_t count, const float (&values)[N]) {
     if (count >= N && is_aligned(to, Vec<T, N>::ALIGNMENT)) {

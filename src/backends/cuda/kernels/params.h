@@ -11,8 +11,9 @@
 
 enum {
     AB_WARP = 32,
-    AB_VEC8 = 8,       // neighbouring elements that one thread takes in the kernels that work along rows
-    AB_WARP_ROWS = 16, // of a tensor core's A
+    AB_VEC8 = 8, // neighbouring elements that one thread takes in the kernels that work along rows
+    AB_LINE_BYTES = 128,
+    AB_WARP_ROWS = 16,               // of a tensor core's A
     AB_MAX_SHARED_BYTES = 96 * 1024, // every chip from sm_80 on grants a block this much
 };
 
@@ -435,7 +436,22 @@ typedef struct ab_gemm_args {
     ab_axes batch;
     ab_strides a_batch, b_batch, residual_batch;
     int64_t bias_batch, output_batch;
+    // The rest is for the skinny GEMM.
+    ab_norm_params norm; // of A, where it applies one
+    struct {
+        int64_t offset; // in bytes from B
+        int32_t lines;
+    } next_weights[2]; // the next GEMM's, which it prefetches
 } ab_gemm_args;
+
+// The skinny GEMM's further inputs. With the first, A is normalised as it is read. With the third, the
+// residual is the product of A and those weights, which lie as B does.
+enum {
+    AB_SKINNY_NORM_SCALE = AB_MATMUL_RESIDUAL + 1,
+    AB_SKINNY_NORM_BIAS,
+    AB_SKINNY_SECOND_B,
+    AB_SKINNY_SECOND_BIAS
+};
 
 // The driver's CUtensorMap.
 typedef struct ab_tensor_map {
@@ -503,6 +519,40 @@ typedef struct ab_attention_args {
     ab_attention_params params;
 } ab_attention_args;
 
+// Paged attention. A row is one head of one token.
+
+enum {
+    AB_PAGED_COS = AB_PAGED_V + 1, // RoPE's tables, if the kernel also rotates Q and K
+    AB_PAGED_SIN,
+    AB_PAGED_PARTS, // scratch memory, where blocks share a row's keys
+};
+
+enum {
+    AB_NARROW_PAGED_WIDTH = 64, // the tensor cores also take heads of twice this
+    AB_PAGED_MMA_WARPS = 12,    // at most
+    AB_PAGED_MMA_CHUNK = 32,    // keys
+    AB_PAGED_STAGES = 2,
+    AB_PAGED_SCALAR_THREADS = 256,
+    AB_PAGED_SCALAR_CHUNK = 16,
+    AB_PAGED_SCALAR_ROWS = 4,
+    AB_PARTIAL_HEADER = 8, // floats before a partial result's sums
+};
+
+// gridDim.x counts the tokens and then the sets of heads, and gridDim.y the most parts of their keys.
+typedef struct ab_paged_args {
+    ab_paged_params params;
+    int32_t heads, key_width;
+    // A block has up to `block_heads` of the `group` heads that share a KV head, for up to `block_tokens`
+    // tokens.
+    int32_t group;
+    ab_divisor tokens, block_heads, block_tokens, blocks_per_group;
+    ab_divisor part_keys; // another block helps for each so many keys
+    int32_t width_shift;  // rows in shared memory are padded to 2^width_shift elements
+    bool early_table;     // the previous kernel does not write the table, so it may be read before `pdl_wait`
+    int32_t cache_strides[2];             // from one key to the next, and one value
+    int32_t strides[AB_PAGED_SIN + 1][2]; // of each input, along its tokens and its heads
+} ab_paged_args;
+
 typedef union ab_kernel_args {
     ab_copy_args copy;
     ab_tile_copy_args tile_copy;
@@ -524,6 +574,7 @@ typedef union ab_kernel_args {
     ab_window_args window;
     ab_gemm_args gemm;
     ab_attention_args attention;
+    ab_paged_args paged;
 } ab_kernel_args;
 
 #endif

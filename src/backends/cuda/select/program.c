@@ -1,4 +1,5 @@
 #include "backends/cuda/select/depthwise.h"
+#include "backends/cuda/select/fusion.h"
 #include "backends/cuda/select/grouped_conv.h"
 #include "backends/cuda/select/selector.h"
 #include "backends/cuda/select/small_channel_conv.h"
@@ -23,6 +24,7 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
     case AB_CONV:
     case AB_POOL:
     case AB_ATTENTION:
+    case AB_PAGED_ATTENTION:
     case AB_NORM: return ab_dtype_is_single_or_half(dtype);
     case AB_SOFTMAX: return ab_dtype_is_single_or_half(dtype) && !primitive->softmax.exact_near_one;
     case AB_RECURRENT:
@@ -62,13 +64,21 @@ void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, c
 
 static ab_status select_step(ab_gpu_selector *base, const ab_step *step) {
     static ab_cuda_select *const selectors[AB_PRIMITIVE_KIND_COUNT] = {
-        [AB_COPY] = ab_cuda_select_copy,     [AB_ELEMENTWISE] = ab_cuda_select_elementwise,
-        [AB_MATMUL] = ab_cuda_select_matmul, [AB_CONV] = ab_cuda_select_conv,
-        [AB_POOL] = ab_cuda_select_pool,     [AB_ATTENTION] = ab_cuda_select_attention,
-        [AB_NORM] = ab_cuda_select_rowwise,  [AB_SOFTMAX] = ab_cuda_select_rowwise,
-        [AB_REDUCE] = ab_cuda_select_reduce, [AB_GATHER] = ab_cuda_select_gather,
-        [AB_SCAN] = ab_cuda_select_scan,     [AB_SCATTER] = ab_cuda_select_scatter,
-        [AB_SORT] = ab_cuda_select_sort,     [AB_RECURRENT] = ab_cuda_select_recurrent,
+        [AB_COPY] = ab_cuda_select_copy,
+        [AB_ELEMENTWISE] = ab_cuda_select_elementwise,
+        [AB_MATMUL] = ab_cuda_select_matmul,
+        [AB_CONV] = ab_cuda_select_conv,
+        [AB_POOL] = ab_cuda_select_pool,
+        [AB_ATTENTION] = ab_cuda_select_attention,
+        [AB_NORM] = ab_cuda_select_rowwise,
+        [AB_SOFTMAX] = ab_cuda_select_rowwise,
+        [AB_REDUCE] = ab_cuda_select_reduce,
+        [AB_GATHER] = ab_cuda_select_gather,
+        [AB_SCAN] = ab_cuda_select_scan,
+        [AB_SCATTER] = ab_cuda_select_scatter,
+        [AB_SORT] = ab_cuda_select_sort,
+        [AB_RECURRENT] = ab_cuda_select_recurrent,
+        [AB_PAGED_ATTENTION] = ab_cuda_select_paged_attention,
     };
     ab_dtype dtype = step->output.layout.dtype;
     int64_t widths[AB_MAX_INPUTS] = {0};
@@ -78,7 +88,12 @@ static ab_status select_step(ab_gpu_selector *base, const ab_step *step) {
     if (!ab_cuda_supports(&step->primitive, dtype, widths))
         return AB_FAIL(AB_UNSUPPORTED, "the GPU has no %s in %s", ab_primitive_name(step->primitive.kind),
                        ab_dtype_name(dtype));
-    return selectors[step->primitive.kind](ab_cuda_selector_of(base), step);
+    ab_cuda_selector *selector = ab_cuda_selector_of(base);
+    size_t before = selector->program->calls.count;
+    AB_TRY(selectors[step->primitive.kind](selector, step));
+    if (selector->program->calls.count == before + 1)
+        selector->program->calls.items[before].step = step;
+    return AB_OK;
 }
 
 ab_status ab_cuda_program_create(ab_driver *driver, const ab_step *steps, size_t step_count,
@@ -90,6 +105,8 @@ ab_status ab_cuda_program_create(ab_driver *driver, const ab_step *steps, size_t
     if (!selector.program)
         return AB_FAIL_NO_MEMORY();
     ab_status status = ab_gpu_select_steps(&selector.base, steps, step_count, options, scratch_bytes);
+    if (status == AB_OK)
+        ab_cuda_fuse_calls(&selector);
     if (status == AB_OK)
         *program = (ab_program *)selector.program;
     else

@@ -22,6 +22,7 @@ typedef struct ab_cuda_call {
     bool cooperative; // all its blocks run at once, so they may wait for each other
     ab_cuda_location inputs[AB_MAX_INPUTS], output, faults;
     ab_kernel_args args;
+    const ab_step *step; // only during selection: the step that it alone computes, or NULL
 } ab_cuda_call;
 
 typedef struct ab_cuda_program {

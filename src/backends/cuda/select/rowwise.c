@@ -7,8 +7,9 @@ enum {
     WIDE_BLOCK = 256, // of a softmax whose rows are too wide for the registers of one block
 };
 
-static bool is_aligned_constant(const ab_operand *operand) {
-    return operand->slot == AB_SLOT_WEIGHTS && operand->offset % AB_VECTOR_BYTES == 0;
+static bool is_absent_or_aligned_constant(const ab_operand *operand) {
+    return !ab_operand_present(operand) ||
+           (operand->slot == AB_SLOT_WEIGHTS && operand->offset % AB_VECTOR_BYTES == 0);
 }
 
 // Whether the warp-per-row kernel can serve. The answer must not depend on the number of rows.
@@ -17,8 +18,7 @@ static bool is_short_norm(const ab_step *step) {
     int64_t width = ab_layout_last_dim(&step->output.layout);
     return step->primitive.kind == AB_NORM && ab_dtype_is_half(step->output.layout.dtype) &&
            width % AB_VEC8 == 0 && width <= (int64_t)AB_SHORT_VEC8S * AB_WARP * AB_VEC8 &&
-           ab_operand_present(scale) && is_aligned_constant(scale) &&
-           (!ab_operand_present(bias) || is_aligned_constant(bias));
+           is_absent_or_aligned_constant(scale) && is_absent_or_aligned_constant(bias);
 }
 
 static ab_rows_args describe(const ab_step *step) {

@@ -1,4 +1,6 @@
 // The Reduce operators, ArgMax and ArgMin.
+#include <float.h>
+
 #include "onnx/ops/op.h"
 
 typedef struct reduced_axes {
@@ -63,7 +65,8 @@ static ab_value *log_sum_exp(ab_op *op) {
     return ab_build_cast(builder, result, op->inputs[0]->dtype);
 }
 
-// As in NumPy, a NaN is the extreme.
+// As in NumPy, a NaN is the extreme. Positions that float32 can hold are compared as that, since kernels for
+// it are vectorized.
 ab_value *ab_op_find_extreme(ab_op *op, ab_reduction extreme, ab_value *x, int axis, bool last,
                              bool keep_axis) {
     if (!x)
@@ -73,12 +76,17 @@ ab_value *ab_op_find_extreme(ab_op *op, ab_reduction extreme, ab_value *x, int a
     ab_value *found = ab_build_binary(builder, AB_OP_EQUAL, x, ab_op_reduce(op, extreme, x, &axes, true));
     if (ab_dtype_is_float(x->dtype))
         found = ab_build_binary(builder, AB_OP_OR, found, ab_build_unary(builder, AB_OP_IS_NAN, x));
-    ab_value *positions =
-        ab_op_insert_axes(op, ab_build_positions(builder, x->shape.dims[axis]), 1, x->shape.rank - 1 - axis);
-    ab_value *never = ab_op_size_value(op, ab_sym_constant(op->syms, last ? -1 : INT64_MAX));
+    int64_t length;
+    bool are_few = ab_sym_as_constant(op->syms, x->shape.dims[axis], &length) && length <= 1 << FLT_MANT_DIG;
+    ab_value *positions = ab_build_cast(builder, ab_build_positions(builder, x->shape.dims[axis]),
+                                        are_few ? AB_FLOAT32 : AB_INT64);
+    ab_value *never = are_few ? ab_build_scalar(builder, AB_FLOAT32, last ? -1 : (double)length)
+                              : ab_op_size_value(op, ab_sym_constant(op->syms, last ? -1 : INT64_MAX));
+    ab_value *candidates =
+        ab_build_select(builder, found, ab_op_insert_axes(op, positions, 1, x->shape.rank - 1 - axis), never);
     ab_build_require_at_most(builder, AB_SYM_ONE, x->shape.dims[axis]);
-    return ab_op_reduce(op, last ? AB_MAX : AB_MIN, ab_build_select(builder, found, positions, never), &axes,
-                        keep_axis);
+    return ab_build_cast(builder, ab_op_reduce(op, last ? AB_MAX : AB_MIN, candidates, &axes, keep_axis),
+                         AB_INT64);
 }
 
 static ab_value *position_of_extreme(ab_op *op) {

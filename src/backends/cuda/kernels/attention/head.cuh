@@ -1,7 +1,7 @@
 // What the attention kernels share: finding a block's operands, reading the masks, and the online softmax.
 #pragma once
 
-#include "backends/cuda/kernels/common.cuh"
+#include "backends/cuda/kernels/attention/online_softmax.cuh"
 
 // The tokens of one sequence, on the side of the queries or of the keys. Earlier kernels may write the
 // offsets, so this is made only after `pdl_wait`.
@@ -80,37 +80,5 @@ template <class T> struct Head {
     // Where a query's results start in the output.
     AB_DEVICE int64_t output(const ab_attention_args &args, int query) const {
         return sequence * args.output[0] + (first_token + query) * args.output[1] + number * args.output[2];
-    }
-};
-
-// One query's softmax over the keys so far. Weights are relative to the greatest score.
-struct OnlineSoftmax {
-    float greatest = -INFINITY;
-    float total = 0; // the sum of the weights; each thread of a query may hold a part
-
-    // Whether a NaN or +infinity has come up, and the guard therefore makes all of the row's weights 0.
-    AB_DEVICE bool is_zeroed(const ab_attention_args &args) const {
-        return args.params.guard == AB_GUARD_ALL_NAN_ROWS && !(greatest < INFINITY);
-    }
-
-    // Returns exp(score - greatest). The subtraction comes before the scaling, because a mask of the lowest
-    // float would overflow if it were scaled on its own.
-    AB_DEVICE float weigh(const ab_attention_args &args, float score) const {
-        return is_zeroed(args) ? 0 : power_of_two((score - (greatest == -INFINITY ? 0 : greatest)) * LOG2_E);
-    }
-
-    // Updates the running maximum with `score`, and returns the factor that rescales all earlier weights.
-    AB_DEVICE float raise(const ab_attention_args &args, float score) {
-        float before = greatest;
-        greatest = Greatest()(greatest, score);
-        float factor = weigh(args, before);
-        total *= factor;
-        return factor;
-    }
-
-    // `lanes` neighbouring threads hold the parts of the total.
-    AB_DEVICE float normaliser(const ab_attention_args &args, int keys, int lanes) const {
-        float sum = warp_reduce(total, Sum(), lanes);
-        return sum == 0 && (args.params.guard != AB_GUARD_NONE || keys == 0) ? 0 : 1 / sum;
     }
 };

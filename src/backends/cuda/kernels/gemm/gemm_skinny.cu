@@ -1,10 +1,13 @@
 // A GEMM for half types with so few rows that memory latency sets its time. Operands go straight from global
 // memory to the tensor cores' registers, with many loads in flight. A block computes a 16 x 16 square of the
 // output, and its warps split K. This file is compiled once for each AB_MATH: f16 and bf16.
+//
+// A launch costs as much as such a GEMM does, so one launch may also compute the norm before it, and both
+// products of a gated linear unit. The square then has 8 columns of each product.
 #include "backends/cuda/kernels/arch/mma.cuh"
 #include "backends/cuda/kernels/elementwise/activation.cuh"
 
-constexpr int SIDE = AB_SKINNY_SIDE, THREADS = SIDE * SIDE, WARPS = THREADS / AB_WARP;
+constexpr int SIDE = AB_SKINNY_SIDE, HALF = SIDE / 2, THREADS = SIDE * SIDE, WARPS = THREADS / AB_WARP;
 constexpr int ROW_LANES = 4, IN_FLIGHT = 4;
 constexpr int TURN_VECTORS = WARPS * ROW_LANES, PASS_VECTORS = IN_FLIGHT * TURN_VECTORS; // of a row
 
@@ -14,32 +17,113 @@ struct Vectors {
     uint4 of_row[2][IN_FLIGHT];
 };
 
+// Which vector of a row is this thread's number `i` in a pass.
+AB_DEVICE int vector_in_pass(int i) {
+    return i * TURN_VECTORS + threadIdx.x / AB_WARP * ROW_LANES + threadIdx.x % ROW_LANES;
+}
+
 // The rows of A, or of B, that a block reads. What lies outside the operand is taken as zeros.
 struct Band {
-    const uint4 *rows[2];
+    const uint4 *rows[2]; // from this thread's first vector of the pass on
     int lengths[2];
 
-    AB_DEVICE Band(const uint4 *operand, uint32_t stride, int first, int count, int vectors) {
+    // If there is a `second` operand, the lower half has the upper half's rows of that one.
+    AB_DEVICE Band(const uint4 *operand, const uint4 *second, uint32_t stride, int first, int count,
+                   int vectors) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            int row = first + threadIdx.x % AB_WARP / ROW_LANES + half * 8;
-            rows[half] = operand + int64_t(min(row, count - 1)) * stride;
-            lengths[half] = row < count ? vectors : 0;
+            int row = first + threadIdx.x % AB_WARP / ROW_LANES + (second ? 0 : half * HALF);
+            rows[half] = (half && second ? second : operand) + int64_t(min(row, count - 1)) * stride +
+                         vector_in_pass(0);
+            lengths[half] = row < count ? vectors - vector_in_pass(0) : 0;
         }
     }
 
-    AB_DEVICE Vectors load(int64_t pass_start) const {
-        Vectors vectors = {};
+    template <class Visit> AB_DEVICE void for_each_vector(Visit visit) const {
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++) {
-            int64_t vector =
-                pass_start + i * TURN_VECTORS + threadIdx.x / AB_WARP * ROW_LANES + threadIdx.x % ROW_LANES;
+        for (int i = 0; i < IN_FLIGHT; i++)
 #pragma unroll
             for (int half = 0; half < 2; half++)
-                if (vector < lengths[half])
-                    vectors.of_row[half][i] = rows[half][vector];
-        }
+                if (i * TURN_VECTORS < lengths[half])
+                    visit(half, i);
+    }
+
+    AB_DEVICE Vectors load() const {
+        Vectors vectors = {};
+        for_each_vector([&](int half, int i) { vectors.of_row[half][i] = rows[half][i * TURN_VECTORS]; });
         return vectors;
+    }
+
+    AB_DEVICE Band &next_pass() {
+#pragma unroll
+        for (int half = 0; half < 2; half++)
+            rows[half] += PASS_VECTORS, lengths[half] -= PASS_VECTORS;
+        return *this;
+    }
+};
+
+// A norm of rows that fit in one pass. Every block works it out for itself.
+template <class T> struct Norm {
+    static_assert(PASS_VECTORS >= AB_SHORT_VEC8S * AB_WARP, "it stands in for the short norm");
+    Vec8<T> scales[IN_FLIGHT], biases[IN_FLIGHT] = {};
+
+    AB_DEVICE void load_weights(const ab_addresses &at, int vectors) {
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            scales[i] = ones<T>();
+            if (vector_in_pass(i) < vectors && at.inputs[AB_SKINNY_NORM_SCALE])
+                scales[i] = input<Vec8<T>>(at, AB_SKINNY_NORM_SCALE)[vector_in_pass(i)];
+            if (vector_in_pass(i) < vectors && at.inputs[AB_SKINNY_NORM_BIAS])
+                biases[i] = input<Vec8<T>>(at, AB_SKINNY_NORM_BIAS)[vector_in_pass(i)];
+        }
+    }
+
+    // Gives the mean of `term(half, x)` over each of this thread's two rows. Each PASS has its own shared
+    // memory.
+    template <int PASS, class Term>
+    static AB_DEVICE void average(const Band &band, const Vectors &a, int vectors, float (&means)[2],
+                                  Term term) {
+        __shared__ alignas(16) float of_warp[SIDE][WARPS];
+        float sums[2] = {};
+        band.for_each_vector([&](int half, int i) {
+#pragma unroll
+            for (int j = 0; j < AB_VEC8; j++)
+                sums[half] += term(half, unpack<T>(&a.of_row[half][i].x, j));
+        });
+        const int row = threadIdx.x % AB_WARP / ROW_LANES;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            float sum = warp_reduce(sums[half], Sum(), ROW_LANES);
+            if (threadIdx.x % ROW_LANES == 0)
+                of_warp[row + half * HALF][threadIdx.x / AB_WARP] = sum;
+        }
+        __syncthreads();
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            float sum = 0;
+#pragma unroll
+            for (float part : of_warp[row + half * HALF])
+                sum += part;
+            means[half] = __fdividef(sum, float(vectors * AB_VEC8));
+        }
+    }
+
+    AB_DEVICE void apply(const ab_gemm_args &args, const Band &band, Vectors &a) const {
+        float means[2] = {}, factors[2];
+        if (!args.norm.root_mean_square)
+            average<0>(band, a, args.vectors, means, [](int, float x) { return x; });
+        average<1>(band, a, args.vectors, factors,
+                   [&](int half, float x) { return (x - means[half]) * (x - means[half]); });
+        transform(factors, [&](float variance) { return rsqrtf(variance + args.norm.epsilon); });
+        band.for_each_vector([&](int half, int i) {
+            float values[AB_VEC8];
+#pragma unroll
+            for (int j = 0; j < AB_VEC8; j++)
+                values[j] = fmaf((unpack<T>(&a.of_row[half][i].x, j) - means[half]) * factors[half],
+                                 scales[i][j], biases[i][j]);
+            const Vec8<T> narrowed = narrow_vec<T>(values);
+            a.of_row[half][i] = {narrowed.words[0], narrowed.words[1], narrowed.words[2], narrowed.words[3]};
+        });
     }
 };
 
@@ -77,40 +161,70 @@ AB_DEVICE float add_parts(const float (&accumulators)[2][4]) {
     return sum;
 }
 
-template <class T> AB_DEVICE void gemm_skinny(const ab_addresses &at, const ab_gemm_args &args) {
-    const int first_row = blockIdx.y * SIDE, first_column = blockIdx.x * SIDE;
-    const Band a(input<uint4>(at, AB_MATMUL_A), args.a_stride, first_row, args.rows, args.vectors);
-    const Band b(input<uint4>(at, AB_MATMUL_B), args.b_stride, first_column, args.columns, args.vectors);
-    const int64_t row = first_row + threadIdx.x / SIDE, column = first_column + threadIdx.x % SIDE;
-    const bool inside = row < args.rows && column < args.columns;
-    const T *biases = input<T>(at, AB_MATMUL_BIAS), *residuals = input<T>(at, AB_MATMUL_RESIDUAL);
+// A kernel starts only one launch early, which is too late for its weights to come from DRAM in time.
+AB_DEVICE void prefetch_next_weights(const ab_addresses &at, const ab_gemm_args &args) {
+#pragma unroll
+    for (const auto &next : args.next_weights)
+#pragma unroll 1
+        for (int line = blockIdx.x * THREADS + threadIdx.x; blockIdx.y == 0 && line < next.lines;
+             line += gridDim.x * THREADS)
+            prefetch(input<char>(at, AB_MATMUL_B) + next.offset + line * AB_LINE_BYTES);
+}
+
+template <class T, bool WITH_NORM>
+AB_DEVICE void gemm_skinny(const ab_addresses &at, const ab_gemm_args &args) {
+    const uint4 *second_b = input<uint4>(at, AB_SKINNY_SECOND_B);
+    const int columns = second_b ? HALF : SIDE, first_row = blockIdx.y * SIDE,
+              first_column = blockIdx.x * columns;
+    Band a(input<uint4>(at, AB_MATMUL_A), nullptr, args.a_stride, first_row, args.rows, args.vectors);
+    Band b(input<uint4>(at, AB_MATMUL_B), second_b, args.b_stride, first_column, args.columns, args.vectors);
+    const int64_t row = first_row + threadIdx.x / SIDE, column = first_column + (threadIdx.x & (columns - 1));
+    const bool inside = row < args.rows && column < args.columns, is_second = threadIdx.x % SIDE >= columns;
+    const T *biases = is_second ? input<T>(at, AB_SKINNY_SECOND_BIAS) : input<T>(at, AB_MATMUL_BIAS);
+    const T *residuals = input<T>(at, AB_MATMUL_RESIDUAL);
     if (biases && inside)
         prefetch(biases + column);
     if (!args.constant_b)
         pdl_wait();
-    Vectors of_b = b.load(0);
+    Vectors of_b = b.load(), next;
+    Norm<T> norm;
+    if constexpr (WITH_NORM)
+        norm.load_weights(at, args.vectors);
+    else if (args.vectors > PASS_VECTORS)
+        next = b.next_pass().load();
+    prefetch_next_weights(at, args);
     if (args.constant_b)
         pdl_wait();
 
+    Vectors of_a = a.load();
     T bias = biases && inside ? biases[column] : T{};
-    T residual = residuals && inside ? residuals[row * args.residual_stride + column] : T{};
+    T stored = residuals && inside ? residuals[row * args.residual_stride + column] : T{};
     float accumulators[2][4] = {};
+    if constexpr (WITH_NORM)
+        norm.apply(args, a, of_a);
+    multiply<T>(accumulators, of_a, of_b);
 #pragma unroll 1
-    for (int64_t start = 0; start < args.vectors; start += PASS_VECTORS) {
-        Vectors of_a = a.load(start), next = b.load(start + PASS_VECTORS);
-        multiply<T>(accumulators, of_a, of_b);
+    for (int left = args.vectors - PASS_VECTORS; !WITH_NORM && left > 0; left -= PASS_VECTORS) {
+        of_a = a.next_pass().load();
         of_b = next;
+        if (left > PASS_VECTORS)
+            next = b.next_pass().load();
+        multiply<T>(accumulators, of_a, of_b);
     }
     float value[1] = {fmaf(add_parts(accumulators), args.scale, widen(bias))};
+    const float residual = widen(second_b ? narrow<T>(__shfl_xor_sync(ALL_LANES, value[0], HALF)) : stored);
     finish_values<T>(
-        args.activation, residuals, [=](int) { return widen(residual); }, value);
-    if (inside)
+        args.activation, residuals || second_b, [=](int) { return residual; }, value);
+    if (inside && !is_second)
         static_cast<T *>(at.output)[row * args.columns + column] = narrow<T>(value[0]);
 }
 
-#define AB_SKINNY_KERNEL_OF(T)                                                                               \
+#define AB_SKINNY_KERNELS_OF(T)                                                                              \
     AB_KERNEL(gemm_skinny_##T, ab_gemm_args, THREADS, 2) {                                                   \
-        gemm_skinny<T>(at, args);                                                                            \
+        gemm_skinny<T, false>(at, args);                                                                     \
+    }                                                                                                        \
+    AB_KERNEL(norm_gemm_skinny_##T, ab_gemm_args, THREADS, 2) {                                              \
+        gemm_skinny<T, true>(at, args);                                                                      \
     }
-#define AB_SKINNY_KERNEL(math) AB_SKINNY_KERNEL_OF(math) // expands its argument
-AB_SKINNY_KERNEL(AB_MATH)
+#define AB_SKINNY_KERNELS(math) AB_SKINNY_KERNELS_OF(math) // expands its argument
+AB_SKINNY_KERNELS(AB_MATH)

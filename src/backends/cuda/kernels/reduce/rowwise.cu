@@ -130,6 +130,7 @@ template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_ro
                 vec8s[n] = *reinterpret_cast<const Vec8<T> *>(from + offset + column);
             });
     };
+    for_each_vec8([&](int n, int) { scale[n] = ones<T>(); });
     load(scale, AB_NORM_SCALE, 0); // scale and bias are weights, so they may be read before `pdl_wait`
     load(bias, AB_NORM_BIAS, 0);
     pdl_wait();
