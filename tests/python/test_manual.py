@@ -1,4 +1,4 @@
-"""The examples in the pages on Python and the command line run as they are typed."""
+"""The examples in the manual run as they are typed."""
 
 import os
 import re
@@ -17,6 +17,11 @@ def test_the_python_page(python):
     output = python("-c", "\n".join(block for block in blocks("python.md", "python") if "torch" not in block))
     doubled = "[[2. 2. 2. 2.]]"
     assert output.splitlines() == [*[doubled] * 3, "[[4. 4. 4. 4.]]", *[doubled] * 2]
+
+
+def test_the_page_on_state(python):
+    (block,) = blocks("state.md", "python")
+    assert python("-c", block) == "[[3. 3.]] [[3. 3.]]\n"
 
 
 def test_the_page_on_onnx_runtime(python):
