@@ -1,4 +1,4 @@
-"""ONNX Runtime behind the calls of a model with states, which it answers by passing the past in every step."""
+"""ONNX Runtime behind the calls of a model with states. It passes the past in every step."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ import numpy as np
 import abreast
 import by_hand
 import exports
-from closed_loop import Call, Client, one_round
+from closed_loop import Client, one_round
 
 Request = Callable[[int, int], by_hand.Arrays]  # from the past's length and the number of new tokens
 Row = tuple[str, float, float]  # what was measured, the peer's rate and Abreast's
@@ -63,36 +63,30 @@ def with_state(model: Any, request: Request, past: int) -> Client:
 
 
 def with_tensors(model: Any, inputs: by_hand.Arrays) -> Client:
-    def call() -> Call:
-        return lambda: model.run(inputs)
+    return lambda: lambda: model.run(inputs)
 
-    return call
+
+def compare(name: str, sides: list[list[Client]], seconds: float) -> Row:
+    theirs, ours = zip(*([one_round(side, seconds) for side in sides] for _ in range(ROUNDS)), strict=True)
+    return name, statistics.median(theirs), statistics.median(ours)
 
 
 def cpu_rows(folder: Path, seconds: float) -> Iterator[Row]:
-    def row(name: str, clients_of: Callable[[Any], list[Client]]) -> Row:
-        sides = [clients_of(model) for model in models]
-        theirs, ours = zip(
-            *([one_round(side, seconds) for side in sides] for _ in range(ROUNDS)), strict=True
-        )
-        return name, statistics.median(theirs), statistics.median(ours)
-
     path = folder / "smollm2" / "model.onnx"
     models: list[Any] = [by_hand.Model(path), abreast.load(path, "cpu")]
-    yield row(
-        "SmolLM2, 8 threads, pasts of 64 to 288",
-        lambda m: [with_state(m, text, 64 + 32 * i) for i in range(8)],
-    )
+    sides = [[with_state(model, text, 64 + 32 * i) for i in range(8)] for model in models]
+    yield compare("SmolLM2, 8 threads, pasts of 64 to 288", sides, seconds)
     for past in (16, 512, 2048):
-        yield row(f"SmolLM2, past of {past:,}", lambda m, past=past: [with_state(m, text, past)])  # type: ignore[misc]
+        yield compare(
+            f"SmolLM2, past of {past:,}", [[with_state(model, text, past)] for model in models], seconds
+        )
     for past in (16, 512, 2048):
         inputs = text(past, 1) | after_prompt(models[1], text, past).read()
-        yield row(
-            f"SmolLM2, past of {past:,} as plain tensors", lambda m, inputs=inputs: [with_tensors(m, inputs)]
-        )  # type: ignore[misc]
+        sides = [[with_tensors(model, inputs)] for model in models]
+        yield compare(f"SmolLM2, past of {past:,} as plain tensors", sides, seconds)
     path = folder / "whisper" / "decoder_model_merged.onnx"
-    models = [by_hand.Model(path), abreast.load(path, "cpu")]
-    yield row("Whisper-tiny's decoder, past of 32", lambda m: [with_state(m, speech, 32)])
+    sides = [[with_state(model, speech, 32)] for model in (by_hand.Model(path), abreast.load(path, "cpu"))]
+    yield compare("Whisper-tiny's decoder, past of 32", sides, seconds)
 
 
 def gpu_rows(folder: Path, build: Path, device: str, seconds: float) -> Iterator[Row]:

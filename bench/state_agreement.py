@@ -73,7 +73,7 @@ def compare(
     requests: Sequence[Any],
     tolerance: float = 0,
 ) -> bool:
-    """`answer` takes a request and the files' models. The last of those is the one whose batches are counted."""
+    """`answer` takes a request and the files' models. The last one's batches are counted."""
     peers = [by_hand.Model(file) for file in files]
     expected = [answer(request, *peers) for request in requests]
     del peers
@@ -85,9 +85,8 @@ def compare(
     )
     stats, lengths = models[-1].stats(), sorted(map(len, expected))
     merged = stats["requests"] / stats["batches"]
-    print(
-        f"{name}: {equal} of {len(got)} equal, of lengths {lengths[0]} to {lengths[-1]}; {merged:.1f} steps in a batch"
-    )
+    span = f"lengths {lengths[0]} to {lengths[-1]}"
+    print(f"{name}: {equal} of {len(got)} equal, of {span}; {merged:.1f} steps in a batch")
     return equal == len(got)
 
 

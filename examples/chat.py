@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("questions", nargs="*", default=QUESTIONS)
     parser.add_argument("--callers", type=int, default=8)
     parser.add_argument("--device", default="cpu")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     model = abreast.load(args.folder / "model.onnx", args.device)
     tokenizer = AutoTokenizer.from_pretrained(args.folder)
 
@@ -57,9 +57,8 @@ def main() -> None:
     rate, stats = sum(map(len, answers)) / (time.perf_counter() - start), model.stats()
     for question, answer in zip(args.questions, answers, strict=True):
         print(f"> {question}\n{tokenizer.decode(answer, skip_special_tokens=True)}\n")
-    print(
-        f"{rate:.0f} tokens a second on {model.device}, with {stats['requests'] / stats['batches']:.1f} steps in a batch."
-    )
+    merged = stats["requests"] / stats["batches"]
+    print(f"{rate:.0f} tokens a second on {model.device}, with {merged:.1f} steps in a batch.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The heart of a transcription server: many callers share one Whisper, and their steps merge by themselves."""
+"""The heart of a transcription server: many callers share one Whisper, and their steps merge."""
 
 import argparse
 import time
@@ -26,7 +26,7 @@ def listen(encoder: abreast.Model, decoder: abreast.Model, processor: Any, sampl
     text: list[int] = []
     with decoder.new_state() as state:
         while len(text) < MOST_TOKENS and processor.tokenizer.eos_token_id not in text[-1:]:
-            step = {"input_ids": np.array([ids]), "encoder_hidden_states": heard}
+            step: dict[str, Any] = {"input_ids": np.array([ids]), "encoder_hidden_states": heard}
             ids = [int(decoder.run(step, state=state, on_device=False)["logits"][0, -1].argmax())]
             text += ids
     return text
@@ -60,9 +60,8 @@ def main() -> None:
     seconds, stats = time.perf_counter() - start, decoder.stats()
     for path, text in zip(args.recordings, texts, strict=True):
         print(f"{path.name}: {text}")
-    print(
-        f"That took {seconds:.1f} s on {decoder.device}, with {stats['requests'] / stats['batches']:.1f} steps in a batch."
-    )
+    merged = stats["requests"] / stats["batches"]
+    print(f"That took {seconds:.1f} s on {decoder.device}, with {merged:.1f} steps in a batch.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Decoders of several families, as both of PyTorch's exporters write them, step with states as PyTorch does."""
+"""Decoders of several families, from both of PyTorch's exporters, step with states as PyTorch does."""
 
 import io
 from concurrent.futures import ThreadPoolExecutor
