@@ -27,6 +27,7 @@ def reply(model: abreast.Model, tokenizer: Any, question: str, most_tokens: int 
     """Any number of threads may call this at once. Each has a state of its own, which holds its KV cache."""
     turn = [{"role": "user", "content": question}]
     ids = tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=True)["input_ids"]
+    takes_positions = any(port.name == "position_ids" for port in model.inputs)
     answer: list[int] = []
     with model.new_state() as state:
         while len(answer) < most_tokens and tokenizer.eos_token_id not in answer[-1:]:
@@ -34,8 +35,9 @@ def reply(model: abreast.Model, tokenizer: Any, question: str, most_tokens: int 
             step = {
                 "input_ids": np.array([ids]),
                 "attention_mask": np.ones((1, total), np.int64),
-                "position_ids": np.arange(state.length, total)[None],
             }
+            if takes_positions:
+                step["position_ids"] = np.arange(state.length, total)[None]
             ids = [int(model.run(step, state=state)["logits"][0, -1].argmax())]
             answer += ids
     return answer

@@ -60,7 +60,7 @@ def main() -> None:
     seconds, stats = time.perf_counter() - start, decoder.stats()
     for path, text in zip(args.recordings, texts, strict=True):
         print(f"{path.name}: {text}")
-    merged = stats["requests"] / stats["batches"]
+    merged = stats["requests"] / max(stats["batches"], 1)
     print(f"That took {seconds:.1f} s on {decoder.device}, with {merged:.1f} steps in a batch.")
 
 

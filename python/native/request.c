@@ -60,7 +60,6 @@ static bool take_array(ab_py_request *self, size_t index, PyObject *array, bool 
     int64_t shape[AB_MAX_RANK];
     for (int axis = 0; axis < view->ndim; axis++)
         shape[axis] = view->shape[axis];
-
     if (!snapshot) {
         ab_tensor *pinned = ab_py_pinned_tensor(array, ab_model_device(self->model->model));
         pinned = view->len > 0 ? pinned : NULL; // an empty view may have any address
@@ -119,13 +118,11 @@ static ab_py_request *allocate(PyObject *capsule, PyObject *output_ports, PyObje
     }
     atomic_init(&self->references, 1);
     self->model = model;
-
     self->views = (Py_buffer *)(self + 1);
     self->inputs = (ab_input *)(self->views + count);
     self->capsule = Py_NewRef(capsule);
     self->owner = Py_NewRef(owner);
     self->output_ports = Py_NewRef(output_ports);
-
     return self;
 }
 

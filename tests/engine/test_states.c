@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "device/support.h"
+#include "engine/api/model.h"
 #include "engine/gated_steps.h"
 #include "primitives/page_table.h"
 
@@ -52,8 +53,11 @@ static void pass_by_hand(dialogue *d, int64_t length, ab_memory memory) {
         inputs[i].tensor = pasts[i - 1] = copy_to(ab_model_device(model), memory, inputs[i].tensor);
     ab_submit_options options = {.size = sizeof options, .output_memory = memory};
     ab_future *future;
+    const atomic_size_t *page_bytes = &ab_model_device(model)->page_bytes;
+    size_t before = atomic_load_explicit(page_bytes, memory_order_relaxed);
     assert_ok(ab_model_submit(model, inputs, count, NULL, 0, &options, &future));
     assert_ok(ab_future_status(future));
+    assert_int_equal(atomic_load_explicit(page_bytes, memory_order_relaxed), before); // the future keeps none
     dialogue_expect(d, x, ab_future_output(future, 0));
     for (size_t i = 1; i < ab_model_output_count(model); i++)
         require_close(d->models, ab_future_output(future, i), d->pasts[i - 1]);
@@ -214,6 +218,9 @@ static void a_step_is_refused_when_pages_run_out(void **state) {
                  "the KV cache is out of pages for 17 tokens");
     assert_non_null(strstr(ab_error_message(), "memory_limit"));
     dialogue_check(&greedy);
+    dialogue by_hand = dialogue_open(&models, 1, 2); // without a state, a request can do without pages
+    pass_by_hand(&by_hand, 2, AB_MEMORY_HOST);
+    dialogue_close(&by_hand);
 
     step running = step_submit_held(&modest, 1, 1), too_long = step_submit(&modest, 2),
          fitting = step_submit(&modest, 1);
@@ -293,6 +300,24 @@ static void memory_follows_the_tokens_held(void **state) {
     stateful_release(&models);
 }
 
+static void a_lane_keeps_a_warmups_memory_only_while_the_decoder_lives(void **state) {
+    (void)state;
+    stateful models = load_paged(0);
+    ab_device *device = ab_model_device(models.model);
+    ab_device_retain(device);
+    ab_scheduler *scheduler = models.model->scheduler;
+    dialogue d = dialogue_open(&models, 1, 0);
+    ab_tensor *x = dialogue_input(&d, 1);
+    ab_input inputs[1 + MOST_PASTS];
+    assert_ok(ab_model_warmup(models.model, inputs, dialogue_inputs(&d, x, 0, inputs)));
+    assert_true(scheduler->slots[0].warmed_bytes > 0);
+    ab_tensor_release(x);
+    dialogue_close(&d);
+    stateful_release(&models);
+    assert_int_equal(scheduler->slots[0].warmed_bytes, 0);
+    ab_device_release(device);
+}
+
 static void make_and_drop(dialogue d, ab_tensor *x, int count) {
     for (int i = 0; i < count; i++) {
         ab_tensor *y;
@@ -335,6 +360,7 @@ int main(int argc, char **argv) {
         LEAKLESS_TEST(a_step_is_refused_when_pages_run_out),
         LEAKLESS_TEST(nans_in_freed_pages_never_show),
         LEAKLESS_TEST(memory_follows_the_tokens_held),
+        LEAKLESS_TEST(a_lane_keeps_a_warmups_memory_only_while_the_decoder_lives),
         UNTRACKED_TEST(states_come_and_go_and_memory_stays_level),
     };
     return RUN_GATED(tests, argc, argv);

@@ -20,8 +20,8 @@ static ab_model *post_fork_of(const ab_model *model) {
 static void destroy(ab_model *model) {
     ab_untrack(&model->tracked);
     bool owns_compiled = !model->instance || !model->instance->borrows_weights;
-    if (model->instance)
-        ab_forget_instance(model->scheduler, model->instance);
+    for (const ab_instance *instance = model->instance; instance; instance = instance->tokens)
+        ab_forget_instance(model->scheduler, instance);
     ab_instance_destroy(model->instance);
     if (owns_compiled)
         ab_compiled_destroy(model->compiled);

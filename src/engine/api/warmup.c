@@ -74,7 +74,6 @@ static ab_status warm(ab_scheduler *scheduler, ab_request *request) {
 // A decoder's step runs as tokens, and the plans for those serve every past, with or without a state.
 static ab_status take_usual_form(ab_request *request) {
     if (request->instance->tokens) {
-
         AB_TRY(ab_request_make_outputs(request));
         AB_TRY(ab_request_as_tokens(request, NULL));
     }

@@ -60,8 +60,8 @@ static int64_t size_at(const ab_compiled *compiled, ab_sym dim, int32_t symbol, 
     return ab_sym_evaluate(compiled->graph->syms, dim, symbols, &value) ? value : 0;
 }
 
-// GroupQueryAttention gives max(past, total), which is also what broadcasting gives. So there the name
-// decides.
+// Returns the axis along which the output is longer than the input, or -1. GroupQueryAttention's present has
+// max(past, total) rows. Broadcasting gives such a size too, so that counts only for an input named "past".
 static int growing_axis(const ab_compiled *compiled, size_t input, size_t output, int64_t *symbols) {
     enum { SHORT = 2, LONG = 1000 };
     for (int axis = 0; axis < compiled->ports[input].rank; axis++) {

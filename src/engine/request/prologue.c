@@ -48,6 +48,7 @@ static ab_status run_within_budget(const ab_request *request, ab_host_program *p
     return status;
 }
 
+// Whether each sequence's places are 0, 1, 2 and so on.
 static bool counts_from_zero(const ab_tensor *order) {
     const int64_t *places = order->place.host;
     int64_t length = 1;

@@ -201,7 +201,10 @@ static ab_status convert(ab_token_request *self, ab_request *request, ab_holding
                          ab_tensor *const *results) {
     if (!request->keeps_state)
         AB_TRY(start_presents(self, request));
-    AB_TRY(place_caches(self, request, holdings));
+    ab_status placed = place_caches(self, request, holdings);
+    if (placed !=
+        AB_OK) // with no pages to be had, a request without a state can still run as the graph itself
+        return placed == AB_OUT_OF_MEMORY && !request->keeps_state ? AB_OK : placed;
     AB_TRY(ab_write_token_table(self, holdings, results));
     AB_TRY(change_ports(self, request, results));
     for (size_t i = 0; i < self->compiled->symbol_count; i++)

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "engine/function/user_code.h"
 #include "engine/observe/trace.h"
+#include "engine/request/token_request.h"
 #include "engine/schedule/stats.h"
 #include "os/fork.h"
 
@@ -78,6 +79,8 @@ static void publish_and_release(ab_future *future) {
 void ab_complete(ab_scheduler *scheduler, ab_future *future) {
     if (future->end_step)
         future->end_step(future);
+    if (future->request.tokens) // a future may be kept for long, and must not keep pages
+        ab_holdings_clear(&future->request.tokens->holdings);
     if (!future->is_counted) {
         ab_future_publish(future);
     } else if (!future->callback) {

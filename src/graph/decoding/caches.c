@@ -140,7 +140,8 @@ bool ab_find_cache(ab_splitter *self, const ab_node *attention, size_t input, ab
     return ab_build_ok(&self->builder);
 }
 
-// A score that is replaced by so low a number has the same sum as one to which that number is added.
+// Paged attention only adds to its scores. Adding does the same as replacing if the fill is so low that it
+// absorbs any score.
 static ab_value *with_replaced_scores(ab_splitter *self, const ab_node *attention, ab_value *mask,
                                       ab_value *keep) {
     const float absorbs_any_score = -1e30F, fill = attention->primitive.attention.fill;

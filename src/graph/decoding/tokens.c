@@ -21,8 +21,8 @@ static void need(ab_splitter *self, const ab_value *value) {
         self->values[value->id].is_needed = true;
 }
 
-// Of its keys and values an attention needs only the new rows. One that feeds a later cache alone is needed
-// too.
+// Marks what the outputs other than the state depend on. Of its keys and values an attention needs only the
+// new rows, since it finds the rest in its caches.
 static void find_needed(ab_splitter *self) {
     for (size_t i = 0; i < self->graph->outputs.count; i++)
         if (!is_state_output(self, i))
