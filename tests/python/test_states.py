@@ -105,6 +105,18 @@ def test_a_given_input_replaces_what_the_state_held(device):
     assert model.run(x(1) | {"state": np.float32([[10, 20]])}, state=state)["y"].tolist() == [[21, 41]]
 
 
+def test_a_merged_files_flag_says_whether_there_is_a_past(device):
+    row, flag = (np.float32, ["batch", 2]), (np.bool_, [1])
+    nodes = [node("Concat", "past x", "present", axis=1), node("Not", "use_cache_branch", "is_first")]
+    inputs = {"x": row, "past": (np.float32, ["batch", "length"]), "use_cache_branch": flag}
+    outputs = {"is_first": flag, "present": (np.float32, ["batch", "total"])}
+    model = abreast.load(make_model(nodes, inputs, outputs), device)
+    state = model.new_state()
+    empty, full = ({"past": np.ones((1, length), np.float32)} for length in (0, 3))
+    firsts = [model.run(x(1) | given, state=state)["is_first"][0] for given in ({}, {}, empty, {}, full)]
+    assert firsts == [True, False, True, False, False]
+
+
 def test_a_refused_step_names_its_fault_and_changes_nothing(device):
     model = abreast.load(counter(), device)
     state = model.new_state()

@@ -61,8 +61,8 @@ static ab_status give_cache_flag(ab_request *request, size_t port, bool is_set) 
 static ab_status bind_other_inputs(ab_update *update) {
     ab_request *request = update->request;
     size_t first = update->compiled->carried[0].input;
-    bool has_past =
-        update->next.items[0].dtype != AB_DTYPE_NONE || (first != AB_NO_PORT && request->ports[first].tensor);
+    const ab_tensor *given = first == AB_NO_PORT ? NULL : request->ports[first].tensor;
+    bool has_past = given ? given->bytes > 0 : update->next.items[0].dtype != AB_DTYPE_NONE;
     for (size_t port = 0; port < request->input_count; port++) {
         if (update->compiled->is_carried[port])
             continue;
