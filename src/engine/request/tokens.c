@@ -108,11 +108,11 @@ static ab_status copy_past(ab_token_request *self, const ab_tensor *past, const 
 }
 
 // The presents themselves become the caches, where the device can reach them.
-static ab_status start_presents(ab_token_request *self, const ab_request *request) {
+static ab_status start_presents(ab_token_request *self, const ab_request *request, ab_holdings *holdings) {
     const ab_kv_cache *caches = self->compiled->graph->decoder->caches;
-    bool in_place = all_in_place(request, &self->holdings, AB_GROWING_CACHES);
-    for (size_t i = 0; i < self->holdings.count; i++) {
-        ab_held *held = &self->holdings.items[i];
+    bool in_place = all_in_place(request, holdings, AB_GROWING_CACHES);
+    for (size_t i = 0; i < holdings->count; i++) {
+        ab_held *held = &holdings->items[i];
         ab_tensor *present = present_of(request, i);
         if (caches[i].group == AB_FIXED_CACHES) {
             AB_TRY(present && present->bytes > 0 ? ab_tensor_copy(held->tensor, present) : AB_OK);
@@ -200,7 +200,7 @@ static ab_status change_ports(ab_token_request *self, ab_request *request, ab_te
 static ab_status convert(ab_token_request *self, ab_request *request, ab_holdings *holdings,
                          ab_tensor *const *results) {
     if (!request->keeps_state)
-        AB_TRY(start_presents(self, request));
+        AB_TRY(start_presents(self, request, holdings));
     ab_status placed = place_caches(self, request, holdings);
     if (placed !=
         AB_OK) // with no pages to be had, a request without a state can still run as the graph itself
