@@ -16,7 +16,7 @@
 #include "os/system.h"
 #include "random.h"
 
-enum { MAX_TESTS = 128, LINES_PER_TYPE = 2, LINES_PER_TEST = 6, PATIENCE_SECONDS = 45, EXIT_USAGE = 2 };
+enum { MAX_TESTS = 256, LINES_PER_TYPE = 2, LINES_PER_TEST = 6, PATIENCE_SECONDS = 45, EXIT_USAGE = 2 };
 
 // Shared with the child, and read by the parent only once the child has ended.
 static struct progress {
