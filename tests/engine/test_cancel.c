@@ -165,16 +165,17 @@ static void a_request_that_has_yielded_stops_at_once(void **state) {
     }
 }
 
-// A GPU leaves the sort to the CPU, so a batch is two launches there.
-static ab_model *load_sorter(ab_device *device) {
+// A GPU leaves the determinant to the CPU, so a batch is two launches there.
+static ab_model *load_in_three_segments(ab_device *device) {
     onnx_writer writer = {0};
     onnx_input(&writer, "x", AB_FLOAT32, "batch,32");
-    onnx_weights(&writer, "in", "32,32", 1);
+    onnx_weights(&writer, "in", "32,12", 1);
     onnx_weights(&writer, "out", "3,32", 1);
-    onnx_integers(&writer, "three", "3");
-    onnx_node(&writer, "MatMul", "x,in", "scores", "");
-    onnx_node(&writer, "TopK", "scores,three", "best,places", "");
-    onnx_node(&writer, "MatMul", "best,out", "y", "");
+    onnx_integers(&writer, "shape", "0,3,2,2");
+    onnx_node(&writer, "MatMul", "x,in", "entries", "");
+    onnx_node(&writer, "Reshape", "entries,shape", "matrices", "");
+    onnx_node(&writer, "Det", "matrices", "volumes", "");
+    onnx_node(&writer, "MatMul", "volumes,out", "y", "");
     return load_written(device, &writer,
                         &(ab_model_options){.size = sizeof(ab_model_options), .reproducible = true});
 }
@@ -185,7 +186,7 @@ static void a_batch_stops_only_when_none_of_it_is_wanted(void **state) {
         skip();
     for (int cancelled = 1; cancelled <= 2; cancelled++) {
         ab_device *device = gate_open((ab_device_options){.lanes = 1});
-        ab_model *model = load_sorter(device);
+        ab_model *model = load_in_three_segments(device);
         ab_tensor *x = make_input(model, 1, 0, 0);
         ab_future *alone, *merged[2];
         gate_hold(2, 2);

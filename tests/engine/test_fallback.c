@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "device/lifetime/create.h"
 #include "device/memory/copier.h"
 #include "device/mock_gpu.h"
 #include "engine/api/model.h"
@@ -74,12 +75,32 @@ static ab_status try_load(ab_device *device, onnx_message file, ab_model **model
     return status;
 }
 
+// CUDA has what these models are meant to leave to the CPU, so it is made to lack that.
+static bool supported_by_the_mock_too(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
+    return ab_cuda_backend.supports(primitive, dtype, widths) &&
+           mock_gpu_backend.supports(primitive, dtype, widths);
+}
+
+static ab_device *open_lacking_gpu(size_t memory_limit) {
+    static ab_backend lacking;
+    if (strcmp(backend_name, "cuda") != 0)
+        return open_gpu(memory_limit);
+    if (!lacking.supports) {
+        lacking = ab_cuda_backend;
+        lacking.supports = supported_by_the_mock_too;
+    }
+    ab_device *device;
+    ab_device_options options = {.size = sizeof options, .memory_limit = memory_limit, .lanes = 2};
+    assert_ok(ab_device_create(&lacking, 0, &options, &device));
+    return device;
+}
+
 typedef struct pair {
     ab_model *model, *reference;
 } pair;
 
 static pair load_pair(onnx_message (*kind)(void), size_t memory_limit) {
-    ab_device *gpu = open_gpu(memory_limit), *cpu;
+    ab_device *gpu = open_lacking_gpu(memory_limit), *cpu;
     pair made;
     assert_ok(ab_device_open("cpu", NULL, &cpu));
     assert_ok(try_load(gpu, kind(), &made.model));
@@ -145,7 +166,7 @@ static void each_weight_is_held_only_where_it_is_used(void **state) {
     onnx_weights(&writer, "r", "1,256,256", 1);
     onnx_node(&writer, "RNN", "x,w,r", "y", "hidden_size=256");
     onnx_output(&writer, "y");
-    ab_device *device = open_gpu(0);
+    ab_device *device = open_lacking_gpu(0);
     ab_model *model;
     assert_ok(try_load(device, onnx_finish(&writer, 18), &model));
     const size_t input_bytes = sizeof(float[256][64]), state_bytes = sizeof(float[256][256]);
@@ -322,7 +343,7 @@ static void a_request_past_the_memory_limit_fails_alone(void **state) {
 
 // Whether the fault was reached.
 static bool fail_nth(onnx_message (*kind)(void), pair both, long nth, bool while_loading) {
-    ab_device *device = open_gpu(0);
+    ab_device *device = open_lacking_gpu(0);
     ab_tensor *x = ids(2, 2), *y = NULL;
     onnx_message file = kind();
     ab_fault_arm(while_loading ? nth : 0, nth % 2);
