@@ -60,5 +60,8 @@ ab_step_work ab_step_work_of(const ab_step *step) {
     for (const ab_operand *factor = step->inputs; products > 0 && factor < step->inputs + 2; factor++)
         if (factor->slot == AB_SLOT_WEIGHTS)
             work.weight_bytes += elements(factor) * (double)ab_dtype_size(factor->layout.dtype);
+    if (step->primitive.kind == AB_RECURRENT)
+        work.reread_bytes =
+            work.weight_bytes * (double)ab_max(step->inputs[AB_RECURRENT_X].layout.dims[1] - 1, 0);
     return work;
 }

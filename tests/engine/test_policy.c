@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "engine/instance/price.h"
 #include "engine/simulator.h"
 
 #define US 1e3
@@ -162,6 +163,31 @@ static void the_fit_finds_a_line_and_is_not_misled_by_accidents(void **state) {
     assert_true(ab_cost_predict(&cost, 4000) < 1.25 * before);
 }
 
+// The requests of one LSTM step over so many times, below which a batch only waits for its weights.
+static double requests_that_wait_for_weights(int64_t times, const ab_driver_info *device) {
+    ab_step step = {.primitive = {.kind = AB_RECURRENT, .recurrent.cell = AB_CELL_LSTM},
+                    .output.layout = ab_layout_dense(AB_FLOAT32, 3, (int64_t[]){1, times + 2, 512})};
+    step.inputs[AB_RECURRENT_X] =
+        (ab_operand){ab_layout_dense(AB_FLOAT32, 3, (int64_t[]){1, times, 2048}), AB_SLOT_ARENA};
+    step.inputs[AB_RECURRENT_WEIGHTS] =
+        (ab_operand){ab_layout_dense(AB_FLOAT32, 2, (int64_t[]){512, 2048}), AB_SLOT_WEIGHTS};
+    ab_step_work work = ab_step_work_of(&step);
+    ab_price price = {.rows = 1,
+                      .flops = work.flops,
+                      .port_bytes = 1,
+                      .shared_bytes = work.weight_bytes,
+                      .reread_bytes = work.reread_bytes};
+    return ab_merge_bounds_of(&price, device).memory_bound;
+}
+
+static void a_recurrent_layer_waits_for_its_weights_at_every_time_on_the_cpu(void **state) {
+    (void)state;
+    ab_driver_info device = {.computes_on_caller = true, .ridge = 4, .slice_bytes = 1, .slice_flops = 1};
+    assert_true(requests_that_wait_for_weights(200, &device) > 4);
+    device.computes_on_caller = false;
+    assert_true(requests_that_wait_for_weights(200, &device) < 1);
+}
+
 int main(int argc, char **argv) {
     (void)argv;
     is_verbose = argc > 1;
@@ -174,6 +200,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_lone_caller_never_waits_for_another_models_crowd),
         cmocka_unit_test(a_long_silence_ends_the_memory_of_a_crowd),
         cmocka_unit_test(the_fit_finds_a_line_and_is_not_misled_by_accidents),
+        cmocka_unit_test(a_recurrent_layer_waits_for_its_weights_at_every_time_on_the_cpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

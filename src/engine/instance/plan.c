@@ -77,6 +77,7 @@ static ab_price price_of(const ab_plan *plan, const ab_schedule *schedule) {
         ab_step_work work = ab_step_work_of(&schedule->steps.items[i]);
         price.flops += work.flops;
         price.shared_bytes += work.weight_bytes;
+        price.reread_bytes += work.reread_bytes;
     }
     return price;
 }

@@ -10,6 +10,7 @@ void ab_price_add_segment(ab_price *total, const ab_price *segment) {
     total->rows = segment->rows;
     total->flops += segment->flops;
     total->shared_bytes += segment->shared_bytes;
+    total->reread_bytes += segment->reread_bytes;
     total->bytes = ab_max_real(total->bytes, segment->bytes);
     total->port_bytes = ab_max_real(total->port_bytes, segment->port_bytes);
 }
@@ -32,8 +33,10 @@ double ab_slices_in(const ab_price *price, const ab_driver_info *device) {
                        price->flops / slice_flops(price, device));
 }
 
+// A GPU keeps a recurrent layer's weights in its registers, and so does not read them again.
 ab_merge_bounds ab_merge_bounds_of(const ab_price *price, const ab_driver_info *device) {
-    double to_ridge = ridge_flops(price, device) / ab_max_real(price->flops, 1);
+    double reread_flops = device->computes_on_caller ? device->ridge * price->reread_bytes : 0;
+    double to_ridge = (ridge_flops(price, device) + reread_flops) / ab_max_real(price->flops, 1);
     double in_cache = (double)device->batch_bytes / ab_max_real(price->bytes, 1);
     double most =
         ab_min_real(ab_max_real(in_cache, AMORTIZED_MERGE * to_ridge), 1 / ab_slices_in(price, device));

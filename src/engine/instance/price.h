@@ -12,6 +12,7 @@ typedef struct ab_price {
     double bytes;        // of activations, and of the ports that have rows
     double port_bytes;   // of those ports alone, and one more for each row, so that it is never 0
     double shared_bytes; // that a batch reads however many rows it has: weights, and inputs without rows
+    double reread_bytes; // that it reads again, also however many rows it has
 } ab_price;
 
 // Adds the price of a segment to that of the segments before it, whose activations it reuses.
