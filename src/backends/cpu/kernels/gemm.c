@@ -150,7 +150,7 @@ static void multiply_panel(const ab_simd *simd, const ab_gemm *gemm, const ab_ep
         for (block->start = 0; block->start < segment_depth; block->start += piece) {
             block->depth = ab_min(piece, gemm->segment_depth - block->start);
             block->b = ab_optional_at(panel, done * block->b_stride);
-            block->resumes = done > 0;
+            block->resumes = done > 0 || gemm->accumulates;
             done += block->segments * block->depth;
             block->upcoming =
                 gemm->b_is_cached ? 0 : (uintptr_t)panel + done * block->b_stride * sizeof(float);

@@ -68,6 +68,7 @@ typedef struct ab_gemm {
     int64_t columns;     // of the whole matrix
     float *c;            // column 0 of the first row; the epilogue's operands start there too
     int64_t c_stride;
+    bool accumulates;     // C holds sums to add to, even at a depth of 0
     bool b_is_cached;     // if so, the rows of A are prefetched in place of B
     ab_epilogue epilogue; // applied if the segments reach the end of the depth
 } ab_gemm;

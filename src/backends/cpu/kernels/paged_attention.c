@@ -8,7 +8,7 @@
 #include "backends/cpu/kernels/online_softmax.h"
 #include "primitives/page_table.h"
 
-enum { KEY_BLOCK = 64, PARTS = 4, MOST_ROWS = 8 * AB_TILE_ROWS, LINE_FLOATS = 16 };
+enum { KEY_BLOCK = 64, PARTS = 4, MOST_ROWS = 8 * AB_TILE_ROWS };
 enum { PART_HEADER = sizeof(ab_online_softmax) / sizeof(float) }; // before a part's sums
 
 typedef struct paged_plan {
@@ -34,7 +34,7 @@ typedef struct cache_rows {
 
 typedef struct paged_task {
     float scores[MOST_ROWS][KEY_BLOCK], sums[MOST_ROWS][AB_MAX_PAGED_WIDTH];
-    float packed[(1 + KEY_BLOCK) * AB_MAX_PAGED_WIDTH];
+    float packed[KEY_BLOCK * AB_MAX_PAGED_WIDTH];
     const float *queries[MOST_ROWS], *weights[MOST_ROWS];
     ab_online_softmax softmax[MOST_ROWS];
     const ab_paged_token *tokens; // the task's own
@@ -94,13 +94,6 @@ static ab_matrix run_of_rows(const cache_rows *rows, int64_t first, int64_t end)
                        {rows->stride, 1}};
 }
 
-// A page is too short for the processor to see the stream in it.
-static void prefetch_rows(const cache_rows *rows, int64_t first, int64_t end) {
-    for (int64_t key = first; key < ab_min(end, rows->stored); key++)
-        for (int64_t column = 0; column < rows->width; column += LINE_FLOATS)
-            __builtin_prefetch(row_in_cache(rows, key) + column, 0, 2);
-}
-
 static void append(const paged_task *task, const cache_rows *rows) {
     for (int64_t rank = task->tokens->rank; rank < task->tokens->rank + task->token_count; rank++)
         memcpy(row_in_cache(rows, rows->stored + rank), rows->added + rank * rows->added_stride,
@@ -117,7 +110,6 @@ static void pack_keys(const ab_simd *simd, paged_task *task, int64_t block, ab_s
         int64_t column = (first - block) % panel;
         ab_matrix run = run_of_rows(rows, first, ab_min(end, first + panel - column));
         count = run.rows;
-        prefetch_rows(&task->caches[VALUES], first, first + count);
         ab_copy_matrix(sizeof(float), run.columns, count, run.data, (ab_matrix_strides){1, run.strides.row},
                        task->packed + (first - block - column) * rows->width + column,
                        (ab_matrix_strides){panel, 1});
@@ -161,22 +153,31 @@ static void weigh_block(const ab_call *call, paged_task *task, int64_t block, ab
     }
 }
 
-// The values are packed from row 1 on, since a GEMM that starts at row 0 would clear the sums.
-static void add_values(const paged_plan *plan, paged_task *task, ab_span keys, int64_t end_of_all) {
+// Rows that are a whole number of vectors are read where they lie.
+static void add_values(const paged_plan *plan, paged_task *task, ab_span keys) {
     const ab_simd *simd = plan->simd;
     const cache_rows *rows = &task->caches[VALUES];
-    const int64_t ahead = (int64_t)PARTS * KEY_BLOCK;
-    ab_span panels = {0, ab_ceil_div(rows->width, simd->panel_width)};
-    for (int64_t done = 0; done < keys.count;) {
-        ab_matrix run = run_of_rows(rows, keys.first + done, keys.first + keys.count);
-        prefetch_rows(&task->caches[KEYS], keys.first + done + ahead,
-                      ab_min(keys.first + done + run.rows + ahead, end_of_all));
-        ab_pack_rows(simd, &run, 1 + done, 1 + keys.count, panels, task->packed);
-        done += run.rows;
+    const int64_t end = keys.first + keys.count;
+    ab_gemm gemm = {task->weights,
+                    task->token_count * task->head_count,
+                    1,
+                    .columns = rows->width,
+                    .c = task->sums[0],
+                    .c_stride = AB_MAX_PAGED_WIDTH,
+                    .accumulates = true,
+                    .epilogue.scale = 1};
+    for (int64_t first = keys.first; first < end; first += gemm.depth) {
+        ab_matrix run = run_of_rows(rows, first, end);
+        gemm.depth = gemm.segment_depth = run.rows;
+        gemm.b_stride = rows->width % simd->lanes == 0 ? run.strides.row : 0;
+        gemm.b = gemm.b_stride ? run.data : task->packed;
+        if (!gemm.b_stride)
+            ab_pack_rows(simd, &run, 0, run.rows, (ab_span){0, ab_ceil_div(rows->width, simd->panel_width)},
+                         task->packed);
+        multiply(simd, &gemm);
+        for (int64_t row = 0; row < gemm.rows; row++)
+            task->weights[row] += run.rows;
     }
-    multiply(simd, &(ab_gemm){task->weights, task->token_count * task->head_count, 1, keys.count,
-                              task->packed, .depth = 1 + keys.count, .first_depth = 1, .columns = rows->width,
-                              .c = task->sums[0], .c_stride = AB_MAX_PAGED_WIDTH, .epilogue.scale = 1});
 }
 
 // Returns the keys that any of the task's tokens sees.
@@ -238,7 +239,7 @@ static void attend_task(const ab_call *call, int64_t number, void *workspace) {
         if (keys.count <= 0)
             continue;
         weigh_block(call, task, block, keys);
-        add_values(plan, task, keys, end);
+        add_values(plan, task, keys);
     }
     store_part(call, task, part);
 }

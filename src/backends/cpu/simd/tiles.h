@@ -36,9 +36,9 @@ AB_INLINE void add_products(const float *const *a, int64_t from, int64_t to, str
         UNROLL
         for (int64_t j = 0; j < vectors; j++)
             b_row[j] = vec_load(at->b + j / TILE_VECTORS * at->next_panel + j % TILE_VECTORS * LANES, LANES);
-        __builtin_prefetch((const void *)at->upcoming, 0, 2);
-        if (vectors > TILE_VECTORS)
-            __builtin_prefetch((const void *)(at->upcoming + at->next_panel * sizeof(float)), 0, 2);
+        // A pair of panels comes faster if the processor is left to find its streams.
+        if (vectors <= TILE_VECTORS)
+            __builtin_prefetch((const void *)at->upcoming, 0, 2);
         FOR_TILE(i, j) {
             accumulators[i][j] = vec_fma(vec_splat(a[i][k]), b_row[j], accumulators[i][j]);
         }

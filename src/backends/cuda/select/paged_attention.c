@@ -7,7 +7,6 @@
 
 enum {
     MOST_PARTS = 16,
-
     FEWEST_MMA_WARPS = 4,
 };
 
@@ -49,7 +48,6 @@ static ab_cuda_call mma_call(const ab_cuda_selector *selector, const ab_step *st
                            AB_PAGED_MMA_WARPS);
     if (blocks > selector->chip.multiprocessors || selector->base.options.reproducible)
         warps = ab_min(warps, FEWEST_MMA_WARPS);
-
     args->part_keys = ab_cuda_divisor(warps * AB_PAGED_MMA_CHUNK * AB_PAGED_STAGES);
     ab_cuda_call call = ab_cuda_call_of(step, kernel, blocks * warps * AB_WARP, (int)warps * AB_WARP);
     call.shared_bytes = (size_t)(query_bytes + warps * warp_bytes);
@@ -70,7 +68,6 @@ static ab_cuda_call scalar_call(const ab_step *step, ab_paged_args *args) {
 
 static void allow_parts(ab_cuda_selector *selector, const ab_paged_args *args, ab_cuda_call *call) {
     int64_t parts = ab_min(MOST_PARTS, selector->chip.multiprocessors / call->grid[0]);
-
     if (parts < 2 || call->grid[0] > AB_TABLE_COUNTERS || selector->base.options.reproducible)
         return;
     const ab_operand partials = ab_gpu_scratch(
@@ -103,7 +100,6 @@ ab_status ab_cuda_select_paged_attention(ab_cuda_selector *selector, const ab_st
         }
     }
     ab_cuda_call call = on_tensor_cores ? mma_call(selector, &plain, &args) : scalar_call(&plain, &args);
-
     allow_parts(selector, &args, &call);
     args.early_table = selector->program->calls.count > 0;
     call.args.paged = args;
