@@ -167,10 +167,10 @@ static void the_fit_finds_a_line_and_is_not_misled_by_accidents(void **state) {
 static double requests_that_wait_for_weights(int64_t times, const ab_driver_info *device) {
     ab_step step = {.primitive = {.kind = AB_RECURRENT, .recurrent.cell = AB_CELL_LSTM},
                     .output.layout = ab_layout_dense(AB_FLOAT32, 3, (int64_t[]){1, times + 2, 512})};
-    step.inputs[AB_RECURRENT_X] =
-        (ab_operand){ab_layout_dense(AB_FLOAT32, 3, (int64_t[]){1, times, 2048}), AB_SLOT_ARENA};
-    step.inputs[AB_RECURRENT_WEIGHTS] =
-        (ab_operand){ab_layout_dense(AB_FLOAT32, 2, (int64_t[]){512, 2048}), AB_SLOT_WEIGHTS};
+    step.inputs[AB_RECURRENT_X] = (ab_operand){
+        .layout = ab_layout_dense(AB_FLOAT32, 3, (int64_t[]){1, times, 2048}), .slot = AB_SLOT_ARENA};
+    step.inputs[AB_RECURRENT_WEIGHTS] = (ab_operand){
+        .layout = ab_layout_dense(AB_FLOAT32, 2, (int64_t[]){512, 2048}), .slot = AB_SLOT_WEIGHTS};
     ab_step_work work = ab_step_work_of(&step);
     ab_price price = {.rows = 1,
                       .flops = work.flops,
