@@ -45,7 +45,10 @@ void *ab_alloc(size_t count, size_t size) {
 
 void *ab_alloc_aligned(size_t size) {
     size_t bytes = admit(1, size);
-    return bytes ? aligned_alloc(AB_CACHE_LINE, ab_align(bytes, AB_CACHE_LINE)) : NULL;
+    void *memory = bytes ? aligned_alloc(AB_CACHE_LINE, ab_align(bytes, AB_CACHE_LINE)) : NULL;
+    if (memory && bytes >= AB_LARGE_BLOCK)
+        ab_prefer_huge_pages(memory, bytes);
+    return memory;
 }
 
 void *ab_realloc(void *memory, size_t count, size_t size) {

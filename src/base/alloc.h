@@ -8,6 +8,10 @@
 
 enum { AB_CACHE_LINE = 64 };
 
+// The C library returns large blocks to the system, so each use faults them in anew. From this size on,
+// `ab_alloc_aligned` asks for huge pages.
+enum { AB_LARGE_BLOCK = 4 << 20 };
+
 // These return NULL on failure, overflow included, and never for a size of 0. All are freed by `ab_free`.
 void *ab_alloc(size_t count, size_t size);                 // zeroed
 void *ab_alloc_aligned(size_t size);                       // not zeroed; starts on a cache line

@@ -2,6 +2,7 @@
 #include "os/system.h"
 
 #include <dlfcn.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +48,11 @@ void *ab_pages_alloc(size_t size) {
         return NULL;
     ab_platform_prefer_huge_pages(pages, size);
     return pages;
+}
+
+void ab_prefer_huge_pages(void *memory, size_t size) {
+    size_t lead = (uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
+    ab_platform_prefer_huge_pages((void *)((uintptr_t)memory - lead), lead + size);
 }
 
 void *ab_fixed_pages_alloc(size_t size) {

@@ -43,5 +43,7 @@ void *ab_pages_alloc(size_t size);
 // These are not copied on a write after a fork, so a device that has been given them goes on seeing them.
 void *ab_fixed_pages_alloc(size_t size);
 void ab_pages_free(void *pages, size_t size);
+// A hint, for memory from anywhere.
+void ab_prefer_huge_pages(void *memory, size_t size);
 
 #endif

@@ -189,6 +189,22 @@ def test_a_closed_state_refuses_all_use():
             use()
 
 
+def test_long_presents_share_a_block_and_outlive_each_other(device):
+    generator = np.random.default_rng(0)
+    past = {name: generator.normal(size=(1, HEADS, 20_001, WIDTH)).astype(np.float32) for name in PASTS}
+    wanted, got = (
+        reference(attender(), tokens(1) | past),
+        abreast.load(attender(), device).run(tokens(1) | past),
+    )
+    assert relative_error(got["y"], wanted["y"]) < 1e-4
+    for name in PASTS.values():
+        present = got.pop(name)
+        assert relative_error(present, wanted[name]) < 1e-6
+        present[:] = np.nan
+        del present
+        gc.collect()
+
+
 def test_a_kv_cache_gives_what_passing_the_past_gives(device):
     model = abreast.load(attender(), device)
     state, past = model.new_state(), dict.fromkeys(PASTS, np.zeros((1, HEADS, 0, WIDTH), np.float32))

@@ -252,7 +252,7 @@ static bool goes_to_state(const ab_request *request, size_t port) {
     return request->keeps_state && ab_request_compiled(request)->is_carried[port];
 }
 
-static ab_status make_output(ab_request *request, const ab_port *wanted, size_t bytes, ab_port_io *io) {
+static ab_status make_output(ab_request *request, const ab_port *wanted, size_t bytes, ab_tensor **tensor) {
     ab_output_home home = request->home;
     size_t total = request->made_bytes + bytes;
     if (total >= LEAST_CHARGED_BYTES) {
@@ -263,9 +263,9 @@ static ab_status make_output(ab_request *request, const ab_port *wanted, size_t 
         AB_TRY(status);
     }
     AB_TRY(home.stream.id != 0 ? ab_tensor_create_on_stream(home.stream, home.memory, wanted->dtype,
-                                                            wanted->rank, wanted->shape, &io->tensor)
+                                                            wanted->rank, wanted->shape, tensor)
                                : ab_tensor_create_on(request->instance->device, home.memory, wanted->dtype,
-                                                     wanted->rank, wanted->shape, &io->tensor));
+                                                     wanted->rank, wanted->shape, tensor));
     request->made_bytes = total;
     return AB_OK;
 }
@@ -283,7 +283,7 @@ static ab_status complete_output(ab_request *request, size_t port, const int64_t
     return goes_to_state(request, port)
                ? ab_tensor_create_on(request->instance->device, AB_MEMORY_DEVICE, wanted.dtype, wanted.rank,
                                      wanted.shape, &io->tensor)
-               : make_output(request, &wanted, bytes, io);
+               : make_output(request, &wanted, bytes, &io->tensor);
 }
 
 static ab_status add_output(ab_request *request, size_t port) {
@@ -320,7 +320,43 @@ ab_status ab_request_take_outputs(ab_request *request, ab_tensor *const *outputs
     return AB_OK;
 }
 
+// Finds the bytes that a decoder's presents take side by side. With a block that large, it makes them in it.
+static ab_status lay_out_presents(ab_request *request, ab_tensor *block, size_t *total) {
+    const ab_compiled *compiled = ab_request_compiled(request);
+    *total = 0;
+    for (size_t port = request->input_count; port < request->port_count; port++) {
+        ab_tensor **present = &request->ports[port].tensor;
+        const ab_port *declared = &compiled->ports[port];
+        int64_t shape[AB_MAX_RANK];
+        size_t bytes;
+        if (!compiled->is_carried[port] || *present)
+            continue;
+        AB_TRY(ab_port_shape(compiled, port, request->symbols, shape, &bytes));
+        AB_TRY(block ? ab_tensor_view(block, *total, declared->dtype, declared->rank, shape, present)
+                     : AB_OK);
+        *total += ab_align(bytes, AB_CACHE_LINE);
+    }
+    return AB_OK;
+}
+
+// Each present is too small for a huge page, and faulting in small pages takes longer than the step does.
+static ab_status make_presents_in_one_block(ab_request *request) {
+    size_t bytes;
+    ab_tensor *block = NULL;
+    AB_TRY(lay_out_presents(request, NULL, &bytes));
+    if (bytes < AB_LARGE_BLOCK)
+        return AB_OK;
+    AB_TRY(make_output(request, &(ab_port){.dtype = AB_UINT8, .rank = 1, .shape = {(int64_t)bytes}}, bytes,
+                       &block));
+    ab_status status = lay_out_presents(request, block, &bytes);
+    ab_tensor_release(block);
+    return status;
+}
+
 ab_status ab_request_make_outputs(ab_request *request) {
+    if (ab_request_compiled(request)->tokens && !request->keeps_state &&
+        request->home.memory == AB_MEMORY_HOST)
+        AB_TRY(make_presents_in_one_block(request));
     for (size_t port = request->input_count; port < request->port_count; port++)
         AB_TRY(add_output(request, port));
     if (request->length > 0) // the outputs have a say in it too
