@@ -34,8 +34,10 @@ class State:
 class Model:
     """For Hugging Face's names of KV caches, and Silero's name for its state."""
 
-    def __init__(self, path: Path) -> None:
-        self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    def __init__(self, path: Path, intra_op_threads: int = 0) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = intra_op_threads
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         self.inputs = self._session.get_inputs()
         self._outputs = [port.name for port in self._session.get_outputs()]
 

@@ -1,4 +1,4 @@
-"""The peers on the CPU: ONNX Runtime and OpenVINO, in float32, each set up for latency and for throughput."""
+"""The peers on the CPU: ONNX Runtime and OpenVINO, each set up for latency and for throughput."""
 
 import functools
 import sys
@@ -31,22 +31,22 @@ def openvino_runner(compiled: Any) -> Runner:
     return lambda request: own.infer(request, share_inputs=True, share_outputs=True)[0]
 
 
-def open_vino(path: Path, example: Request, hint: str) -> Mode:
+def open_vino(path: Path, example: Request, hint: str, precision: str) -> Mode:
     """OpenVINO is fastest with fixed shapes. Unless told, it would compute in bfloat16 on AMX."""
     import openvino  # here, since a comparison on a GPU does without it
 
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape({name: list(array.shape) for name, array in example.items()})
-    compiled = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": "f32"})
-    return functools.partial(openvino_runner, compiled)
+    options = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": precision}
+    return functools.partial(openvino_runner, core.compile_model(model, "CPU", options))
 
 
-def modes(path: Path, example: Request) -> dict[str, Mode]:
-    return {
-        **{
-            f"ONNX Runtime, intra-op {count}": onnx_runtime(path, count)
-            for count in sorted({1, exports.CORES})
-        },
-        **{f"OpenVINO, {hint.lower()}": open_vino(path, example, hint) for hint in ("LATENCY", "THROUGHPUT")},
+def modes(path: Path, example: Request, dtype: str = "float32") -> dict[str, Mode]:
+    """ONNX Runtime has no bfloat16 on x86-64."""
+    counts = sorted({1, exports.CORES}) if dtype == "float32" else []
+    precision = {"float32": "f32", "bfloat16": "bf16"}[dtype]
+    return {f"ONNX Runtime, intra-op {count}": onnx_runtime(path, count) for count in counts} | {
+        f"OpenVINO, {hint.lower()}": open_vino(path, example, hint, precision)
+        for hint in ("LATENCY", "THROUGHPUT")
     }

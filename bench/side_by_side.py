@@ -1,7 +1,8 @@
 """Measures Abreast and its peer in one run, in requests per second, and writes a Markdown table and a plot.
 
 On the CPU both sides run the float32 exports from Python threads, in interleaved rounds, and the peer is the
-best of the modes of ONNX Runtime and OpenVINO in cpu_peers.py. On a GPU native threads run the exports of
+best of the modes of ONNX Runtime and OpenVINO in cpu_peers.py. With `--dtype bfloat16`, both compute in that type.
+On a GPU native threads run the exports of
 `--dtype`, and the peer is the best of PyTorch's modes in torch_peer.py. Every figure is the median of its
 rounds, and each model's output is first checked against the peer's.
 """
@@ -31,12 +32,14 @@ from cpu_peers import Request, Runner
 from torch_relay import Relay
 from workloads import make_inputs
 
+BFLOAT16_BOUND = 0.05  # the peer rounds its activations too
+
 Measure = Callable[[exports.Export], Iterator[Cell]]
 
 
-def check(export: exports.Export, own: Any, theirs: Any) -> None:
+def check(dtype: str, own: Any, theirs: Any) -> None:
     error = relative_error(own, theirs)
-    if not error < BOUNDS[export.dtype]:
+    if not error < min(BOUNDS[dtype], BFLOAT16_BOUND):
         raise exports.Failure(f"the outputs differ by {error:.1e}")
 
 
@@ -52,11 +55,11 @@ def cycling_client(new_runner: Callable[[], Runner], requests: list[Request]) ->
 
 def measure_cpu(args: argparse.Namespace, export: exports.Export) -> Iterator[Cell]:
     requests = [make_request(export) for _ in range(4)]
-    model = abreast.load(export.path, "cpu")
-    peers = cpu_peers.modes(export.path, requests[0])
+    model = abreast.load(export.path, "cpu", dtype=args.dtype)
+    peers = cpu_peers.modes(export.path, requests[0], args.dtype)
     output = model.run(requests[0])["y"]
     for new_runner in peers.values():
-        check(export, output, new_runner()(requests[0]))
+        check(args.dtype, output, new_runner()(requests[0]))
 
     def rate(new_runner: Callable[[], Runner], clients: int) -> float:
         time.sleep(0.05)  # for the other side's workers to stop spinning
@@ -99,7 +102,7 @@ def measure_gpu(args: argparse.Namespace, relay: Relay, export: exports.Export) 
     peer = torch_peer.peer_model(export.name, getattr(torch, export.dtype))
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # which errs by more than the bound
         theirs = peer(*(torch.from_numpy(value).cuda() for value in request.values()))
-    check(export, own["y"], theirs.cpu().numpy())
+    check(export.dtype, own["y"], theirs.cpu().numpy())
     sides = [native_rates(export, args, *how) for how in gpu_sides(args).values()]
     for clients, *rates in zip(args.clients, *sides, strict=True):
         yield Cell(export, clients, *relay.best(export.name, clients), rates)
@@ -147,6 +150,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build"), help="the CMake build directory")
     parser.add_argument("--plot", type=Path, help="default: throughput.png in that directory")
     args = parser.parse_intermixed_args()
+    if args.device != "cpu" and args.dtype == "bfloat16":
+        parser.error("bfloat16 is compared on the CPU only")
+    if args.device == "cpu" and args.dtype == "float16":
+        args.dtype = "float32"
     args.seconds = args.seconds or (1.0 if args.device == "cpu" else torch_peer.SECONDS)
     args.plot = args.plot or args.build / "throughput.png"
     return args
@@ -154,7 +161,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def describe(args: argparse.Namespace) -> Comparison:
     if args.device == "cpu":
-        title = f"Requests per second on {exports.CORES} CPU cores, float32"
+        title = f"Requests per second on {exports.CORES} CPU cores, {args.dtype}"
         return Comparison(title, "best peer", ["Abreast"], args.peak, None)
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no GPU to run the peer on")

@@ -157,7 +157,12 @@ def count_list(text: str) -> tuple[int, ...]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--modes", type=mode_list, default=MODES, help="PyTorch's; default: all five")
     parser.add_argument("--clients", type=count_list, default=CLIENTS, help="default: 1,8,32")
-    parser.add_argument("--dtype", choices=["float16", "float32"], default="float16", help="on a GPU")
+    parser.add_argument(
+        "--dtype",
+        choices=["float16", "float32", "bfloat16"],
+        default="float16",
+        help="the last is for the CPU, which otherwise has float32",
+    )
 
 
 def main() -> None:

@@ -25,4 +25,4 @@ export ABREAST_CPU_ISA=neon QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
 qemu-aarch64 "$build/tests/test_cpu_kernels"
 qemu-aarch64 "$build/tests/test_conformance" cpu elementwise_ matmul_edges matmul_strides matmul_passes matmul_gelu \
     conv_channel conv_windows conv_groups conv_epilogues pool_ attention_lengths attention_masks \
-    attention_large reduce_lengths norm_ softmax_ reproducible recurrent_
+    attention_large reduce_lengths norm_ softmax_ reproducible recurrent_ integer_ weight_only_

@@ -38,6 +38,11 @@ int ab_usable_cores(void);
 // Bytes of memory that it may use. On Linux, the smaller of the machine's and its cgroup's limit.
 size_t ab_usable_memory(void);
 
+// Asks the system to let this process use AMX, which enlarges every thread's signal frames, and returns its
+// answer. Linux refuses while a thread has an alternate signal stack that would be too small.
+bool ab_allow_amx(void);
+bool ab_has_neon_dot_product(void);
+
 // Zeroed, page-aligned memory straight from the system, on huge pages where it can be; NULL if there is none.
 void *ab_pages_alloc(size_t size);
 // These are not copied on a write after a fork, so a device that has been given them goes on seeing them.

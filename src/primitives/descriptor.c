@@ -17,6 +17,9 @@ enum {
     CHECKED_AB_ELEMENTWISE = 8 + AB_MAX_INSTRUCTIONS * 16,
     CHECKED_AB_MATMUL = 24,
     CHECKED_AB_CONV = 64,
+    CHECKED_AB_INTEGER_MATMUL = 28,
+    CHECKED_AB_INTEGER_CONV = 72,
+    CHECKED_AB_WEIGHT_ONLY_MATMUL = 24,
     CHECKED_AB_POOL = 44,
     CHECKED_AB_ATTENTION = 20,
     CHECKED_AB_PAGED_ATTENTION = 32,
@@ -28,7 +31,7 @@ enum {
     CHECKED_AB_SORT = 1,
     CHECKED_AB_SCAN = 3,
     CHECKED_AB_TREES = 12,
-    CHECKED_AB_RECURRENT = 52,
+    CHECKED_AB_RECURRENT = 56,
 };
 #define ASSERT_CHECKED(kind, type, member)                                                                   \
     _Static_assert(sizeof(type) == CHECKED_##kind, #type " has changed: see the checklist above");
@@ -70,9 +73,14 @@ static int matmul_axis(const ab_primitive *primitive, const ab_ranks *ranks, int
     return is_k ? AB_AXIS_CONSUMED : aligned(ranks, input, axis);
 }
 
+static int weight_only_axis(const ab_primitive *primitive, const ab_ranks *ranks, int input, int axis) {
+    bool is_block = input >= AB_WEIGHT_ONLY_SCALES && axis == 0;
+    return is_block ? AB_AXIS_CONSUMED : matmul_axis(primitive, ranks, input, axis);
+}
+
 static int conv_axis(const ab_primitive *primitive, const ab_ranks *ranks, int input, int axis) {
     (void)primitive;
-    if (input == AB_CONV_BIAS || input == AB_CONV_RESIDUAL)
+    if (input >= AB_CONV_BIAS)
         return aligned(ranks, input, axis);
     return input == AB_CONV_X && axis == 0 ? 0 : AB_AXIS_CONSUMED;
 }
@@ -127,7 +135,7 @@ static int scatter_axis(const ab_primitive *primitive, const ab_ranks *ranks, in
 
 static int recurrent_axis(const ab_primitive *primitive, const ab_ranks *ranks, int input, int axis) {
     (void)primitive, (void)ranks;
-    return axis == 0 && input != AB_RECURRENT_WEIGHTS && input != AB_RECURRENT_EXTRA ? 0 : AB_AXIS_CONSUMED;
+    return axis == 0 && input != AB_RECURRENT_WEIGHTS && input < AB_RECURRENT_EXTRA ? 0 : AB_AXIS_CONSUMED;
 }
 
 // A token does read the keys of other tokens, but only of those that the table puts in its own sequence, and
@@ -138,6 +146,12 @@ static int paged_axis(const ab_primitive *primitive, const ab_ranks *ranks, int 
 }
 
 // clang-format off
+#define QUANTIZATION_INPUTS                                                         \
+    [AB_INTEGER_ROW_ZERO] = {"row zero", AB_ACCESS_ANY, AB_BROADCAST_OUTPUT},       \
+    [AB_INTEGER_ROW_SCALE] = {"row scale", AB_ACCESS_ANY, AB_BROADCAST_OUTPUT},     \
+    [AB_INTEGER_COLUMN_ZERO] = {"column zero", AB_ACCESS_ANY, AB_BROADCAST_NONE},   \
+    [AB_INTEGER_COLUMN_SCALE] = {"column scale", AB_ACCESS_ANY, AB_BROADCAST_NONE}
+
 static const ab_primitive_descriptor descriptors[] = {
     [AB_COPY] = {
         .name = "copy",
@@ -264,11 +278,37 @@ static const ab_primitive_descriptor descriptors[] = {
         .name = "integer matmul",
         .inputs = {[AB_MATMUL_A] = {"A", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_BATCH_AXES},
                    [AB_MATMUL_B] = {"B", AB_ACCESS_ANY, AB_BROADCAST_BATCH_AXES},
-                   [AB_INTEGER_MATMUL_ZERO] = {"zero", AB_ACCESS_ANY, AB_BROADCAST_OUTPUT}},
+                   [AB_MATMUL_BIAS] = {"bias", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
+                   [AB_MATMUL_RESIDUAL] = {"residual", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_OUTPUT},
+                   QUANTIZATION_INPUTS},
         .required_inputs = 2,
         .output_axis = matmul_axis,
         .mixes_rows = "multiplies across the batch",
-        .output_dtype = AB_INT32,
+        .weights_rank = 2,
+    },
+    [AB_INTEGER_CONV] = {
+        .name = "integer conv",
+        .inputs = {[AB_CONV_X] = {"x", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_NONE},
+                   [AB_CONV_WEIGHTS] = {"weights", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
+                   [AB_CONV_BIAS] = {"bias", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
+                   [AB_CONV_RESIDUAL] = {"residual", AB_ACCESS_DENSE, AB_BROADCAST_OUTPUT},
+                   QUANTIZATION_INPUTS},
+        .required_inputs = 2,
+        .output_axis = conv_axis,
+        .mixes_rows = "convolves across the batch",
+        .weights_rank = 4,
+    },
+    [AB_WEIGHT_ONLY_MATMUL] = {
+        .name = "weight-only matmul",
+        .inputs = {[AB_MATMUL_A] = {"A", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_BATCH_AXES},
+                   [AB_MATMUL_B] = {"B", AB_ACCESS_ANY, AB_BROADCAST_BATCH_AXES},
+                   [AB_MATMUL_BIAS] = {"bias", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
+                   [AB_MATMUL_RESIDUAL] = {"residual", AB_ACCESS_DENSE_ROWS, AB_BROADCAST_OUTPUT},
+                   [AB_WEIGHT_ONLY_SCALES] = {"scales", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
+                   [AB_WEIGHT_ONLY_ZEROS] = {"zeros", AB_ACCESS_DENSE, AB_BROADCAST_NONE}},
+        .required_inputs = 2,
+        .output_axis = weight_only_axis,
+        .mixes_rows = "multiplies across the batch",
         .weights_rank = 2,
     },
     [AB_RECURRENT] = {
@@ -278,7 +318,9 @@ static const ab_primitive_descriptor descriptors[] = {
                    [AB_RECURRENT_STATE] = {"state", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
                    [AB_RECURRENT_CELLS] = {"cells", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
                    [AB_RECURRENT_LENGTHS] = {"lengths", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
-                   [AB_RECURRENT_EXTRA] = {"extra", AB_ACCESS_DENSE, AB_BROADCAST_NONE}},
+                   [AB_RECURRENT_EXTRA] = {"extra", AB_ACCESS_DENSE, AB_BROADCAST_NONE},
+                   [AB_RECURRENT_COLUMN_ZERO] = {"column zero", AB_ACCESS_ANY, AB_BROADCAST_NONE},
+                   [AB_RECURRENT_COLUMN_SCALE] = {"column scale", AB_ACCESS_ANY, AB_BROADCAST_NONE}},
         .required_inputs = 2,
         .output_axis = recurrent_axis,
         .mixes_rows = "recurs across the batch",
@@ -389,12 +431,12 @@ bool ab_primitives_equal(const ab_primitive *a, const ab_primitive *b) {
 
 static ab_primitive without_epilogue(const ab_primitive *primitive) {
     ab_primitive bare = *primitive;
-    if (bare.kind == AB_MATMUL) {
+    if (bare.kind == AB_MATMUL)
         bare.matmul.scale = 1;
-        bare.matmul.epilogue = (ab_epilogue_params){0};
-    } else if (bare.kind == AB_CONV) {
-        bare.conv.epilogue = (ab_epilogue_params){0};
-    }
+    if (ab_integer_params_of(&bare))
+        *ab_integer_params_of(&bare) = (ab_integer_params){0};
+    else if (ab_epilogue_of(&bare))
+        *ab_epilogue_of(&bare) = (ab_epilogue_params){0};
     return bare;
 }
 

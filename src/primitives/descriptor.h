@@ -56,7 +56,7 @@ typedef struct ab_primitive_descriptor {
     ab_axis_rule *output_axis;
     const char *mixes_rows; // completes "node 'x' ...", for a node that consumes the batch axis
     int required_inputs;    // how many leading inputs must be present; the rest are optional
-    ab_dtype output_dtype;  // AB_DTYPE_NONE if it is the first input's, or an elementwise program's
+    ab_dtype output_dtype;  // AB_DTYPE_NONE if it is the first input's, or the parameters give it
     int weights_rank;       // the rank at which a constant AB_PACKED_INPUT is packed; 0 if it never is
     bool is_variadic;       // the last input stands for any number of inputs, none of which may be absent
     bool can_fault;         // it checks indices or lengths, and reports a bad one through ab_fault

@@ -82,16 +82,34 @@ typedef enum ab_primitive_kind {
     // terms, so a result has the rounding errors of a tree, and is infinite or NaN if such a run overflows by
     // itself. On either, the order of the arithmetic depends only on how many terms come before the result.
     AB_SCAN,
-    // output[..., M, N] = A[..., M, K] (B[..., K, N] - zero[..., M, N]), with the axes of AB_MATMUL. A is
-    // int16, and no two elements of a row differ by more than 255. B is int8. The output is int32 and wraps.
-    // `zero`, the zero point, is int32 and like the output, with any strides.
+    // A GEMM of bytes, with the axes of AB_MATMUL. A is uint8 or int8, and B is int8. The sums are exact, and
+    // wrap in int32:
+    //   sums[..., M, N] = (A - row_zero) (B - column_zero[N]) + bias[N], if the bias is int32.
+    // They are the output if its type is int32. Otherwise they become float32, are multiplied by
+    // (row_scale * column_scale[N]), and go through AB_MATMUL's epilogue with a float32 bias and residual.
+    // Each product and addition there is rounded. An output of bytes is then requantised: it is rounded to
+    // the nearest even integer, has `output_zero` added, and saturates. NaN gives 0.
+    //
+    // `row_zero` has A's type, `column_zero` is int32, and the scales are float32. The two operands of rows
+    // are like the output, and the same throughout each row. All four have any strides.
     AB_INTEGER_MATMUL,
+    // The same for a convolution, with the axes of AB_CONV. `row_zero` is the same throughout each image, and
+    // is the value of its padding.
+    AB_INTEGER_CONV,
+    // AB_MATMUL in float32, with weight-only quantisation. Each column of the uint8 B[L, N] packs at least K
+    // unsigned numbers q of `bits` bits, low bits first. With b = k / `block`, the weight [k, n] is
+    // (q - zeros[b, n]) * scales[b, n], rounded to float32. The uint8 zeros are 2^(bits - 1) if absent.
+    AB_WEIGHT_ONLY_MATMUL,
     // One direction of an RNN, GRU or LSTM layer with H hidden units and G gates. x[B, T, G * H] is the
     // input's projection for each gate, and weights[H, G * H] project the hidden state. output[B, T + 2, H]
     // holds the hidden state at each time step, then the last hidden state, then an LSTM's last cell state (0
     // for other cells). The initial hidden and cell states are [B, H], or 0 if absent. With int32 lengths[B],
     // a row ends early and is 0 from there. A row of length 0 is 0 throughout, as is one whose length is out
     // of range, which also raises the step's fault.
+    //
+    // A `quantized` LSTM has int8 weights, with a scale and an optional zero for each column as in
+    // AB_INTEGER_MATMUL. At each time step a row's hidden state is quantised for the product, as ONNX's
+    // DynamicQuantizeLinear would quantise that row alone.
     AB_RECURRENT,
     // Non-maximum suppression (NMS): output[..., N] = whether each of the float32 boxes[..., N, 4], given by
     // two opposite corners, is kept. In order, an eligible[..., N] box is kept unless `limit` boxes have
@@ -136,7 +154,13 @@ enum { AB_REDUCE_X, AB_REDUCE_OFFSETS /* optional */ };
 enum { AB_SCAN_X, AB_SCAN_CARRIES /* only in a GPU's own passes (backends/gpu/scan.h) */ };
 enum { AB_GATHER_DATA, AB_GATHER_FIRST_INDEX };
 enum { AB_SCATTER_DATA, AB_SCATTER_UPDATES, AB_SCATTER_FIRST_INDEX };
-enum { AB_INTEGER_MATMUL_ZERO = AB_MATMUL_B + 1 }; // optional
+enum {
+    AB_INTEGER_ROW_ZERO = AB_MATMUL_RESIDUAL + 1, // optional, as are the rest
+    AB_INTEGER_ROW_SCALE,
+    AB_INTEGER_COLUMN_ZERO,
+    AB_INTEGER_COLUMN_SCALE,
+};
+enum { AB_WEIGHT_ONLY_SCALES = AB_MATMUL_RESIDUAL + 1, AB_WEIGHT_ONLY_ZEROS /* optional */ };
 enum {
     AB_RECURRENT_X,
     AB_RECURRENT_WEIGHTS,
@@ -144,6 +168,8 @@ enum {
     AB_RECURRENT_CELLS,
     AB_RECURRENT_LENGTHS,
     AB_RECURRENT_EXTRA, // see ab_cell
+    AB_RECURRENT_COLUMN_ZERO,
+    AB_RECURRENT_COLUMN_SCALE,
 };
 enum { AB_SUPPRESS_BOXES, AB_SUPPRESS_ELIGIBLE, AB_SUPPRESS_LIMIT, AB_SUPPRESS_OVERLAP };
 enum { AB_PAGED_Q, AB_PAGED_TABLE, AB_PAGED_K /* optional, with V */, AB_PAGED_V };
@@ -176,7 +202,9 @@ typedef struct ab_window {
 // Strict math is for a matmul or convolution whose sums nearly cancel, as a DFT's do, or are exact and must
 // stay so. Its operands are never narrowed to a half type, rounded to TF32 or transformed by Winograd's
 // method, and it accumulates in the order that the `reproducible` option gives.
-typedef enum ab_math_mode { AB_MATH_MODE_DEFAULT, AB_MATH_MODE_STRICT } ab_math_mode;
+//
+// The last mode lets a back end that has no bfloat16 tensors round both float32 factors to bfloat16.
+typedef enum ab_math_mode { AB_MATH_MODE_DEFAULT, AB_MATH_MODE_STRICT, AB_MATH_MODE_BFLOAT16 } ab_math_mode;
 
 // How a matmul or convolution finishes its sums. Every activation passes NaN on.
 typedef struct ab_epilogue_params {
@@ -199,6 +227,28 @@ typedef struct ab_conv_params {
     ab_epilogue_params epilogue;
     ab_math_mode math_mode;
 } ab_conv_params;
+
+typedef struct ab_integer_params {
+    ab_epilogue_params epilogue;
+    ab_dtype output; // int32, float32, uint8 or int8
+    int32_t output_zero;
+    // Strict if the file itself multiplies integers, so that passes must keep its roundings of the sums.
+    ab_math_mode math_mode;
+} ab_integer_params;
+
+typedef struct ab_integer_conv_params {
+    ab_integer_params integer;
+    ab_window window;
+    int32_t groups;
+} ab_integer_conv_params;
+
+enum { AB_WEIGHT_BLOCK_UNIT = 16 };
+
+typedef struct ab_weight_only_params {
+    ab_epilogue_params epilogue;
+    int32_t bits;  // 2, 4 or 8
+    int32_t block; // a multiple of AB_WEIGHT_BLOCK_UNIT
+} ab_weight_only_params;
 
 typedef enum ab_pooling {
     AB_POOL_MAX,
@@ -318,6 +368,7 @@ typedef struct ab_recurrent_params {
     int32_t reverse;
     float clip;            // unless this is 0, it bounds the magnitude of what f and g are given
     int32_t couples_gates; // an LSTM has 1 - f(i) in place of f(e)
+    int32_t quantized;
 } ab_recurrent_params;
 
 enum { AB_MAX_TREE_TARGETS = 1 << 16 };
@@ -340,6 +391,9 @@ static inline int ab_cell_gates(ab_cell cell) {
     X(AB_ELEMENTWISE, ab_expression, expression)                                                             \
     X(AB_MATMUL, ab_matmul_params, matmul)                                                                   \
     X(AB_CONV, ab_conv_params, conv)                                                                         \
+    X(AB_INTEGER_MATMUL, ab_integer_params, integer_matmul)                                                  \
+    X(AB_INTEGER_CONV, ab_integer_conv_params, integer_conv)                                                 \
+    X(AB_WEIGHT_ONLY_MATMUL, ab_weight_only_params, weight_only)                                             \
     X(AB_POOL, ab_pool_params, pool)                                                                         \
     X(AB_ATTENTION, ab_attention_params, attention)                                                          \
     X(AB_PAGED_ATTENTION, ab_paged_params, paged)                                                            \
@@ -362,16 +416,45 @@ typedef struct ab_primitive {
     };
 } ab_primitive;
 
-// NULL unless the primitive is a matmul or a convolution.
-static inline const ab_epilogue_params *ab_epilogue_of(const ab_primitive *primitive) {
-    return primitive->kind == AB_MATMUL ? &primitive->matmul.epilogue
-           : primitive->kind == AB_CONV ? &primitive->conv.epilogue
-                                        : NULL;
+// These two are NULL unless the primitive is a matmul or a convolution, of integers or of any kind. As with
+// `strchr`, a caller who may change the primitive may change the result.
+static inline ab_integer_params *ab_integer_params_of(const ab_primitive *primitive) {
+    return (ab_integer_params *)(primitive->kind == AB_INTEGER_MATMUL ? &primitive->integer_matmul
+                                 : primitive->kind == AB_INTEGER_CONV ? &primitive->integer_conv.integer
+                                                                      : NULL);
+}
+
+static inline ab_epilogue_params *ab_epilogue_of(const ab_primitive *primitive) {
+    switch (primitive->kind) {
+    case AB_MATMUL: return (ab_epilogue_params *)&primitive->matmul.epilogue;
+    case AB_CONV: return (ab_epilogue_params *)&primitive->conv.epilogue;
+    case AB_INTEGER_MATMUL:
+    case AB_INTEGER_CONV: return &ab_integer_params_of(primitive)->epilogue;
+    case AB_WEIGHT_ONLY_MATMUL: return (ab_epilogue_params *)&primitive->weight_only.epilogue;
+    default: return NULL;
+    }
+}
+
+static inline bool ab_primitive_convolves(const ab_primitive *primitive) {
+    return primitive->kind == AB_CONV || primitive->kind == AB_INTEGER_CONV;
+}
+
+// For a convolution of either kind, or a pool.
+static inline const ab_window *ab_window_of(const ab_primitive *primitive) {
+    return primitive->kind == AB_CONV           ? &primitive->conv.window
+           : primitive->kind == AB_INTEGER_CONV ? &primitive->integer_conv.window
+                                                : &primitive->pool.window;
+}
+
+// That of a matmul or convolution of floats, and the default for any other primitive.
+static inline ab_math_mode ab_math_mode_of(const ab_primitive *primitive) {
+    return primitive->kind == AB_MATMUL ? primitive->matmul.math_mode
+           : primitive->kind == AB_CONV ? primitive->conv.math_mode
+                                        : AB_MATH_MODE_DEFAULT;
 }
 
 static inline bool ab_primitive_needs_strict_math(const ab_primitive *primitive) {
-    return (primitive->kind == AB_MATMUL && primitive->matmul.math_mode == AB_MATH_MODE_STRICT) ||
-           (primitive->kind == AB_CONV && primitive->conv.math_mode == AB_MATH_MODE_STRICT);
+    return ab_math_mode_of(primitive) == AB_MATH_MODE_STRICT;
 }
 
 // The name of an activation in lower case, as graphs and tests print it.

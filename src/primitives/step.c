@@ -4,6 +4,9 @@
 
 // What a GEMM does in the time that one row takes to walk down a tree of usual depth.
 enum { FLOPS_PER_WALK = 1024 };
+// A multiply-add of bytes counts as this much less than one of floats, and unpacking a weight as reading so
+// many bytes.
+enum { INTEGER_SPEEDUP = 4, BYTES_PER_UNPACKING = 2 };
 // One plan serves caches of every length, so its price has to assume one.
 enum { TYPICAL_CACHED_KEYS = 256 };
 
@@ -40,8 +43,10 @@ static double terms(const ab_step *step) {
     switch (step->primitive.kind) {
     case AB_MATMUL:
     case AB_INTEGER_MATMUL:
+    case AB_WEIGHT_ONLY_MATMUL:
     case AB_RECURRENT: return (double)first->dims[first->rank - 1];
-    case AB_CONV: return (double)second->dims[1] * (double)second->dims[2] * (double)second->dims[3];
+    case AB_CONV:
+    case AB_INTEGER_CONV: return (double)second->dims[1] * (double)second->dims[2] * (double)second->dims[3];
     case AB_ATTENTION: return 2 * keys_per_query(step);
     case AB_PAGED_ATTENTION: return 2 * TYPICAL_CACHED_KEYS;
     default: return 0;
@@ -51,7 +56,8 @@ static double terms(const ab_step *step) {
 // Every step also counts for the elements that it passes over. A gather reads only as many as it writes.
 ab_step_work ab_step_work_of(const ab_step *step) {
     double outputs = elements(&step->output), products = outputs * terms(step);
-    ab_step_work work = {.flops = 2 * products + outputs};
+    ab_step_work work = {
+        .flops = 2 * products / (ab_integer_params_of(&step->primitive) ? INTEGER_SPEEDUP : 1) + outputs};
     if (step->primitive.kind != AB_GATHER)
         work.flops += elements(&step->inputs[0]);
     if (step->primitive.kind == AB_TREES)
@@ -60,6 +66,9 @@ ab_step_work ab_step_work_of(const ab_step *step) {
     for (const ab_operand *factor = step->inputs; products > 0 && factor < step->inputs + 2; factor++)
         if (factor->slot == AB_SLOT_WEIGHTS)
             work.weight_bytes += elements(factor) * (double)ab_dtype_size(factor->layout.dtype);
+    if (step->primitive.kind == AB_WEIGHT_ONLY_MATMUL)
+        work.reread_bytes =
+            BYTES_PER_UNPACKING * terms(step) * (double)ab_layout_last_dim(&step->output.layout);
     if (step->primitive.kind == AB_RECURRENT)
         work.reread_bytes =
             work.weight_bytes * (double)ab_max(step->inputs[AB_RECURRENT_X].layout.dims[1] - 1, 0);

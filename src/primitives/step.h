@@ -55,7 +55,8 @@ ab_score_dims ab_score_dims_of(const ab_step *attention);
 typedef struct ab_step_work {
     double flops;
     double weight_bytes; // that it reads whole, however few rows it has
-    double reread_bytes; // that it reads again, as a recurrent layer does its weights at each time step
+    double
+        reread_bytes; // that it reads again: a recurrent layer's weights at each time step, or unpacked ones
 } ab_step_work;
 
 ab_step_work ab_step_work_of(const ab_step *step);

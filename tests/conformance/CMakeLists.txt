@@ -11,12 +11,16 @@ if(ABREAST_SANITIZE MATCHES thread)
   # large enough to be shared among threads.
   conformance_on_cpu(threads streams_ events_ transfers_ launch_ refused_ copy_edges gather_faults
                      elementwise_broadcasts matmul_long_sums conv_reproducible pool_ attention_reproducible folds_many
-                     scatter_faults sort_ scan_ integer_matmul_batches recurrent_ varlen_workload segmented_workload
+                     scatter_faults sort_ scan_ integer_matmul_batches weight_only_rows recurrent_ varlen_workload segmented_workload
                      paged_long)
 else()
   # Each set of kernels by itself. One that this machine cannot run is reported as skipped.
   foreach(isa portable neon avx2 avx512)
     conformance_on_cpu(${isa})
+    set_tests_properties(conformance.cpu.${isa} PROPERTIES ENVIRONMENT ABREAST_CPU_ISA=${isa})
+  endforeach()
+  foreach(isa avx_vnni amx) # these have only dot products of their own
+    conformance_on_cpu(${isa} integer_ bfloat16_)
     set_tests_properties(conformance.cpu.${isa} PROPERTIES ENVIRONMENT ABREAST_CPU_ISA=${isa})
   endforeach()
 endif()

@@ -39,6 +39,7 @@ static inline ab_epilogue_params with_random_parameters(ab_activation activation
 static inline void add_epilogue(trial *t, int epilogue, style residual_style) {
     ab_layout output = t->step.output.layout;
     ab_primitive *primitive = &t->step.primitive;
+    output.dtype = t->dtype; // an integer product may give bytes
     int form = epilogue % EPILOGUE_FORMS;
     if (form & WITH_BIAS)
         trial_constant(t, AB_MATMUL_BIAS, SHAPE(t->dtype, row_length(&output)), -1, 1);
@@ -47,7 +48,7 @@ static inline void add_epilogue(trial *t, int epilogue, style residual_style) {
     ab_epilogue_params params = with_random_parameters(epilogue / EPILOGUE_FORMS);
     params.gated = (form & WITH_GATE) != 0;
     if (ab_dtype_is_float(t->dtype))
-        *(primitive->kind == AB_CONV ? &primitive->conv.epilogue : &primitive->matmul.epilogue) = params;
+        *ab_epilogue_of(primitive) = params;
 }
 
 // Puts NaN into the bias and the residual, where the epilogue has them. The trial must be small, because a

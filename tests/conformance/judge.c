@@ -31,6 +31,8 @@ static const struct {
     [AB_SORT] = {reference_sort, NULL},
     [AB_SCAN] = {reference_scan, NULL},
     [AB_INTEGER_MATMUL] = {reference_integer_matmul, NULL},
+    [AB_INTEGER_CONV] = {reference_integer_conv, NULL},
+    [AB_WEIGHT_ONLY_MATMUL] = {reference_weight_only, NULL},
     [AB_RECURRENT] = {reference_recurrent, NULL},
     [AB_SUPPRESS] = {reference_suppress, NULL},
     [AB_DETERMINANT] = {reference_determinant, NULL},
@@ -189,6 +191,9 @@ verdict judge(const ab_step *step, bool tf32, const image *before, const image *
     for (int input = 0; input < AB_MAX_INPUTS; input++)
         if ((references[kind].by_row || kind == AB_REDUCE) && ab_operand_present(&step->inputs[input]))
             h.given.reals[input] = load_reals(before, &step->inputs[input]);
+    for (int input = 0; input < 2 && ab_math_mode_of(&step->primitive) == AB_MATH_MODE_BFLOAT16; input++)
+        for (int64_t i = 0, count = ab_layout_elements(&step->inputs[input].layout); i < count; i++)
+            h.given.reals[input][i] = round_to(AB_BFLOAT16, h.given.reals[input][i]);
     compare_rows(&h);
     for (int input = 0; input < AB_MAX_INPUTS; input++)
         free(h.given.reals[input]);

@@ -159,10 +159,10 @@ static bool is_asked_for(const char *name, char **filters, int filter_count) {
 }
 
 static void choose_tests(char **filters, int filter_count) {
-    const test *const lists[] = {stream_tests, move_tests,      elementwise_tests, matmul_tests,
-                                 window_tests, attention_tests, fold_tests,        packed_tests,
-                                 order_tests,  scan_tests,      layer_tests,       transfer_tests,
-                                 launch_tests, float32_tests,   paged_tests,       fusion_tests};
+    const test *const lists[] = {
+        stream_tests, move_tests,    elementwise_tests, matmul_tests, window_tests,   attention_tests,
+        fold_tests,   packed_tests,  order_tests,       scan_tests,   layer_tests,    transfer_tests,
+        launch_tests, float32_tests, paged_tests,       fusion_tests, quantized_tests};
     for (size_t i = 0; i < AB_COUNT_OF(lists); i++)
         for (const test *entry = lists[i]; entry->name; entry++)
             if (is_asked_for(entry->name, filters, filter_count)) {

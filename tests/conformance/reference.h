@@ -26,7 +26,8 @@ typedef struct problem {
 typedef void reference(const problem *given, int64_t row, wanted *result);
 reference reference_matmul, reference_conv, reference_pool, reference_attention, reference_norm,
     reference_softmax, reference_sort, reference_scan, reference_suppress, reference_integer_matmul,
-    reference_recurrent, reference_determinant, reference_trees;
+    reference_integer_conv, reference_weight_only, reference_recurrent, reference_determinant,
+    reference_trees;
 
 // Computes element number `index` of the output.
 typedef wanted element_reference(const problem *given, int64_t index);
@@ -38,6 +39,19 @@ typedef struct token_range {
     int64_t first, count;
 } token_range;
 token_range tokens_of(const image *memory, const ab_operand *offsets, int64_t sequence);
+
+typedef struct dot {
+    double sum, magnitude; // of the terms, and of their absolute values
+} dot;
+
+static inline void accumulate(dot *total, double term) {
+    total->sum += term;
+    total->magnitude += fabs(term);
+}
+
+// An element of a matmul or convolution, from its sum of so many terms.
+wanted finish_product(const problem *given, dot total, int64_t terms, int64_t row, int64_t column);
+double activate_epilogue(const ab_epilogue_params *params, double x);
 
 double gelu(double x);
 double gelu_tanh(double x);

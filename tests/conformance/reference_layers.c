@@ -1,20 +1,7 @@
-// Integer products, recurrent layers, determinants and trees.
+// Recurrent layers, determinants and trees.
 #include "primitives/trees.h"
 #include "reference.h"
 #include "suite.h"
-
-void reference_integer_matmul(const problem *given, int64_t row, wanted *result) {
-    const ab_layout *output = &given->step->output.layout;
-    int64_t depth = row_length(&given->step->inputs[AB_MATMUL_A].layout), columns = row_length(output);
-    const double *a = given->reals[AB_MATMUL_A] + row * depth, *zero = given->reals[AB_INTEGER_MATMUL_ZERO];
-    const double *b = given->reals[AB_MATMUL_B] + row / output->dims[output->rank - 2] * depth * columns;
-    for (int64_t n = 0; n < columns; n++) {
-        result[n] = (wanted){0};
-        for (int64_t k = 0; k < depth; k++)
-            result[n].integer +=
-                (int64_t)(a[k] * (b[k * columns + n] - (zero ? zero[row * columns + n] : 0)));
-    }
-}
 
 typedef struct layer {
     const problem *given;

@@ -14,7 +14,7 @@ static double clip(double x, double low, double high) {
     return x < low ? low : x > high ? high : x;
 }
 
-static double activate(const ab_epilogue_params *params, double x) {
+double activate_epilogue(const ab_epilogue_params *params, double x) {
     switch (params->activation) {
     case AB_ACTIVATION_RELU: return x < 0 ? 0 : x;
     case AB_ACTIVATION_GELU: return gelu(x);
@@ -44,15 +44,6 @@ static double activation_error(ab_activation activation, ab_dtype dtype, double 
     }
 }
 
-typedef struct dot {
-    double sum, magnitude; // of the terms, and of their absolute values
-} dot;
-
-static inline void accumulate(dot *total, double term) {
-    total->sum += term;
-    total->magnitude += fabs(term);
-}
-
 // The error of a dot product with terms of both signs, relative to its magnitude. Matrix units, which take
 // the half types, truncate their partial sums rather than round them.
 static double dot_error(const problem *given, int64_t terms) {
@@ -63,7 +54,7 @@ static double dot_error(const problem *given, int64_t terms) {
 }
 
 // Products and convolutions have their bias and residual at the same positions.
-static wanted finish(const problem *given, dot total, int64_t terms, int64_t row, int64_t column) {
+wanted finish_product(const problem *given, dot total, int64_t terms, int64_t row, int64_t column) {
     const ab_layout *output = &given->step->output.layout;
     const double *bias = given->reals[AB_MATMUL_BIAS], *residual = given->reals[AB_MATMUL_RESIDUAL];
     const ab_epilogue_params *params = ab_epilogue_of(&given->step->primitive);
@@ -72,7 +63,7 @@ static wanted finish(const problem *given, dot total, int64_t terms, int64_t row
         accumulate(&total, bias[column]);
     if (!params->gated)
         accumulate(&total, other);
-    wanted result = {.real = activate(params, total.sum)};
+    wanted result = {.real = activate_epilogue(params, total.sum)};
     if (!ab_dtype_is_float(output->dtype))
         return (wanted){.integer = (int64_t)result.real};
     result.slack = activation_error(params->activation, output->dtype, total.sum,
@@ -97,7 +88,7 @@ void reference_matmul(const problem *given, int64_t row, wanted *result) {
             accumulate(&totals[column], factor * b[i * n + column]);
     }
     for (int64_t column = 0; column < n; column++)
-        result[column] = finish(given, totals[column], k, row, column);
+        result[column] = finish_product(given, totals[column], k, row, column);
     free(totals);
 }
 
@@ -129,7 +120,7 @@ void reference_conv(const problem *given, int64_t row, wanted *result) {
     int64_t at[AB_MAX_RANK];
     position_of(output, row * w[0], at);
     for (; at[3] < w[0]; at[3]++)
-        result[at[3]] = finish(given, convolve(given, at), w[1] * w[2] * w[3], row, at[3]);
+        result[at[3]] = finish_product(given, convolve(given, at), w[1] * w[2] * w[3], row, at[3]);
 }
 
 // One row of an attention's output.

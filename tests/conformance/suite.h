@@ -17,7 +17,7 @@ typedef struct test {
 // Each list ends with an empty entry.
 extern const test stream_tests[], move_tests[], elementwise_tests[], matmul_tests[], window_tests[],
     attention_tests[], fold_tests[], packed_tests[], order_tests[], scan_tests[], layer_tests[],
-    transfer_tests[], launch_tests[], float32_tests[], paged_tests[], fusion_tests[];
+    transfer_tests[], launch_tests[], float32_tests[], paged_tests[], fusion_tests[], quantized_tests[];
 
 // Names the case that is running, in case it fails, crashes or hangs.
 void case_begin(ab_dtype dtype, const char *description);

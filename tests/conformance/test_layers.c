@@ -1,53 +1,8 @@
-// Integer products, recurrent layers, determinants and trees.
+// Recurrent layers, determinants and trees.
 #include <math.h>
 
 #include "primitives/trees.h"
 #include "trial.h"
-
-// Each row spans all that it may, from anywhere in the type's range.
-static void fill_steps(trial *t, const ab_layout *a) {
-    for (int64_t row = 0, depth = row_length(a); row < row_count(a); row++) {
-        int64_t least = one_in(2) ? random_between(-255, 0) : random_between(INT16_MIN, INT16_MAX - 255);
-        for (int64_t k = 0; k < depth; k++)
-            trial_set(t, AB_MATMUL_A, row * depth + k,
-                      (double)(least + (one_in(2) ? 255 * random_between(0, 1) : random_between(0, 255))));
-    }
-}
-
-// B has every bit pattern, so that nothing may saturate and long sums wrap.
-static void check_integer_product(ab_layout a, ab_layout b, bool pack) {
-    trial t = trial_new(AB_INTEGER_MATMUL, AB_INT32);
-    t.pack = pack;
-    trial_input(&t, AB_MATMUL_A, restyle(a, one_in(2) ? DENSE : SCATTERED_ROWS), 0, 0);
-    fill_steps(&t, &a);
-    fill_bits(&t.memory, trial_constant(&t, AB_MATMUL_B, restyle(b, random_between(0, REPEATED)), 0, 0));
-    a.dtype = AB_INT32;
-    a.dims[a.rank - 1] = row_length(&b);
-    if (one_in(2))
-        trial_input(&t, AB_INTEGER_MATMUL_ZERO, restyle(a, REPEATED), -256, 255);
-    trial_output(&t, restyle(a, DENSE));
-    trial_check(&t);
-}
-
-static void integer_matmul_edges(void) {
-    for (int round = 0; round < 6 * EDGE_COUNT; round++) {
-        int64_t sizes[] = {random_edge(33), random_edge(33), random_edge(33)};
-        sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
-        check_integer_product(SHAPE(AB_INT16, sizes[0], sizes[1]), SHAPE(AB_INT8, sizes[1], sizes[2]),
-                              round < 3 * EDGE_COUNT);
-    }
-    check_integer_product(SHAPE(AB_INT16, 3, 0), SHAPE(AB_INT8, 0, 5), false);
-    static const int64_t depths[] = {8191, 8192, 8193, 100001};
-    for (size_t i = 0; i < AB_COUNT_OF(depths); i++)
-        check_integer_product(SHAPE(AB_INT16, 2, depths[i]), SHAPE(AB_INT8, depths[i], 2), true);
-}
-
-static void integer_matmul_batches(void) {
-    for (int round = 0; round < 12; round++) {
-        int64_t m = random_edge(65), k = random_edge(17), n = random_edge(129);
-        check_integer_product(SHAPE(AB_INT16, 2, 3, m, k), SHAPE(AB_INT8, 2, 3, k, n), false);
-    }
-}
 
 static trial recurrent_layer(ab_cell cell, int64_t rows, int64_t times, int64_t units, style how) {
     trial t = trial_new(AB_RECURRENT, AB_FLOAT32);
@@ -188,7 +143,5 @@ static void tree_ensembles(void) {
     trial_check_rows(&t, 1U << AB_TREES_X);
 }
 
-const test layer_tests[] = {TEST(integer_matmul_edges),   TEST(integer_matmul_batches),
-                            TEST(recurrent_cells),        TEST(recurrent_wide_layers),
-                            TEST(recurrent_reproducible), TEST(determinants),
-                            TEST(tree_ensembles),         {0}};
+const test layer_tests[] = {TEST(recurrent_cells), TEST(recurrent_wide_layers), TEST(recurrent_reproducible),
+                            TEST(determinants),    TEST(tree_ensembles),        {0}};

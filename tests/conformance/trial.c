@@ -142,7 +142,7 @@ static void pack_second_input(trial *t, ab_step *step) {
     ab_operand *operand = &step->inputs[1];
     ab_primitive bare = step->primitive;
     if (bare.kind == AB_MATMUL)
-        bare.matmul = (ab_matmul_params){.scale = 1};
+        bare.matmul = (ab_matmul_params){.scale = 1, .math_mode = bare.matmul.math_mode};
     else if (bare.kind == AB_CONV)
         bare.conv.epilogue = (ab_epilogue_params){0};
     size_t size = backend->packed_size(driver, &bare, 1, &operand->layout);

@@ -73,14 +73,16 @@ void rig_evaluate(rig *self) {
 }
 
 void for_each_instruction_set(void (*check)(ab_cpu_target target)) {
-    static const char *const names[] = {"portable", "neon", "avx2", "avx512"};
-    for (size_t i = 0; i < AB_COUNT_OF(names); i++) {
+    static const ab_isa with_own_vectors[] = {AB_ISA_PORTABLE, AB_ISA_NEON, AB_ISA_AVX2, AB_ISA_AVX512};
+    for (size_t i = 0; i < AB_COUNT_OF(with_own_vectors); i++) {
+        const char *name = ab_isa_name(with_own_vectors[i]);
         ab_cpu_target target = {.cores = 1, .cache_bytes = AB_USUAL_CACHE_BYTES};
-        setenv("ABREAST_CPU_ISA", names[i], 1); // NOLINT(concurrency-mt-unsafe): no other thread runs now
-        assert_ok(ab_processor_simd(&target.simd));
-        if (strcmp(target.simd->name, names[i]) == 0)
+        setenv("ABREAST_CPU_ISA", name, 1); // NOLINT(concurrency-mt-unsafe): no other thread runs now
+        assert_ok(ab_processor_isa(&target.isa));
+        target.simd = ab_isa_simd(target.isa);
+        if (target.isa == with_own_vectors[i])
             check(target);
         else
-            print_message("not run: this processor has no %s\n", names[i]);
+            print_message("not run: this processor has no %s\n", name);
     }
 }

@@ -27,7 +27,7 @@ static void threads_cap_the_usable_cores(void **state) {
 
 static void check_description(ab_cpu_target target) {
     ab_driver_info info = info_for(0);
-    assert_non_null(strstr(info.description, target.simd->name));
+    assert_non_null(strstr(info.description, ab_isa_name(target.isa)));
 }
 
 static void the_environment_caps_the_instruction_set(void **state) {

@@ -134,9 +134,9 @@ static void require_output(const rig *step, const float *wanted, const char *cir
 static void check_same_bits(rig *step, ab_cpu_target target) {
     rig_run(step, target);
     float *wanted = copy_of_output(step);
-    rig_run(step, (ab_cpu_target){target.simd, 3, 16 << 10});
+    rig_run(step, (ab_cpu_target){target.isa, target.simd, 3, 16 << 10});
     require_output(step, wanted, "on 3 cores with small caches");
-    rig_run(step, (ab_cpu_target){target.simd, 16, 4 << 20});
+    rig_run(step, (ab_cpu_target){target.isa, target.simd, 16, 4 << 20});
     require_output(step, wanted, "on 16 cores with large caches");
     rig_evaluate(step);
     require_output(step, wanted, "when evaluated");
@@ -200,8 +200,8 @@ static void check_convolutions(ab_cpu_target target) {
         double slack = 0x1p-24 * l->size * l->size * l->channels;
         for (int64_t i = 0; i < ab_layout_elements(&step.step.output.layout); i++) {
             double wanted = convolve_at(&step, *l, i);
-            require(fabs(got[i] - wanted) <= slack, "%s, layer %d: got %.9g, want %.9g", target.simd->name,
-                    (int)(l - layers), got[i], wanted);
+            require(fabs(got[i] - wanted) <= slack, "%s, layer %d: got %.9g, want %.9g",
+                    ab_isa_name(target.isa), (int)(l - layers), got[i], wanted);
         }
         rig_deinit(&step);
     }
@@ -236,7 +236,7 @@ static double worst_ulps(ab_cpu_target target, ab_opcode opcode, double (*refere
         worst = isnan(error) ? INFINITY : fmax(worst, error);
     }
     rig_deinit(&step);
-    print_message("%s %s: %.2f ulps\n", target.simd->name, ab_opcode_name(opcode), worst);
+    print_message("%s %s: %.2f ulps\n", ab_isa_name(target.isa), ab_opcode_name(opcode), worst);
     return worst;
 }
 

@@ -1,8 +1,9 @@
 // The CPU back end's table, and the calls in it that are too small for a file of their own.
 #include <stdio.h>
 
+#include "backends/cpu/kernels/dot_gemm.h"
 #include "backends/cpu/kernels/gemm.h"
-#include "backends/cpu/kernels/integer_tiles.h"
+#include "backends/cpu/kernels/weight_only.h"
 #include "backends/cpu/processor.h"
 #include "backends/cpu/stream.h"
 #include "base/alloc.h"
@@ -16,7 +17,8 @@ static ab_status open_driver(int ordinal, int threads, ab_driver_info *info, ab_
     ab_cpu_target target = {.cores = ab_usable_cores(), .cache_bytes = processor.cache_bytes};
     if (threads > 0 && threads < target.cores)
         target.cores = threads;
-    AB_TRY(ab_processor_simd(&target.simd));
+    AB_TRY(ab_processor_isa(&target.isa));
+    target.simd = ab_isa_simd(target.isa);
     ab_driver *made = AB_NEW(ab_driver);
     if (!made)
         return AB_FAIL_NO_MEMORY();
@@ -35,7 +37,7 @@ static ab_status open_driver(int ordinal, int threads, ab_driver_info *info, ab_
                              .slice_bytes = 32 << 20,
                              .slice_flops = 4e9 * target.cores};
     snprintf(info->description, sizeof info->description, "%s, %s, %d thread%s", processor.name,
-             target.simd->name, target.cores, target.cores == 1 ? "" : "s");
+             ab_isa_name(target.isa), target.cores, target.cores == 1 ? "" : "s");
     *driver = made;
     return AB_OK;
 }
@@ -71,8 +73,12 @@ static void *stream_native(ab_backend_stream *stream) {
 
 static size_t packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
                           const ab_layout *layout) {
-    if (primitive->kind == AB_INTEGER_MATMUL && input == AB_MATMUL_B && layout->rank == 2)
-        return (size_t)ab_integer_packed_bytes(layout->dims[0], layout->dims[1]);
+    bool is_weights = input == AB_MATMUL_B && (layout->rank == 2 || ab_primitive_convolves(primitive));
+    const ab_dots *dots = is_weights ? ab_dots_for(&driver->target, primitive, layout) : NULL;
+    if (dots)
+        return ab_dot_packed_size(dots, primitive, layout);
+    if (is_weights && primitive->kind == AB_WEIGHT_ONLY_MATMUL)
+        return ab_weight_only_packed_size(driver->target.simd, layout);
     if (layout->dtype != AB_FLOAT32)
         return 0;
     if ((primitive->kind == AB_MATMUL || primitive->kind == AB_RECURRENT) && input == AB_MATMUL_B &&
@@ -87,10 +93,13 @@ static void pack(ab_driver *driver, const ab_primitive *primitive, int input, co
                  const void *data, void *packed) {
     (void)input;
     ab_float_mode previous = ab_float_mode_enter(false); // some forms are computed, not just rearranged
-    if (primitive->kind == AB_CONV)
+    const ab_dots *dots = ab_dots_for(&driver->target, primitive, layout);
+    if (dots)
+        ab_dot_pack(dots, primitive, layout, data, packed);
+    else if (primitive->kind == AB_CONV)
         ab_conv_pack(driver->target.simd, &primitive->conv, layout, data, packed);
-    else if (primitive->kind == AB_INTEGER_MATMUL)
-        ab_integer_pack(driver->target.simd, layout, data, packed);
+    else if (primitive->kind == AB_WEIGHT_ONLY_MATMUL)
+        ab_weight_only_pack(driver->target.simd, layout, data, packed);
     else
         ab_matmul_pack(driver->target.simd, layout, data, packed);
     ab_float_mode_leave(&previous);

@@ -34,7 +34,8 @@ static ab_status run_stages(const ab_program *program, ab_place *slots) {
 
 static ab_status run_step(const ab_step *step, ab_place *slots) {
     ab_cpu_target target = {.cores = 1, .cache_bytes = AB_USUAL_CACHE_BYTES};
-    AB_TRY(ab_processor_simd(&target.simd));
+    AB_TRY(ab_processor_isa(&target.isa));
+    target.simd = ab_isa_simd(target.isa);
     ab_program program;
     AB_TRY(ab_cpu_program_init(&target, step, 1, &program));
     ab_status status = run_stages(&program, slots);

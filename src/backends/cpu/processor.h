@@ -4,11 +4,30 @@
 
 #include <fenv.h>
 
+#include "backends/cpu/dots/dots.h"
 #include "backends/cpu/simd/simd.h"
 #include "base/status.h"
 
-// The widest instruction set that the processor has and ABREAST_CPU_ISA allows.
-ab_status ab_processor_simd(const ab_simd **simd);
+// Instruction sets, in the order in which ABREAST_CPU_ISA caps them. Each has a table of vector routines, and
+// may have dot products of its own.
+typedef enum ab_isa {
+    AB_ISA_PORTABLE,
+    AB_ISA_NEON,
+    AB_ISA_AVX2,
+    AB_ISA_AVX_VNNI,
+    AB_ISA_AVX512,
+    AB_ISA_AMX,
+    AB_ISA_COUNT
+} ab_isa;
+
+// The widest one that the processor has and ABREAST_CPU_ISA allows.
+ab_status ab_processor_isa(ab_isa *isa);
+const char *ab_isa_name(ab_isa isa);
+const ab_simd *ab_isa_simd(ab_isa isa);
+// The second is NULL where the processor has no such instruction. For AMX, both ask the system to allow it in
+// this process, and give AVX-512's if it refuses.
+const ab_dots *ab_isa_integer_dots(ab_isa isa);
+const ab_dots *ab_isa_bfloat16_dots(ab_isa isa);
 
 enum { AB_USUAL_CACHE_BYTES = 512 * 1024 };
 

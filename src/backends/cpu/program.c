@@ -1,7 +1,8 @@
 #include "backends/cpu/program.h"
 
-#include "backends/cpu/processor.h"
+#include "backends/cpu/kernels/dot_gemm.h"
 #include "base/alloc.h"
+#include "primitives/descriptor.h"
 
 static ab_kernel *const kernels[AB_PRIMITIVE_KIND_COUNT] = {
     [AB_COPY] = ab_plan_copy,
@@ -17,7 +18,9 @@ static ab_kernel *const kernels[AB_PRIMITIVE_KIND_COUNT] = {
     [AB_SCATTER] = ab_plan_scatter,
     [AB_SORT] = ab_plan_sort,
     [AB_SCAN] = ab_plan_scan,
-    [AB_INTEGER_MATMUL] = ab_plan_integer_matmul,
+    [AB_INTEGER_MATMUL] = ab_plan_dot_gemm,
+    [AB_INTEGER_CONV] = ab_plan_dot_gemm,
+    [AB_WEIGHT_ONLY_MATMUL] = ab_plan_weight_only_matmul,
     [AB_RECURRENT] = ab_plan_recurrent,
     [AB_SUPPRESS] = ab_plan_suppress,
     [AB_DETERMINANT] = ab_plan_determinant,
@@ -27,6 +30,9 @@ static ab_kernel *const kernels[AB_PRIMITIVE_KIND_COUNT] = {
 
 bool ab_cpu_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
     (void)widths;
+    ab_isa isa;
+    if (ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16)
+        return dtype == AB_FLOAT32 && ab_processor_isa(&isa) == AB_OK && ab_isa_bfloat16_dots(isa);
     switch (primitive->kind) {
     case AB_COPY:
     case AB_ELEMENTWISE:
@@ -34,6 +40,7 @@ bool ab_cpu_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_
     case AB_SCATTER:
     case AB_SORT:
     case AB_INTEGER_MATMUL:
+    case AB_INTEGER_CONV:
     case AB_SUPPRESS: return true;
     case AB_REDUCE:
     case AB_SCAN:
@@ -53,7 +60,12 @@ static ab_status plan_step(ab_planner *planner, const ab_step *step) {
         return AB_FAIL(AB_UNSUPPORTED, "the CPU has no %s in %s", ab_primitive_name(step->primitive.kind),
                        ab_dtype_name(output->dtype));
     planner->scratch_used = 0;
-    return ab_layout_elements(output) == 0 ? AB_OK : kernels[step->primitive.kind](planner, step);
+    if (ab_layout_elements(output) == 0)
+        return AB_OK;
+    return ab_dots_for(&planner->target, &step->primitive, &step->inputs[AB_PACKED_INPUT].layout) &&
+                   ab_epilogue_of(&step->primitive)
+               ? ab_plan_dot_gemm(planner, step)
+               : kernels[step->primitive.kind](planner, step);
 }
 
 ab_status ab_cpu_program_init(const ab_cpu_target *target, const ab_step *steps, size_t step_count,

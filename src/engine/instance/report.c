@@ -133,9 +133,11 @@ static void count_launches(const ab_region *region, const ab_weights *weights, c
             continue;
         found->counts[node->primitive.kind]++;
         found->total++;
-        if (node->primitive.kind == AB_MATMUL || node->primitive.kind == AB_CONV ||
-            node->primitive.kind == AB_INTEGER_MATMUL)
-            found->multiplies_in[node->inputs[AB_PACKED_INPUT]->dtype] = true;
+        if (ab_math_mode_of(&node->primitive) == AB_MATH_MODE_BFLOAT16)
+            found->multiplies_in[AB_BFLOAT16] = true;
+        else if (ab_epilogue_of(&node->primitive))
+            found->multiplies_in[ab_integer_params_of(&node->primitive) ? AB_INT8 : node->output->dtype] =
+                true;
     }
 }
 

@@ -28,7 +28,8 @@ static void expect_vector(ab_builder *builder, const ab_value *value, ab_sym len
     ab_expect_shape(builder, value, &(ab_shape){1, {length}});
 }
 
-static void expect_residual(ab_builder *builder, const ab_node *node, const ab_shape *shape) {
+static void expect_bias_and_residual(ab_builder *builder, const ab_node *node, const ab_shape *shape) {
+    expect_vector(builder, ab_node_input(node, AB_MATMUL_BIAS), ab_shape_last_dim(shape));
     const ab_value *residual = ab_node_input(node, AB_MATMUL_RESIDUAL);
     if (AB_EXPECT(builder, residual || !ab_epilogue_of(&node->primitive)->gated, "a gate is missing"))
         ab_expect_broadcast(builder, residual, shape);
@@ -57,18 +58,69 @@ static void infer_matmul(ab_builder *builder, const ab_node *node, ab_shape *sha
                       "a matmul of bool, or a scaled matmul of integers, is not supported");
     for (size_t i = 1; i < node->input_count; i++)
         ab_expect_dtype(builder, node->inputs[i], dtype);
-    if (!multiply_shapes(builder, node, shape))
+    if (multiply_shapes(builder, node, shape))
+        expect_bias_and_residual(builder, node, shape);
+}
+
+// The operands of an integer matmul or convolution, whose result has this shape.
+static void expect_integer_operands(ab_builder *builder, const ab_node *node, const ab_shape *shape) {
+    const ab_integer_params *params = ab_integer_params_of(&node->primitive);
+    const ab_value *bias = ab_node_input(node, AB_MATMUL_BIAS);
+    ab_dtype steps = node->inputs[0]->dtype == AB_INT8 ? AB_INT8 : AB_UINT8;
+    const ab_dtype dtypes[] = {steps,      AB_INT8,   bias && bias->dtype == AB_INT32 ? AB_INT32 : AB_FLOAT32,
+                               AB_FLOAT32, steps,     AB_FLOAT32,
+                               AB_INT32,   AB_FLOAT32};
+    bool has_floats = params->epilogue.activation != AB_ACTIVATION_NONE;
+    for (size_t i = 0; i < node->input_count; i++)
+        has_floats |= ab_expect_dtype(builder, node->inputs[i], dtypes[i]) && node->inputs[i] &&
+                      dtypes[i] == AB_FLOAT32;
+    bool requantizes = params->output == AB_UINT8 || params->output == AB_INT8;
+    if (!AB_EXPECT(builder,
+                   params->output == AB_INT32 ? !has_floats : requantizes || params->output == AB_FLOAT32,
+                   "these integer sums cannot give %s", ab_dtype_name(params->output)))
         return;
-    expect_vector(builder, ab_node_input(node, AB_MATMUL_BIAS), ab_shape_last_dim(shape));
-    expect_residual(builder, node, shape);
+    ab_shape rows = *shape;
+    rows.dims[rows.rank - 1] = AB_SYM_ONE;
+    ab_expect_broadcast(builder, ab_node_input(node, AB_INTEGER_ROW_SCALE), &rows);
+    if (node->primitive.kind == AB_INTEGER_CONV)
+        rows.dims[1] = rows.dims[2] = AB_SYM_ONE;
+    ab_expect_broadcast(builder, ab_node_input(node, AB_INTEGER_ROW_ZERO), &rows);
+    expect_vector(builder, ab_node_input(node, AB_INTEGER_COLUMN_ZERO), ab_shape_last_dim(shape));
+    expect_vector(builder, ab_node_input(node, AB_INTEGER_COLUMN_SCALE), ab_shape_last_dim(shape));
 }
 
 static void infer_integer_matmul(ab_builder *builder, const ab_node *node, ab_shape *shape) {
-    const ab_value *zero = ab_node_input(node, AB_INTEGER_MATMUL_ZERO);
-    if (ab_expect_dtype(builder, node->inputs[AB_MATMUL_A], AB_INT16) &&
-        ab_expect_dtype(builder, node->inputs[AB_MATMUL_B], AB_INT8) &&
-        ab_expect_dtype(builder, zero, AB_INT32) && multiply_shapes(builder, node, shape))
-        ab_expect_broadcast(builder, zero, shape);
+    if (!multiply_shapes(builder, node, shape))
+        return;
+    expect_integer_operands(builder, node, shape);
+    expect_bias_and_residual(builder, node, shape);
+}
+
+static void infer_weight_only_matmul(ab_builder *builder, const ab_node *node, ab_shape *shape) {
+    const ab_weight_only_params *params = &node->primitive.weight_only;
+    const ab_value *a = node->inputs[AB_MATMUL_A], *b = node->inputs[AB_MATMUL_B];
+    const ab_value *scales = ab_node_input(node, AB_WEIGHT_ONLY_SCALES);
+    ab_syms *syms = builder->graph->syms;
+    for (size_t i = 0; i < node->input_count; i++)
+        ab_expect_dtype(builder, node->inputs[i],
+                        i == AB_MATMUL_B || i == AB_WEIGHT_ONLY_ZEROS ? AB_UINT8 : AB_FLOAT32);
+    if (!AB_EXPECT(builder,
+                   scales && (params->bits == 2 || params->bits == 4 || params->bits == 8) &&
+                       params->block > 0 && params->block % AB_WEIGHT_BLOCK_UNIT == 0,
+                   "quantised weights need scales, 2, 4 or 8 bits, and blocks of whole words") ||
+        !ab_expect_rank(builder, a, 2, AB_MAX_RANK) || !ab_expect_rank(builder, b, 2, 2))
+        return;
+    ab_sym depth = ab_last_dim(a), block = ab_sym_constant(syms, params->block);
+    ab_build_require_at_most(builder, depth,
+                             ab_sym_mul(syms, b->shape.dims[0], ab_sym_constant(syms, 8 / params->bits)));
+    ab_sym blocks =
+        ab_sym_div(syms, ab_sym_add(syms, depth, ab_sym_constant(syms, params->block - 1)), block);
+    const ab_shape each_block = {2, {blocks, ab_last_dim(b)}};
+    ab_expect_shape(builder, scales, &each_block);
+    ab_expect_shape(builder, ab_node_input(node, AB_WEIGHT_ONLY_ZEROS), &each_block);
+    *shape = a->shape;
+    shape->dims[shape->rank - 1] = ab_last_dim(b);
+    expect_bias_and_residual(builder, node, shape);
 }
 
 // Replaces an image's height and width by those of the output of a convolution or pool with this window.
@@ -92,23 +144,26 @@ static void slide_window(ab_builder *builder, const ab_window *window, ab_shape 
 
 static void infer_conv(ab_builder *builder, const ab_node *node, ab_shape *shape) {
     ab_syms *syms = builder->graph->syms;
-    const ab_conv_params *conv = &node->primitive.conv;
-    if (!expect_floats(builder, node) || !ab_expect_rank(builder, node->inputs[0], 4, 4) ||
+    bool of_floats = node->primitive.kind == AB_CONV;
+    const ab_window *window = ab_window_of(&node->primitive);
+    int32_t group_count = of_floats ? node->primitive.conv.groups : node->primitive.integer_conv.groups;
+    if ((of_floats && !expect_floats(builder, node)) || !ab_expect_rank(builder, node->inputs[0], 4, 4) ||
         !ab_expect_rank(builder, node->inputs[1], 4, 4) ||
-        !AB_EXPECT(builder, conv->groups > 0, "a convolution has %d groups", conv->groups))
+        !AB_EXPECT(builder, group_count > 0, "a convolution has %d groups", group_count))
         return;
     const ab_sym *weights = node->inputs[AB_CONV_WEIGHTS]->shape.dims;
-    ab_sym groups = ab_sym_constant(syms, conv->groups);
+    ab_sym groups = ab_sym_constant(syms, group_count);
     *shape = node->inputs[AB_CONV_X]->shape;
     ab_build_require_equal(builder, shape->dims[3], ab_sym_mul(syms, weights[3], groups));
     ab_build_require_equal(builder, weights[0],
                            ab_sym_mul(syms, ab_sym_div(syms, weights[0], groups), groups));
     for (int i = 0; i < 2; i++)
-        ab_build_require_equal(builder, weights[1 + i], ab_sym_constant(syms, conv->window.size[i]));
-    slide_window(builder, &conv->window, shape);
+        ab_build_require_equal(builder, weights[1 + i], ab_sym_constant(syms, window->size[i]));
+    slide_window(builder, window, shape);
     shape->dims[3] = weights[0];
-    expect_vector(builder, ab_node_input(node, AB_CONV_BIAS), weights[0]);
-    expect_residual(builder, node, shape);
+    if (!of_floats)
+        expect_integer_operands(builder, node, shape);
+    expect_bias_and_residual(builder, node, shape);
 }
 
 static void infer_pool(ab_builder *builder, const ab_node *node, const ab_shape *given, ab_shape *shape) {
@@ -267,7 +322,8 @@ static void infer_shape(ab_builder *builder, const ab_node *node, const ab_shape
     switch (node->primitive.kind) {
     case AB_COPY: drop_axes(builder, node, 0, shape); break;
     case AB_MATMUL: infer_matmul(builder, node, shape); break;
-    case AB_CONV: infer_conv(builder, node, shape); break;
+    case AB_CONV:
+    case AB_INTEGER_CONV: infer_conv(builder, node, shape); break;
     case AB_POOL: infer_pool(builder, node, given, shape); break;
     case AB_ATTENTION: infer_attention(builder, node, shape); break;
     case AB_PAGED_ATTENTION: infer_paged_attention(builder, node, shape); break;
@@ -279,6 +335,7 @@ static void infer_shape(ab_builder *builder, const ab_node *node, const ab_shape
     case AB_SORT: ab_infer_sort(builder, node, given, shape); break;
     case AB_SCAN: infer_scan(builder, node, shape); break;
     case AB_INTEGER_MATMUL: infer_integer_matmul(builder, node, shape); break;
+    case AB_WEIGHT_ONLY_MATMUL: infer_weight_only_matmul(builder, node, shape); break;
     case AB_RECURRENT: ab_infer_recurrent(builder, node, given, shape); break;
     case AB_SUPPRESS: ab_infer_suppress(builder, node, given, shape); break;
     case AB_DETERMINANT: infer_determinant(builder, node, shape); break;
@@ -300,7 +357,8 @@ void ab_infer_primitive(ab_builder *builder, const ab_node *node, bool shape_giv
     infer_shape(builder, node, shape_given ? &output->shape : NULL, &shape);
     if (!ab_build_ok(builder))
         return;
-    ab_dtype dtype = ab_primitive_describe(node->primitive.kind)->output_dtype;
+    const ab_integer_params *integer = ab_integer_params_of(&node->primitive);
+    ab_dtype dtype = integer ? integer->output : ab_primitive_describe(node->primitive.kind)->output_dtype;
     output->dtype = dtype == AB_DTYPE_NONE ? node->inputs[0]->dtype : dtype;
     if (!shape_given)
         output->shape = shape;

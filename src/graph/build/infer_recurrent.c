@@ -12,9 +12,21 @@ void ab_infer_recurrent(ab_builder *builder, const ab_node *node, const ab_shape
         !ab_expect_rank(builder, node->inputs[AB_RECURRENT_WEIGHTS], 2, 2))
         return;
     const ab_value *x = node->inputs[AB_RECURRENT_X], *weights = node->inputs[AB_RECURRENT_WEIGHTS];
-    for (size_t i = 1; i < node->input_count; i++)
-        ab_expect_dtype(builder, node->inputs[i], i == AB_RECURRENT_LENGTHS ? AB_INT32 : x->dtype);
     ab_cell cell = node->primitive.recurrent.cell;
+    bool quantized = node->primitive.recurrent.quantized;
+    const ab_value *scale = ab_node_input(node, AB_RECURRENT_COLUMN_SCALE);
+    if (!AB_EXPECT(builder, quantized ? cell == AB_CELL_LSTM && scale : !scale,
+                   "only a quantised LSTM has scales"))
+        return;
+    for (size_t i = 1; i < node->input_count; i++) {
+        bool counts = i == AB_RECURRENT_LENGTHS || i == AB_RECURRENT_COLUMN_ZERO;
+        ab_expect_dtype(builder, node->inputs[i],
+                        counts                                   ? AB_INT32
+                        : i == AB_RECURRENT_WEIGHTS && quantized ? AB_INT8
+                                                                 : x->dtype);
+    }
+    for (size_t i = AB_RECURRENT_COLUMN_ZERO; i < node->input_count; i++)
+        ab_expect_shape(builder, node->inputs[i], &(ab_shape){1, {weights->shape.dims[1]}});
     ab_sym rows = x->shape.dims[0], units = weights->shape.dims[0];
     ab_build_require_at_most(builder, units, times(builder, AB_SYM_ONE, AB_MAX_RECURRENT_UNITS));
     ab_build_require_equal(builder, weights->shape.dims[1], times(builder, units, ab_cell_gates(cell)));

@@ -137,6 +137,16 @@ static ab_status broadcast_input(ab_step *step, int input) {
     return ab_bind_broadcast(own, target.rank, target.dims);
 }
 
+// An operand that is the same throughout each row stays so, and needs at most a copy of one column.
+static ab_status flatten_like_output(ab_emitter *emitter, const ab_layout *output, ab_operand *input) {
+    int last = input->layout.rank - 1;
+    if (input->layout.strides[last] != 0)
+        return reshape(emitter, input, 2, output->dims, input);
+    input->layout.dims[last] = 1;
+    AB_TRY(reshape(emitter, input, 2, (int64_t[]){output->dims[0], 1}, input));
+    return ab_bind_broadcast(&input->layout, 2, output->dims);
+}
+
 // `a` is the caller's operand for A. If flattening takes a copy, `a` becomes that copy, for later readers.
 static ab_status flatten_gemm(ab_emitter *emitter, ab_step *step, ab_operand *a) {
     ab_layout *output = &step->output.layout;
@@ -148,7 +158,7 @@ static ab_status flatten_gemm(ab_emitter *emitter, ab_step *step, ab_operand *a)
         ab_operand *input = &step->inputs[i];
         if (ab_operand_present(input) &&
             ab_primitive_input(step->primitive.kind, i)->broadcast == AB_BROADCAST_OUTPUT)
-            AB_TRY(reshape(emitter, input, 2, output->dims, input));
+            AB_TRY(flatten_like_output(emitter, output, input));
     }
     return AB_OK;
 }

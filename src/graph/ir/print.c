@@ -64,8 +64,10 @@ static void print_primitive(const ab_syms *syms, const ab_primitive *primitive, 
     static const char *const reductions[] = {"sum", "mean", "max", "min", "product"};
     switch (primitive->kind) {
     case AB_ELEMENTWISE: print_expression(syms, &primitive->expression, text); break;
-    case AB_MATMUL:
-    case AB_CONV: print_epilogue(ab_epilogue_of(primitive), text); break;
+    case AB_WEIGHT_ONLY_MATMUL:
+        ab_text_append(text, " %d bits in blocks of %d", primitive->weight_only.bits,
+                       primitive->weight_only.block);
+        break;
     case AB_POOL: ab_text_append(text, " %s", primitive->pool.pooling == AB_POOL_MAX ? "max" : "mean"); break;
     case AB_ATTENTION:
         print_bound(syms, "max_queries", primitive->attention.max_queries, text);
@@ -74,6 +76,8 @@ static void print_primitive(const ab_syms *syms, const ab_primitive *primitive, 
     case AB_REDUCE: ab_text_append(text, " %s", reductions[primitive->reduce.reduction]); break;
     default: break;
     }
+    if (ab_epilogue_of(primitive))
+        print_epilogue(ab_epilogue_of(primitive), text);
 }
 
 static void print_parameters(const ab_syms *syms, const ab_node *node, ab_text *text) {

@@ -181,7 +181,8 @@ bool ab_input_can_be_packed(ab_translator *self, const ab_node *node, size_t inp
     if (axes.lengths != 0)
         return ab_has_one_length(axes) && source == axes.length;
     // A matrix for each row would be repeated for each token.
-    if (axes.has_rows && input == AB_MATMUL_B && ab_node_computes(node, AB_MATMUL))
+    if (axes.has_rows && input == AB_MATMUL_B && node->kind == AB_NODE_PRIMITIVE &&
+        ab_epilogue_of(&node->primitive))
         return false;
     return source < 0 ? !axes.has_rows : shape.dims[source] == AB_SYM_ONE;
 }

@@ -113,17 +113,23 @@ static ab_bounds matmul_range(void *context, ab_zone zone) {
     const fold *self = context;
     const ab_primitive *primitive = &self->node->primitive;
     if (zone == 0 && self->along) {
-        // An integer product shifts B by its zero point.
+        // A quantised product shifts B by its zero point, and may shift A.
         ab_bounds b =
             primitive->kind == AB_MATMUL ? padding(self, AB_MATMUL_B, 0) : ab_bounds_of_type(AB_INT32);
         ab_bounds a = padding(self, AB_MATMUL_A, 0);
-        if (!ab_bounds_is(times(a, b), 0))
+        if (!ab_bounds_is(times(a, b), 0) || ab_node_input(self->node, AB_INTEGER_ROW_ZERO))
             ab_prover_refuse(self->prover, "sums products over padding that is not known to be 0");
     }
     if (primitive->kind == AB_INTEGER_MATMUL)
-        return ab_bounds_of_type(AB_INT32);
-    ab_bounds sum = dot(everything(self, AB_MATMUL_A, zone), everything(self, AB_MATMUL_B, zone),
-                        term_count(self, AB_MATMUL_A, 1).high);
+        return ab_bounds_of_type(self->node->output->dtype);
+    ab_bounds a = everything(self, AB_MATMUL_A, zone);
+    double terms = term_count(self, AB_MATMUL_A, 1).high;
+    if (primitive->kind == AB_WEIGHT_ONLY_MATMUL) {
+        double steps = (1 << primitive->weight_only.bits) - 1;
+        ab_bounds weights = times(ab_bounds_between(-steps, steps), real(self, AB_WEIGHT_ONLY_SCALES, zone));
+        return epilogue(self, zone, dot(a, weights, terms));
+    }
+    ab_bounds sum = dot(a, everything(self, AB_MATMUL_B, zone), terms);
     return epilogue(self, zone, times(sum, ab_bounds_point(primitive->matmul.scale)));
 }
 
@@ -375,6 +381,8 @@ static ab_bounds window_range(void *context, ab_zone zone) {
     if (primitive->kind == AB_CONV)
         return epilogue(self, zone,
                         dot(x, real(self, AB_CONV_WEIGHTS, zone), term_count(self, AB_CONV_WEIGHTS, 3).high));
+    if (primitive->kind == AB_INTEGER_CONV)
+        return ab_bounds_of_type(self->node->output->dtype);
     const ab_pool_params *pool = &primitive->pool;
     if (pool->pooling == AB_POOL_SUM)
         return dot(x, ab_bounds_point(1), (double)pool->window.size[0] * pool->window.size[1]);
@@ -392,6 +400,11 @@ static bool can_overhang(const fold *self, int length) {
     for (ab_zone zone = 0; zone < ab_zone_count(image->count); zone++)
         if (ab_zone_part(zone, length) == AB_PADDING)
             filled = ab_bounds_union(filled, image->ranges[zone]);
+    if (primitive->kind == AB_INTEGER_CONV) {
+        ab_bounds zero = ab_node_input(self->node, AB_INTEGER_ROW_ZERO) ? real(self, AB_INTEGER_ROW_ZERO, 0)
+                                                                        : ab_bounds_point(0);
+        return zero.low == zero.high && ab_bounds_is(filled, zero.low);
+    }
     if (primitive->kind == AB_CONV || primitive->pool.pooling == AB_POOL_MEAN_PADDED ||
         primitive->pool.pooling == AB_POOL_SUM)
         return ab_bounds_is(filled, 0);
@@ -401,7 +414,7 @@ static bool can_overhang(const fold *self, int length) {
 
 static bool slide_along(fold *self, int number) {
     const ab_primitive *primitive = &self->node->primitive;
-    const ab_window *window = primitive->kind == AB_CONV ? &primitive->conv.window : &primitive->pool.window;
+    const ab_window *window = ab_window_of(primitive);
     const ab_length *length = &self->inputs[0].facts->lengths[number];
     ab_syms *syms = self->prover->syms;
     int side = length->axis - 1;
@@ -426,7 +439,7 @@ static bool slide_along(fold *self, int number) {
 }
 
 static bool follow_window(fold *self) {
-    bool is_conv = self->node->primitive.kind == AB_CONV;
+    bool is_conv = ab_primitive_convolves(&self->node->primitive);
     const int image[] = {0, AB_OWN_ROUTE, AB_OWN_ROUTE, is_conv ? SUMMED : 3};
     const int weights[] = {SUMMED + 1, SUMMED + 2, SUMMED + 3, SUMMED + 4};
     if (!join(self, 0, image) || (is_conv && !join(self, AB_CONV_WEIGHTS, weights)))
@@ -518,8 +531,10 @@ bool ab_follow_fold(ab_prover *prover) {
     int rank = node->output->shape.rank;
     switch (node->primitive.kind) {
     case AB_MATMUL:
-    case AB_INTEGER_MATMUL: return follow_matmul(&self);
+    case AB_INTEGER_MATMUL:
+    case AB_WEIGHT_ONLY_MATMUL: return follow_matmul(&self);
     case AB_CONV:
+    case AB_INTEGER_CONV:
     case AB_POOL: return follow_window(&self);
     case AB_ATTENTION: return follow_attention(&self);
     case AB_NORM: return finish(&self, 0, rank - 1, rank, norm_range);

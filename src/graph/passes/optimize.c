@@ -13,6 +13,7 @@ static const struct {
 } pipeline[] = {
     // Canonicalisation gives one form to what exporters write in many.
     PASS(unify_batch_axes),
+    PASS(quantize_products),
     PASS(fold_constants),
     PASS(simplify_views),
     PASS(simplify_gathers),
@@ -35,20 +36,24 @@ static const struct {
     PASS(share_subexpressions),
     PASS(fuse_casts),
     PASS(fuse_norms),
+    PASS(fuse_dequantization),
     PASS(fuse_residuals),
     PASS(fuse_epilogues),
     PASS(absorb_reshapes),
     PASS(simplify_views),
     PASS(sink_views),
     PASS(simplify_views),
+    PASS(fuse_dequantization),
     PASS(fuse_residuals),
     PASS(fuse_epilogues),
+    PASS(fuse_requantization),
     PASS(share_subexpressions),
     PASS(fold_constants),
     PASS(fuse_siblings),
 
     // Precision is assigned before elementwise fusion, so that the casts it adds are fused too.
     PASS(assign_precision),
+    PASS(allow_bfloat16),
     PASS(simplify_arithmetic),
     PASS(fold_constants),
     PASS(share_subexpressions),

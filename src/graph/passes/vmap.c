@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/checked.h"
 #include "graph/build/builder.h"
 #include "graph/build/verify.h"
 #include "graph/ir/nodes.h"
@@ -118,6 +119,11 @@ static ab_value *combined(const mapper *self, ab_opcode opcode, ab_value *a, ab_
     return ab_build_binary(self->builder, opcode, aligned(self, a, own_rank), aligned(self, b, own_rank));
 }
 
+static void require_shared(const mapper *self, const ab_value *weights) {
+    if (is_batched(self, weights))
+        ab_build_fail(self->builder, AB_UNSUPPORTED, "has weights that depend on an input");
+}
+
 // All rows share a bias, so one that differs between requests becomes a part of the residual.
 static void move_batched_bias(const mapper *self, ab_node *node) {
     _Static_assert((int)AB_CONV_BIAS == AB_MATMUL_BIAS && (int)AB_CONV_RESIDUAL == AB_MATMUL_RESIDUAL,
@@ -130,7 +136,7 @@ static void move_batched_bias(const mapper *self, ab_node *node) {
     inputs[AB_MATMUL_RESIDUAL] = combined(self, AB_OP_ADD, inputs[AB_MATMUL_BIAS], inputs[AB_MATMUL_RESIDUAL],
                                           node->output->shape.rank);
     inputs[AB_MATMUL_BIAS] = NULL;
-    node->input_count = AB_MATMUL_RESIDUAL + 1;
+    node->input_count = (size_t)ab_max((int64_t)node->input_count, AB_MATMUL_RESIDUAL + 1);
 }
 
 static ab_value *map_elementwise(const mapper *self, ab_node *node) {
@@ -151,7 +157,8 @@ static ab_value *build_gemm_for_each_request(const mapper *self, const ab_node *
         if (!input || i == AB_MATMUL_B || (input->shape.rank <= 1 && !is_batched(self, input)))
             continue;
         ab_shape whole = *own;
-        whole.dims[own->rank - 1] = ab_last_dim(i == AB_MATMUL_A ? input : node->output);
+        whole.dims[own->rank - 1] =
+            i > AB_MATMUL_RESIDUAL ? AB_SYM_ONE : ab_last_dim(i == AB_MATMUL_A ? input : node->output);
         node->inputs[i] = reshaped(self, expanded(self, input, whole),
                                    (ab_shape){3, {self->requests, rows, ab_shape_last_dim(&whole)}});
     }
@@ -162,8 +169,7 @@ static ab_value *build_gemm_for_each_request(const mapper *self, const ab_node *
 static ab_value *map_matmul(const mapper *self, ab_node *node) {
     ab_value **inputs = node->inputs;
     int rank = node->output->shape.rank;
-    if (node->primitive.kind == AB_MATMUL)
-        move_batched_bias(self, node);
+    move_batched_bias(self, node);
     if (!is_batched(self, inputs[AB_MATMUL_B]))
         inputs[AB_MATMUL_A] = as_batched(self, inputs[AB_MATMUL_A]);
     else if (rank > 2 && own_shape(self, inputs[AB_MATMUL_B]).rank == 2)
@@ -172,18 +178,15 @@ static ab_value *map_matmul(const mapper *self, ab_node *node) {
     return build_batched(self, node);
 }
 
-static void require_shared(const mapper *self, const ab_value *weights) {
-    if (is_batched(self, weights))
-        ab_build_fail(self->builder, AB_UNSUPPORTED, "has weights that depend on an input");
-}
-
 static ab_value *map_conv(const mapper *self, ab_node *node) {
     ab_value **inputs = node->inputs;
     ab_sym batch = node->output->shape.dims[0];
     require_shared(self, inputs[AB_CONV_WEIGHTS]);
+    require_shared(self, inputs[AB_INTEGER_COLUMN_ZERO]);
     move_batched_bias(self, node);
     inputs[AB_CONV_X] = folded(self, inputs[AB_CONV_X], batch, 4);
-    inputs[AB_CONV_RESIDUAL] = folded_or_broadcast(self, inputs[AB_CONV_RESIDUAL], batch, 4);
+    for (size_t i = AB_CONV_RESIDUAL; i <= AB_INTEGER_ROW_SCALE; i++)
+        inputs[i] = folded_or_broadcast(self, inputs[i], batch, 4);
     return build_folded(self, node);
 }
 
@@ -203,7 +206,7 @@ static ab_value *map_attention(const mapper *self, const ab_node *node) {
 static ab_value *map_recurrent(const mapper *self, const ab_node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         ab_value *input = node->inputs[i];
-        if (i == AB_RECURRENT_WEIGHTS || i == AB_RECURRENT_EXTRA)
+        if (i == AB_RECURRENT_WEIGHTS || i >= AB_RECURRENT_EXTRA)
             require_shared(self, input);
         else if (input)
             node->inputs[i] = folded(self, input, node->output->shape.dims[0], own_shape(self, input).rank);
@@ -262,8 +265,10 @@ static ab_value *map_primitive(const mapper *self, ab_node *node) {
     switch (node->primitive.kind) {
     case AB_ELEMENTWISE: return map_elementwise(self, node);
     case AB_MATMUL:
-    case AB_INTEGER_MATMUL: return map_matmul(self, node);
-    case AB_CONV: return map_conv(self, node);
+    case AB_INTEGER_MATMUL:
+    case AB_WEIGHT_ONLY_MATMUL: return map_matmul(self, node);
+    case AB_CONV:
+    case AB_INTEGER_CONV: return map_conv(self, node);
     case AB_POOL: return map_pool(self, node);
     case AB_ATTENTION: return map_attention(self, node);
     case AB_RECURRENT: return map_recurrent(self, node);

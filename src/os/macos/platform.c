@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "os/system.h"
+
 // CLOCK_MONOTONIC has only microseconds here, and runs on while the machine sleeps.
 const clockid_t ab_platform_clock = CLOCK_UPTIME_RAW;
 
@@ -16,6 +18,14 @@ void ab_platform_size_stack(pthread_attr_t *attributes) {
 
 void ab_platform_prefer_huge_pages(void *pages, size_t size) {
     (void)pages, (void)size; // there is no such advice
+}
+
+bool ab_allow_amx(void) {
+    return false; // no Mac has Intel's
+}
+
+bool ab_has_neon_dot_product(void) {
+    return true; // every Mac with an Arm processor has it
 }
 
 // The library's threads may outlive a dlclose, so the file that it is part of must stay mapped.

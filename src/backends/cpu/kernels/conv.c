@@ -75,17 +75,10 @@ static void weights_task(const ab_call *call, int64_t task, void *workspace) {
     ab_conv_pack(plan->simd, &plan->conv, &plan->weights, call->inputs[0], call->output);
 }
 
-// For weights that are computed while the model runs.
 static ab_status pack_weights(ab_planner *planner, const ab_conv_params *conv, ab_operand *weights) {
     weights_plan plan = {planner->target.simd, *conv, weights->layout};
-    int64_t elements = (int64_t)(ab_conv_packed_size(plan.simd, conv, &plan.weights) / sizeof(float));
-    if (elements == 0)
-        return AB_OK;
-    ab_step step = {.primitive.kind = AB_COPY, .inputs = {*weights}};
-    AB_TRY(ab_planner_scratch(planner, 1, &elements, &step.output));
-    weights->slot = step.output.slot;
-    weights->offset = step.output.offset;
-    return ab_planner_add(planner, &step, weights_task, 1, &plan, sizeof plan);
+    return ab_plan_repacking(planner, weights, ab_conv_packed_size(plan.simd, conv, &plan.weights),
+                             weights_task, 1, &plan, sizeof plan);
 }
 
 typedef struct padding_plan {

@@ -1,5 +1,6 @@
 // Elementwise programs, interpreted a block at a time so that the interpreter costs little and the values
 // stay in the first-level cache.
+#include "backends/cpu/kernels/shortcuts.h"
 #include "backends/cpu/kernels/strided.h"
 #include "backends/cpu/kernels/values.h"
 
@@ -10,7 +11,7 @@ typedef struct elementwise_plan {
     ab_layout output;
     int64_t element_count;
     bool is_uniform[AB_MAX_INSTRUCTIONS]; // the same for every element, so that one block serves a task
-    bool is_fused[AB_MAX_INSTRUCTIONS];   // a comparison that is made only inside the selections that use it
+    ab_shortcuts shortcuts;
 } elementwise_plan;
 
 typedef struct machine {
@@ -42,6 +43,13 @@ static const void *execute(const ab_call *call, machine *state, int index, ab_sp
     const void **values = state->values;
     ab_dtype dtype = instruction->dtype;
     int64_t immediate = instruction->immediate.integer;
+    const ab_dequantization *bytes = &plan->shortcuts.dequantizations[index];
+    if (bytes->dtype != AB_DTYPE_NONE) {
+        const void *elements =
+            ab_read_span(&plan->inputs[bytes->input], call->inputs[bytes->input], span, &state->elements);
+        plan->simd->bytes_to_floats(bytes->dtype, elements, span.count, bytes->zero, bytes->scale, result);
+        return result;
+    }
     switch ((ab_opcode)instruction->opcode) {
     case AB_OP_INPUT: {
         void *buffer = ab_values_are_plain(dtype) ? result : &state->elements;
@@ -58,7 +66,7 @@ static const void *execute(const ab_call *call, machine *state, int index, ab_sp
     case AB_OP_SELECT: {
         const void *x = values[arguments[1]], *y = values[arguments[2]];
         const uint8_t *compared = instructions[arguments[0]].arguments;
-        if (plan->is_fused[arguments[0]])
+        if (plan->shortcuts.is_skipped[arguments[0]])
             plan->simd->select_if_less(values[compared[0]], values[compared[1]], x, y, span.count, result);
         else
             plan->simd->select(dtype, values[arguments[0]], x, y, span.count, result);
@@ -75,10 +83,16 @@ static void run_block(const ab_call *call, machine *state, ab_span span, bool ha
     const elementwise_plan *plan = call->plan;
     int last = plan->expression.count - 1;
     for (int i = 0; i < last; i++)
-        if (!plan->is_fused[i] && (!has_uniforms || !plan->is_uniform[i]))
+        if (!plan->shortcuts.is_skipped[i] && (!has_uniforms || !plan->is_uniform[i]))
             state->values[i] = execute(call, state, i, span, &state->blocks[i]);
     ab_dtype dtype = plan->output.dtype;
     void *output = (char *)call->output + span.first * ab_dtype_size(dtype);
+    const ab_quantization *bytes = &plan->shortcuts.quantization;
+    if (bytes->is_present) {
+        plan->simd->floats_to_bytes(dtype, state->values[bytes->source], span.count, bytes->rounds,
+                                    bytes->zero, output);
+        return;
+    }
     const void *result =
         execute(call, state, last, span, ab_values_are_plain(dtype) ? output : &state->blocks[last]);
     if (result != output)
@@ -129,18 +143,6 @@ static void find_uniforms(elementwise_plan *plan) {
     }
 }
 
-// A bool is carried in 8 bytes, so writing one out takes most of the time of a function such as leaky ReLU.
-static void fuse_comparisons(elementwise_plan *plan) {
-    const ab_instruction *program = plan->expression.instructions;
-    for (int i = 0; i < plan->expression.count; i++) {
-        const ab_instruction *step = &program[i];
-        plan->is_fused[i] = step->opcode == AB_OP_LESS && program[step->arguments[0]].dtype == AB_FLOAT32;
-        bool selects_floats = step->opcode == AB_OP_SELECT && step->dtype == AB_FLOAT32;
-        for (int argument = selects_floats; argument < ab_opcode_arity(step->opcode); argument++)
-            plan->is_fused[step->arguments[argument]] = false;
-    }
-}
-
 ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *given) {
     ab_step step = *given;
     elementwise_plan plan = {.simd = planner->target.simd,
@@ -160,7 +162,7 @@ ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *given) {
         plan.inputs[i] = ab_axes_of(&input->layout, 0, input->layout.rank);
     }
     find_uniforms(&plan);
-    fuse_comparisons(&plan);
+    plan.shortcuts = ab_find_shortcuts(&plan.expression);
     return ab_planner_add(planner, &step, elementwise_task, ab_ceil_div(plan.element_count, AB_TASK_ELEMENTS),
                           &plan, sizeof plan);
 }

@@ -11,8 +11,8 @@ static ab_location location_of(const ab_operand *operand) {
 // A denormal operand makes a multiplication a hundred times slower, and the tail of a softmax is full of
 // them. They vanish in these sums anyway; the other primitives keep them.
 static bool flushes_denormals(ab_primitive_kind kind) {
-    return kind == AB_MATMUL || kind == AB_CONV || kind == AB_ATTENTION || kind == AB_SOFTMAX ||
-           kind == AB_RECURRENT;
+    return kind == AB_MATMUL || kind == AB_WEIGHT_ONLY_MATMUL || kind == AB_CONV || kind == AB_ATTENTION ||
+           kind == AB_SOFTMAX || kind == AB_RECURRENT;
 }
 
 ab_status ab_planner_add(ab_planner *planner, const ab_step *step, ab_task_function *run, int64_t task_count,
@@ -55,4 +55,15 @@ ab_status ab_planner_scratch(ab_planner *planner, int rank, const int64_t *dims,
                             .offset = planner->scratch_used};
     planner->scratch_used += ab_align(bytes, AB_SLOT_ALIGNMENT);
     return AB_OK;
+}
+
+ab_status ab_plan_repacking(ab_planner *planner, ab_operand *weights, size_t bytes, ab_task_function *run,
+                            int64_t task_count, const void *plan, size_t plan_size) {
+    if (bytes == 0)
+        return AB_OK;
+    ab_step step = {.primitive.kind = AB_COPY, .inputs = {*weights}};
+    AB_TRY(
+        ab_planner_scratch(planner, 1, &(int64_t){ab_ceil_div((int64_t)bytes, sizeof(float))}, &step.output));
+    *weights = (ab_operand){weights->layout, step.output.slot, true, step.output.offset};
+    return ab_planner_add(planner, &step, run, task_count, plan, plan_size);
 }

@@ -3,7 +3,7 @@
 #ifndef AB_CPU_KERNEL_H
 #define AB_CPU_KERNEL_H
 
-#include "backends/cpu/simd/simd.h"
+#include "backends/cpu/processor.h"
 #include "base/arena.h"
 #include "base/array.h"
 #include "base/checked.h"
@@ -43,6 +43,7 @@ typedef struct ab_stage {
 
 // What a program is planned for.
 typedef struct ab_cpu_target {
+    ab_isa isa;
     const ab_simd *simd;
     int cores;
     int64_t cache_bytes; // one core's second level
@@ -64,11 +65,16 @@ void ab_planner_repeat(ab_planner *planner, int64_t iterations);
 // A dense float32 tensor in the scratch slot, which lasts to the end of the step.
 ab_status ab_planner_scratch(ab_planner *planner, int rank, const int64_t *dims, ab_operand *operand);
 
+// Adds a stage that writes `bytes` of scratch from the weights, for those that are computed while the model
+// runs. The operand then names that packed form.
+ab_status ab_plan_repacking(ab_planner *planner, ab_operand *weights, size_t bytes, ab_task_function *run,
+                            int64_t task_count, const void *plan, size_t plan_size);
+
 typedef ab_status ab_kernel(ab_planner *planner, const ab_step *step);
 ab_kernel ab_plan_copy, ab_plan_elementwise, ab_plan_matmul, ab_plan_conv, ab_plan_pool, ab_plan_attention,
     ab_plan_norm, ab_plan_softmax, ab_plan_reduce, ab_plan_gather, ab_plan_scatter, ab_plan_sort,
-    ab_plan_scan, ab_plan_integer_matmul, ab_plan_plain_matmul, ab_plan_recurrent, ab_plan_suppress,
-    ab_plan_determinant, ab_plan_trees, ab_plan_paged_attention;
+    ab_plan_scan, ab_plan_dot_gemm, ab_plan_weight_only_matmul, ab_plan_plain_matmul, ab_plan_recurrent,
+    ab_plan_suppress, ab_plan_determinant, ab_plan_trees, ab_plan_paged_attention;
 
 // Stores a step's tag in a row's flag, unless that is set. Any number of tasks may do so at once.
 void ab_raise_fault(const ab_call *call, int64_t row, uint32_t tag);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/quantized_states.h"
 
 enum {
     MOST_ROWS = AB_TILE_ROWS,
@@ -13,8 +14,12 @@ enum {
     LEAST_WEIGHTS = 32 << 10,         // in a share of the units; with fewer, a step is as short as a hand-off
     STRETCH_MULTIPLY_ADDS = 16 << 20, // under a millisecond, after which a launch may be cancelled
 };
-_Static_assert(sizeof(float) * MOST_ROWS * VECTORS_PER_ROW * AB_MAX_RECURRENT_UNITS <= AB_WORKSPACE_BYTES,
-               "the sums live in the workspace");
+
+typedef struct recurrent_task_memory {
+    ab_quantized_states quantized;
+    float sums[MOST_ROWS * VECTORS_PER_ROW * AB_MAX_RECURRENT_UNITS];
+} recurrent_task_memory;
+_Static_assert(sizeof(recurrent_task_memory) <= AB_WORKSPACE_BYTES, "it lives in the workspace");
 
 typedef struct recurrent_plan {
     const ab_simd *simd;
@@ -23,6 +28,7 @@ typedef struct recurrent_plan {
     int64_t units, row_groups, units_per_task, stretch;
     const float *zeros; // the initial state, if there is none
     ab_fault fault;
+    ab_quantized_layer quantized; // its `dots` are NULL for a layer of floats
 } recurrent_plan;
 
 // One row at one time step. All but `previous` start at the task's first unit.
@@ -41,6 +47,7 @@ typedef struct group {
     row rows[MOST_ROWS];
     int count;
     float *sums;
+    ab_quantized_states *quantized;
 } group;
 
 // NaN passes through.
@@ -105,6 +112,13 @@ static void add_peephole(const group *self, const row *r, int64_t gate) {
 // also overwrite some columns of the neighbouring gates.
 static void multiply(const group *self, const float *const *states, int first_gate, int last_gate) {
     const recurrent_plan *plan = self->plan;
+    if (plan->quantized.dots) {
+        for (int gate = first_gate; gate <= last_gate; gate++)
+            ab_multiply_states(&plan->quantized, self->call, self->quantized,
+                               (ab_span){gate * plan->units + self->units.first, self->units.count},
+                               self->sums, VECTORS_PER_ROW * plan->units);
+        return;
+    }
     ab_gemm gemm = {.a = states,
                     .rows = self->count,
                     .segments = 1,
@@ -193,6 +207,8 @@ static void step_all(const group *self, int64_t step) {
     const float *states[MOST_ROWS];
     for (int i = 0; i < self->count; i++)
         states[i] = self->rows[i].previous;
+    if (self->plan->quantized.dots)
+        ab_quantize_states(&self->plan->quantized, states, self->count, self->quantized);
     int gates = cell == AB_CELL_GRU ? GRU_FRESH : ab_cell_gates(cell);
     if (self->units.count == self->plan->units) {
         multiply(self, states, 0, gates - 1);
@@ -269,10 +285,12 @@ static void recurrent_task(const ab_call *call, int64_t task, void *workspace) {
     int64_t first_row = task % plan->row_groups * plan->x.dims[0] / plan->row_groups;
     int64_t end_row = (task % plan->row_groups + 1) * plan->x.dims[0] / plan->row_groups;
     ab_span steps = ab_piece(plan->x.dims[1], plan->stretch, call->iteration);
+    recurrent_task_memory *memory = workspace;
     group self = {.call = call,
                   .plan = plan,
                   .units = ab_piece(plan->units, plan->units_per_task, task / plan->row_groups),
-                  .sums = workspace};
+                  .sums = memory->sums,
+                  .quantized = &memory->quantized};
     for (int64_t number = first_row; call->iteration == 0 && number < end_row; number++)
         start_row(&self, number);
     for (int64_t step = steps.first; step < steps.first + steps.count; step++) {
@@ -291,7 +309,7 @@ static int64_t choose_tasks(const ab_cpu_target *target, recurrent_plan *plan) {
     int64_t rows = plan->x.dims[0], weights = plan->units * plan->x.dims[2];
     int64_t row_groups = ab_ceil_div(rows, MOST_ROWS);
     int64_t most_shares = plan->params.cell == AB_CELL_GRU ? 1 : ab_max(1, weights / LEAST_WEIGHTS);
-    bool is_cached = weights * (int64_t)sizeof(float) <= target->cache_bytes / 2;
+    bool is_cached = weights * (plan->quantized.dots ? 1 : (int64_t)sizeof(float)) <= target->cache_bytes / 2;
     int64_t shares = ab_min(most_shares, ab_ceil_div(target->cores, is_cached ? row_groups : 1));
     plan->units_per_task = ab_round_up(ab_ceil_div(plan->units, shares), target->simd->panel_width);
     shares = ab_ceil_div(plan->units, plan->units_per_task);
@@ -311,7 +329,9 @@ ab_status ab_plan_recurrent(ab_planner *planner, const ab_step *given) {
                            .fault = step.fault};
     if (!plan.zeros)
         return AB_FAIL_NO_MEMORY();
-    if (!step.inputs[AB_RECURRENT_WEIGHTS].packed)
+    if (plan.params.quantized)
+        AB_TRY(ab_plan_quantized_layer(planner, &step, &plan.quantized));
+    else if (!step.inputs[AB_RECURRENT_WEIGHTS].packed)
         AB_TRY(ab_plan_packing(planner, &step.inputs[AB_RECURRENT_WEIGHTS]));
     int64_t task_count = choose_tasks(&planner->target, &plan);
     AB_TRY(ab_planner_add(planner, &step, recurrent_task, task_count, &plan, sizeof plan));

@@ -120,9 +120,13 @@ static void fold_dense_floats(const ab_call *call, ab_span outputs, double *resu
     }
 }
 
+static bool has_dense_float_terms(const reduce_plan *plan) {
+    return plan->dtype == AB_FLOAT32 && plan->terms.rank == 1 && plan->terms.strides[0] == 1;
+}
+
 static void fold_all(const ab_call *call, ab_span outputs, buffers *work) {
     const reduce_plan *plan = call->plan;
-    if (plan->dtype == AB_FLOAT32 && plan->terms.rank == 1 && plan->terms.strides[0] == 1) {
+    if (has_dense_float_terms(plan)) {
         fold_dense_floats(call, outputs, work->partials[0].doubles);
         return;
     }
@@ -176,6 +180,49 @@ static void segment_task(const ab_call *call, int64_t task, void *workspace) {
     reduce_task(&alone, task / plan.sequences, workspace);
 }
 
+// The least or greatest of a long row, such as dynamic quantisation seeks, is shared among the cores. The
+// first stage takes a piece of one row.
+static int64_t pieces_of(const reduce_plan *plan) {
+    return plan->term_count / AB_TASK_ELEMENTS;
+}
+
+static const float *row_of(const ab_call *call, int64_t output) {
+    const reduce_plan *plan = call->plan;
+    return (const float *)call->inputs[0] + ab_layout_offset(&plan->outputs, plan->outputs.rank, output);
+}
+
+static void piece_task(const ab_call *call, int64_t task, void *workspace) {
+    (void)workspace;
+    const reduce_plan *plan = call->plan;
+    int64_t pieces = pieces_of(plan), first = task % pieces * AB_TASK_ELEMENTS;
+    ((float *)call->output)[task] =
+        plan->simd->extreme(plan->opcode, row_of(call, task / pieces) + first,
+                            task % pieces == pieces - 1 ? plan->term_count - first : AB_TASK_ELEMENTS);
+}
+
+static void join_task(const ab_call *call, int64_t output, void *workspace) {
+    (void)workspace;
+    const reduce_plan *plan = call->plan;
+    double result;
+    plan->simd->fold_along(plan->opcode,
+                           &(ab_fold_terms){(const float *)call->inputs[1] + output * pieces_of(plan), 1,
+                                            .columns = pieces_of(plan)},
+                           &result);
+    if (isnan(result))
+        plan->simd->fold_along(
+            plan->opcode, &(ab_fold_terms){row_of(call, output), 1, .columns = plan->term_count}, &result);
+    ((float *)call->output)[output] = (float)result;
+}
+
+static ab_status plan_in_pieces(ab_planner *planner, const ab_step *step, const reduce_plan *plan) {
+    ab_step first = *step, second = *step;
+    int64_t piece_count = plan->output_count * pieces_of(plan);
+    AB_TRY(ab_planner_scratch(planner, 1, &piece_count, &first.output));
+    second.inputs[1] = first.output;
+    AB_TRY(ab_planner_add(planner, &first, piece_task, piece_count, plan, sizeof *plan));
+    return ab_planner_add(planner, &second, join_task, plan->output_count, plan, sizeof *plan);
+}
+
 // A task's partial results fit the first-level cache. Where it can, it takes an equal share of a dense run of
 // outputs, and so never straddles two runs.
 static int64_t outputs_across(const reduce_plan *plan, int cores) {
@@ -203,6 +250,10 @@ ab_status ab_plan_reduce(ab_planner *planner, const ab_step *step) {
     plan.output_count = ab_layout_elements(&plan.outputs);
     plan.term_count = ab_layout_elements(&plan.terms);
     bool is_segmented = ab_operand_present(&step->inputs[AB_REDUCE_OFFSETS]);
+    if (!is_segmented && has_dense_float_terms(&plan) &&
+        (plan.reduction == AB_MIN || plan.reduction == AB_MAX) && pieces_of(&plan) > 1 &&
+        plan.output_count < planner->target.cores)
+        return plan_in_pieces(planner, step, &plan);
     plan.sequences = is_segmented ? step->output.layout.dims[0] : 1;
     int64_t mean_terms = plan.term_count / plan.sequences;
     bool outputs_are_denser = llabs(ab_last_stride(&plan.outputs)) < llabs(ab_last_stride(&plan.terms));

@@ -157,6 +157,18 @@ void ab_copy_matrix(size_t size, int64_t rows, int64_t columns, const void *from
                    (char *)to + body_rows * to_strides.row * 4, to_strides);
 }
 
+void ab_interleave(size_t size, int64_t rows, int64_t columns, const void *from, ab_matrix_strides strides,
+                   void *words) {
+    const int64_t per_word = (int64_t)(sizeof(uint32_t) / size);
+    if (rows < per_word || strides.row != 1) {
+        copy_lines((int64_t)size, rows, columns, from, strides, words, (ab_matrix_strides){1, per_word});
+        return;
+    }
+    for (int64_t j = 0; j < columns; j++)
+        memcpy((uint32_t *)words + j, (const char *)from + j * strides.column * (int64_t)size,
+               sizeof(uint32_t));
+}
+
 const void *ab_read_span(const ab_layout *layout, const void *data, ab_span span, void *buffer) {
     int64_t size = (int64_t)ab_dtype_size(layout->dtype), stride = ab_last_stride(layout);
     ab_cursor cursor;

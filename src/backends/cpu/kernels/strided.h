@@ -55,6 +55,11 @@ ab_status ab_plan_dense_copy(ab_planner *planner, ab_operand *operand, int axis_
 void ab_copy_matrix(size_t size, int64_t rows, int64_t columns, const void *from,
                     ab_matrix_strides from_strides, void *to, ab_matrix_strides to_strides);
 
+// Gives each column of a matrix a 32-bit word, which has its few elements side by side. What is left of a
+// word stays as it was.
+void ab_interleave(size_t size, int64_t rows, int64_t columns, const void *from, ab_matrix_strides strides,
+                   void *words);
+
 // The elements `span` of a tensor, side by side: in place if they lie so, or else copied to `buffer`.
 const void *ab_read_span(const ab_layout *layout, const void *data, ab_span span, void *buffer);
 

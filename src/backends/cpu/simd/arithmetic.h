@@ -31,16 +31,9 @@ static double sigmoid(double x) {
     case AB_OP_LESS: EACH(int64_t, y, a[i] < b[i]); break;                                                   \
     case AB_OP_LESS_EQUAL: EACH(int64_t, y, a[i] <= b[i]); break;
 
-// A sum with 2^23 has no room for a fraction. Unlike a call to `rintf`, this is done a vector at a time.
-static float round_float(float x) {
-    float size = fabsf(x), shift = size < 0x1p23F ? 0x1p23F : 0;
-    return copysignf(size + shift - shift, x);
-}
-
 static void apply_float(ab_opcode opcode, const float *a, const float *b, int64_t count, void *y) {
     switch (opcode) {
         SCALAR_CASES(float, f)
-    case AB_OP_ROUND: EACH(float, y, round_float(a[i])); break;
 #define X(name, formula)                                                                                     \
     case AB_OP_##name: map_##name(a, b, count, y); break;
         VECTOR_OPCODES(X)

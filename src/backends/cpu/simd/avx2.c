@@ -4,7 +4,6 @@
 #include "backends/cpu/simd/simd.h"
 
 #define SIMD_TABLE ab_simd_avx2
-#define SIMD_NAME "avx2"
 #define TILE_VECTORS 2
 enum { LANES = 8 };
 typedef __m256 vec;
@@ -36,6 +35,16 @@ AB_INLINE void vec_store_part(float *to, int count, vec value) {
     }
     if (count & 1)
         _mm_store_ss(to + (count & 6), rest);
+}
+
+AB_INLINE vec vec_load_bytes(const uint8_t *from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+}
+
+AB_INLINE void vec_store_bytes(uint8_t *to, vec value) {
+    __m256i halves = _mm256_shuffle_epi8(_mm256_castps_si256(value), _mm256_set1_epi32(0x0C080400));
+    _mm_storeu_si64(to,
+                    _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 
 AB_INLINE vec vec_if_less(vec a, vec b, vec x, vec y) {

@@ -4,7 +4,6 @@
 #include "backends/cpu/simd/simd.h"
 
 #define SIMD_TABLE ab_simd_avx512
-#define SIMD_NAME "avx512"
 #define TILE_VECTORS 4
 enum { LANES = 16 };
 typedef __m512 vec;
@@ -25,6 +24,14 @@ AB_INLINE vec vec_load_part(const float *from, int count) {
 
 AB_INLINE void vec_store_part(float *to, int count, vec value) {
     _mm512_mask_storeu_ps(to, (1U << count) - 1, value);
+}
+
+AB_INLINE vec vec_load_bytes(const uint8_t *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)from)));
+}
+
+AB_INLINE void vec_store_bytes(uint8_t *to, vec value) {
+    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(_mm512_castps_si512(value)));
 }
 
 AB_INLINE vec vec_if_less(vec a, vec b, vec x, vec y) {

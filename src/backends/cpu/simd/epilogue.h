@@ -14,7 +14,7 @@ typedef vec tile_accumulators[AB_TILE_ROWS][MOST_VECTORS];
 
 // `rows` and `vectors` are constants wherever this is used, so the loops unroll into registers.
 #define FOR_TILE(i, j)                                                                                       \
-    UNROLL for (int64_t i = 0; (i) < rows; (i)++) UNROLL for (int64_t j = 0; (j) < vectors; (j)++)
+    AB_UNROLL for (int64_t i = 0; (i) < rows; (i)++) AB_UNROLL for (int64_t j = 0; (j) < vectors; (j)++)
 
 // The first part, for vectors of `count` lanes from column `at`.
 AB_INLINE void finish_accumulators(const ab_epilogue *epilogue, int64_t row, int64_t at, int64_t count,
@@ -84,6 +84,16 @@ AB_INLINE void finish_rows(const ab_epilogue *epilogue, int64_t row, float *y, i
     for (int64_t i = 0; epilogue->params.gated && i < rows; i++)
         map_MUL(y + i * stride, epilogue->residual + (row + i) * epilogue->residual_stride, count,
                 y + i * stride);
+}
+
+static void finish_sums(const ab_epilogue *given, const float *sums, int64_t rows, int64_t columns, float *c,
+                        int64_t c_stride) {
+    const ab_epilogue epilogue = *given; // which no store can now change
+    for (int64_t i = 0; i < rows; i++)
+        FOR_VECTORS(columns,
+                    vec_store(c + i * c_stride + at, n,
+                              finish_sum(&epilogue, vec_load(sums + i * AB_SUMS_WIDTH + at, n), i, at, n)));
+    finish_rows(&epilogue, 0, c, c_stride, rows, columns);
 }
 
 #endif

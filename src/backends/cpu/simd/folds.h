@@ -41,45 +41,75 @@ AB_INLINE double_vec combine_vectors(ab_opcode opcode, double_vec a, double_vec 
 
 AB_INLINE double_vec load_widened(const float *from) {
     double_vec wide = {0};
-    UNROLL
+    AB_UNROLL
     for (int lane = 0; lane < DOUBLE_LANES; lane++)
         wide[lane] = from[lane];
     return wide;
 }
 
 AB_INLINE void fold_partials(ab_opcode opcode, const float *terms, double_vec *partials) {
-    UNROLL
+    AB_UNROLL
     for (int64_t i = 0; i < PARTIAL_VECTORS; i++)
         partials[i] = combine_vectors(opcode, partials[i], load_widened(terms + i * DOUBLE_LANES));
 }
 
+// A minimum is minus the greatest of the negated terms. A product with 0 is NaN unless the term is finite.
+static float extreme(ab_opcode opcode, const float *x, int64_t count) {
+    enum { CHAINS = 4, ROUND = CHAINS * LANES };
+    const uint32_t flip = opcode == AB_OP_MIN ? sign_bit : 0;
+    vec peaks[CHAINS], checks[CHAINS] = {0};
+    vec_bits signs = {0};
+    AB_UNROLL
+    for (int i = 0; i < CHAINS; i++)
+        peaks[i] = vec_splat(-INFINITY);
+    for (int64_t done = 0; done < count; done += ROUND) {
+        const float *round = x + ab_min(done, count - ROUND);
+        AB_UNROLL
+        for (int64_t i = 0; i < CHAINS; i++) {
+            vec terms = vec_load(round + i * LANES, LANES);
+            peaks[i] = vec_max(peaks[i], (vec)((vec_bits)terms ^ flip));
+            checks[i] = vec_fma(terms, vec_splat(0), checks[i]);
+            signs |= (vec_bits)terms;
+        }
+    }
+    float peak = vec_peak(vec_max(vec_max(peaks[0], peaks[1]), vec_max(peaks[2], peaks[3])));
+    bool has_sign = vec_sum(vec_with_sign(vec_splat(1), (vec)signs)) < LANES;
+    if (isnan(vec_sum(checks[0] + checks[1] + checks[2] + checks[3])) || (peak == 0 && has_sign))
+        return NAN;
+    return flip ? -peak : peak;
+}
+
 AB_INLINE double fold_row_by(ab_opcode opcode, const float *terms, int64_t count) {
     const float identity = identity_of(opcode);
+    bool seeks_extreme = (opcode == AB_OP_MIN || opcode == AB_OP_MAX) && count >= AB_FEWEST_FOR_EXTREME;
+    float found = seeks_extreme ? extreme(opcode, terms, count) : NAN;
+    if (!isnan(found))
+        return found;
     double_vec partials[PARTIAL_VECTORS];
-    UNROLL
+    AB_UNROLL
     for (int i = 0; i < PARTIAL_VECTORS; i++)
         partials[i] = identity - (double_vec){0};
     for (; count >= AB_PARTIALS; count -= AB_PARTIALS, terms += AB_PARTIALS)
         fold_partials(opcode, terms, partials);
     if (count > 0) {
         float tail[AB_PARTIALS];
-        UNROLL
+        AB_UNROLL
         for (int at = 0; at < AB_PARTIALS; at += LANES)
             vec_store(tail + at, LANES,
                       at < count ? vec_keep(vec_load(terms + at, count - at), count - at, identity)
                                  : vec_splat(identity));
         fold_partials(opcode, tail, partials);
     }
-    UNROLL
+    AB_UNROLL
     for (int half = PARTIAL_VECTORS / 2; half > 0; half /= 2) {
-        UNROLL
+        AB_UNROLL
         for (int i = 0; i < half; i++)
             partials[i] = combine_vectors(opcode, partials[i], partials[i + half]);
     }
     double_vec lanes = partials[0];
-    UNROLL
+    AB_UNROLL
     for (int half = DOUBLE_LANES / 2; half > 0; half /= 2) {
-        UNROLL
+        AB_UNROLL
         for (int i = 0; i < half; i++)
             lanes[i] = combine_doubles(opcode, lanes[i], lanes[i + half]);
     }
@@ -99,7 +129,7 @@ static void fold_along(ab_opcode opcode, const ab_fold_terms *terms, double *res
 AB_INLINE void fold_column(ab_opcode opcode, const float *first, int64_t rows, int64_t stride, bool resumes,
                            double *totals) {
     double_vec partials[PARTIAL_VECTORS];
-    UNROLL
+    AB_UNROLL
     for (int64_t i = 0; i < PARTIAL_VECTORS; i++) {
         partials[i] = load_widened(first + i * DOUBLE_LANES);
         if (resumes)
@@ -107,7 +137,7 @@ AB_INLINE void fold_column(ab_opcode opcode, const float *first, int64_t rows, i
     }
     for (int64_t row = AB_PARTIALS; row < rows; row += AB_PARTIALS)
         fold_partials(opcode, first + row * stride, partials);
-    UNROLL
+    AB_UNROLL
     for (int64_t i = 0; i < PARTIAL_VECTORS; i++)
         ((unaligned_doubles *)totals)[i] = partials[i];
 }

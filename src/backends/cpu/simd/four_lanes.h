@@ -24,6 +24,15 @@ static void vec_store_part(float *to, int count, vec value) {
         to[i] = value[i];
 }
 
+AB_INLINE vec vec_load_bytes(const uint8_t *from) {
+    return __builtin_convertvector((vec_mask){from[0], from[1], from[2], from[3]}, vec);
+}
+
+AB_INLINE void vec_store_bytes(uint8_t *to, vec value) {
+    for (int i = 0; i < LANES; i++)
+        to[i] = (uint8_t)((vec_mask)value)[i];
+}
+
 AB_INLINE vec vec_if_less(vec a, vec b, vec x, vec y) {
     vec_mask less = a < b;
     return (vec)((less & (vec_mask)x) | (~less & (vec_mask)y));

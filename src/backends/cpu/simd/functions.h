@@ -14,7 +14,7 @@ static const float ln2_high = 0x1.63p-1F, ln2_low = -2.12194440e-4F;
 
 AB_INLINE vec horner(vec x, const float *coefficients, size_t count) {
     vec sum = vec_splat(coefficients[0]);
-    UNROLL
+    AB_UNROLL
     for (size_t i = 1; i < count; i++)
         sum = vec_fma(sum, x, vec_splat(coefficients[i]));
     return sum;
@@ -196,8 +196,15 @@ typedef void map_function(const float *a, const float *b, int64_t count, float *
                     vec_store(y + at, n, (formula)));                                                        \
     }
 
+// A sum with 2^23 has no room for a fraction.
+AB_INLINE vec vec_round(vec x) {
+    vec size = vec_abs(x), shift = vec_if_less(size, vec_splat(0x1p23F), vec_splat(0x1p23F), vec_splat(0));
+    return vec_with_sign(size + shift - shift, x);
+}
+
 // X(opcode, formula in a and b)
 #define VECTOR_OPCODES(X)                                                                                    \
+    X(ROUND, vec_round(a))                                                                                   \
     X(NEG, -a)                                                                                               \
     X(ABS, vec_abs(a))                                                                                       \
     X(RELU, vec_relu(a))                                                                                     \

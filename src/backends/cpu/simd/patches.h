@@ -88,13 +88,13 @@ AB_INLINE void slide_tile(const ab_patch *patch, const ab_epilogue *epilogue, in
         const float *x = patch->x + first * patch->pixel_stride + down * patch->row_stride + at;
         const float *tap = patch->weights + down * patch->weights_row_stride + at;
         vec weights[MOST_SLIDING_TAPS];
-        UNROLL
+        AB_UNROLL
         for (int k = 0; k < taps; k++, tap += patch->channels)
             weights[k] = vec_load(tap, n);
-        UNROLL
+        AB_UNROLL
         for (int column = 0; column < rows - 1 + taps; column++, x += patch->column_stride) {
             vec value = vec_load(x, n);
-            UNROLL
+            AB_UNROLL
             for (int i = 0; i < rows; i++)
                 if (column >= i && column - i < taps)
                     totals[i][0] = vec_fma(value, weights[column - i], totals[i][0]);

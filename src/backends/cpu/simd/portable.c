@@ -4,7 +4,6 @@
 #include "backends/cpu/simd/four_lanes.h"
 
 #define SIMD_TABLE ab_simd_portable
-#define SIMD_NAME "portable"
 #define TILE_VECTORS 2
 
 AB_INLINE vec vec_fma(vec a, vec b, vec c) {

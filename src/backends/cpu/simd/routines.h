@@ -4,12 +4,12 @@
 
 #include "backends/cpu/simd/arithmetic.h"
 #include "backends/cpu/simd/patches.h"
+#include "backends/cpu/simd/quantized.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/simd/tiles.h"
 #include "backends/cpu/simd/transforms.h"
 
 const ab_simd SIMD_TABLE = {
-    .name = SIMD_NAME,
     .lanes = LANES,
     .panel_width = PANEL_WIDTH,
     .paired_rows = PAIRED_ROWS,
@@ -17,11 +17,18 @@ const ab_simd SIMD_TABLE = {
     .store = store_values,
     .cast = cast_values,
     .select = select_values,
+    .bytes_to_floats = bytes_to_floats,
+    .floats_to_bytes = floats_to_bytes,
     .apply = apply_opcode,
     .select_if_less = select_if_less,
     .fold_along = fold_along,
     .fold_across = fold_across,
+    .extreme = extreme,
     .multiply = multiply,
+    .finish = finish_sums,
+    .dequantize_sums = dequantize_sums,
+    .unpack = unpack,
+    .multiply_packed = multiply_packed,
     .patch_max = patch_max,
     .patch_mean = patch_mean,
     .patch_dot = patch_dot,

@@ -86,7 +86,7 @@ AB_INLINE float moment(const float *x, int64_t count, float shift, bool squared)
     enum { CHAINS = 4 };
     vec one = vec_splat(1), sums[CHAINS] = {0};
     for (; count >= (int64_t)CHAINS * LANES; count -= (int64_t)CHAINS * LANES) {
-        UNROLL
+        AB_UNROLL
         for (int i = 0; i < CHAINS; i++, x += LANES) {
             vec term = vec_load(x, LANES) - shift;
             sums[i] = vec_fma(term, squared ? term : one, sums[i]);

@@ -10,11 +10,19 @@
 
 #define AB_INLINE static inline __attribute__((always_inline))
 
+// For a loop whose count is a constant once it is inlined. Clang would apply a count before that.
+#ifdef __clang__
+#define AB_UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define AB_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 // The largest tile of C that the GEMM microkernel holds in registers.
 enum { AB_TILE_ROWS = 6, AB_MAX_PANEL_WIDTH = 64 };
 
 // A long reduction keeps this many partial results side by side.
 enum { AB_PARTIALS = 16 };
+enum { AB_FEWEST_FOR_EXTREME = 64 };
 
 // Some terms of a reduction, as a matrix with dense rows.
 typedef struct ab_fold_terms {
@@ -68,8 +76,44 @@ typedef struct ab_norm_row {
     ab_norm_params params;
 } ab_norm_row;
 
+// The kernels for narrow weights leave their sums in rows of this many, on a cache line, and then finish
+// them.
+enum { AB_SUMS_WIDTH = AB_MAX_PANEL_WIDTH };
+
+// What turns raw sums of products of bytes into AB_INTEGER_MATMUL's. The arrays of columns are whole rows.
+typedef struct ab_integer_columns {
+    int32_t totals[AB_SUMS_WIDTH], zeros[AB_SUMS_WIDTH], integer_biases[AB_SUMS_WIDTH];
+    float scales[AB_SUMS_WIDTH], biases[AB_SUMS_WIDTH];
+    bool has_zeros;
+} ab_integer_columns;
+
+typedef struct ab_integer_row {
+    int32_t zero, centered_total; // the total is needed only if a column has a zero point
+    float scale;
+} ab_integer_row;
+
+// Where those sums go: as int32, as float32 with their scales and bias, or requantised to bytes.
+typedef struct ab_integer_results {
+    void *data; // it may be the sums themselves, unless they become bytes
+    int64_t rows, columns, stride;
+    ab_dtype dtype;
+    float low, high; // bytes are held between these before they are rounded, as well as within their type
+    int32_t zero;
+} ab_integer_results;
+
+// A panel of AB_WEIGHT_ONLY_MATMUL's B, which is AB_WEIGHT_ONLY_VECTORS wide. Each word has the next few
+// weights of one column.
+enum { AB_WEIGHT_ONLY_VECTORS = 4, AB_WEIGHT_ONLY_ROWS = 2 };
+
+typedef struct ab_packed_panel {
+    const uint32_t *words;
+    const float *scales;  // like the zeros, [blocks][stride], from the panel's first column on
+    const uint8_t *zeros; // NULL if absent
+    int64_t stride, columns;
+    int bits, block;
+} ab_packed_panel;
+
 typedef struct ab_simd {
-    const char *name;
     int lanes, panel_width;
     // With this few rows, one narrow panel has too few accumulators to keep the FMA units busy, so two are
     // paired.
@@ -85,6 +129,12 @@ typedef struct ab_simd {
     void (*cast)(ab_dtype from, const void *values, ab_dtype to, int64_t count, void *results);
     void (*select)(ab_dtype dtype, const int64_t *conditions, const void *a, const void *b, int64_t count,
                    void *results);
+    // For int8 and uint8. The first gives (bytes - zero) * scale. The second is a cast and a store, which
+    // rounds to even and adds `zero` if `rounds`, and otherwise truncates.
+    void (*bytes_to_floats)(ab_dtype dtype, const void *bytes, int64_t count, float zero, float scale,
+                            float *y);
+    void (*floats_to_bytes)(ab_dtype dtype, const float *x, int64_t count, bool rounds, int32_t zero,
+                            void *bytes);
     // Any other opcode with one or two arguments, which are of type `dtype`. For one, `b` is `a`.
     void (*apply)(ab_opcode opcode, ab_dtype dtype, const void *a, const void *b, int64_t count,
                   void *results);
@@ -99,7 +149,21 @@ typedef struct ab_simd {
     // `resumes`.
     void (*fold_along)(ab_opcode opcode, const ab_fold_terms *terms, double *results);
     void (*fold_across)(ab_opcode opcode, const ab_fold_terms *terms, bool resumes, double *totals);
+    // The MIN or MAX of at least AB_FEWEST_FOR_EXTREME terms, in any order. It is NaN where that order might
+    // show: beside a term that is not finite, and for a 0 that may have either sign.
+    float (*extreme)(ab_opcode opcode, const float *x, int64_t count);
     void (*multiply)(const ab_panel_gemm *gemm);
+    // The GEMM epilogue, from rows of AB_SUMS_WIDTH to `c`, which may be the same memory.
+    void (*finish)(const ab_epilogue *epilogue, const float *sums, int64_t rows, int64_t columns, float *c,
+                   int64_t c_stride);
+    void (*dequantize_sums)(const ab_integer_columns *columns, const ab_integer_row *rows, const void *sums,
+                            const ab_integer_results *results);
+    // Writes `depth` rows of weights as floats, from a multiple of AB_WEIGHT_BLOCK_UNIT on. It may write to
+    // the next such multiple.
+    void (*unpack)(const ab_packed_panel *panel, int64_t first, int64_t depth, float *weights);
+    // The sums that `multiply` would give for the unpacked panel, for at most AB_WEIGHT_ONLY_ROWS rows.
+    void (*multiply_packed)(const ab_packed_panel *panel, const float *const *a, int64_t rows, int64_t depth,
+                            float *sums);
     void (*patch_max)(const ab_patch *patch, float *y);
     void (*patch_mean)(const ab_patch *patch, float *y);
     void (*patch_dot)(const ab_patch *patch, const ab_epilogue *epilogue, float *y);

@@ -33,7 +33,7 @@ AB_INLINE void add_products(const float *const *a, int64_t from, int64_t to, str
                             int vectors, tile_accumulators accumulators) {
     for (int64_t k = from; k < to; k++, at->b += at->b_stride, at->upcoming += at->upcoming_step) {
         vec b_row[MOST_VECTORS];
-        UNROLL
+        AB_UNROLL
         for (int64_t j = 0; j < vectors; j++)
             b_row[j] = vec_load(at->b + j / TILE_VECTORS * at->next_panel + j % TILE_VECTORS * LANES, LANES);
         // A pair of panels comes faster if the processor is left to find its streams.
@@ -46,7 +46,7 @@ AB_INLINE void add_products(const float *const *a, int64_t from, int64_t to, str
 }
 
 AB_INLINE void fetch_row(const float *row, int vectors) {
-    UNROLL
+    AB_UNROLL
     for (int64_t at = 0; at < (int64_t)vectors * LANES; at += LINE_FLOATS)
         __builtin_prefetch(row + at);
 }

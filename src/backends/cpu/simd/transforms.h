@@ -22,16 +22,16 @@ AB_INLINE void collect_line(vec *m, int64_t step) {
 AB_INLINE void spread_vector(const float *const *taps, int64_t tap_stride, int64_t at, int64_t n,
                              float *terms, int64_t stride) {
     vec d[16];
-    UNROLL
+    AB_UNROLL
     for (int64_t i = 0; i < 16; i++)
         d[i] = vec_load(taps[i * tap_stride] + at, n);
-    UNROLL
+    AB_UNROLL
     for (int64_t i = 0; i < 4; i++)
         spread_line(d + i, 4);
-    UNROLL
+    AB_UNROLL
     for (int64_t i = 0; i < 4; i++)
         spread_line(d + 4 * i, 1);
-    UNROLL
+    AB_UNROLL
     for (int64_t i = 0; i < 16; i++)
         vec_store(terms + i * stride + at, n, d[i]);
 }
@@ -46,15 +46,15 @@ static void winograd_collect(const float *terms, int64_t stride, int64_t channel
     const ab_epilogue epilogue = *given;
     for (int64_t at = 0; at < channels; at += LANES) {
         vec m[16];
-        UNROLL
+        AB_UNROLL
         for (int64_t i = 0; i < 16; i++)
             m[i] = vec_load(terms + i * stride + at, LANES);
-        UNROLL
+        AB_UNROLL
         for (int64_t i = 0; i < 4; i++)
             collect_line(m + i, 4);
         collect_line(m, 1);
         collect_line(m + 4, 1);
-        UNROLL
+        AB_UNROLL
         for (int64_t i = 0; i < 4; i++)
             if (pixels[i] >= 0)
                 vec_store(y + pixels[i] * y_stride + at, channels - at,

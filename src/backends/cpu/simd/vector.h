@@ -1,6 +1,6 @@
 // The vector operations that are the same for every instruction set. C's operators work on `vec` too.
 //
-// The including file has defined LANES, TILE_VECTORS, SIMD_TABLE, SIMD_NAME, `vec` and:
+// The including file has defined LANES, TILE_VECTORS, SIMD_TABLE, `vec` and:
 //   vec_splat(x)
 //   vec_load_part(p, n)      the first n lanes, 0 < n < LANES; the others are 0
 //   vec_store_part(p, n, v)
@@ -8,6 +8,8 @@
 //   vec_min(a, b), vec_max   b if either is NaN
 //   vec_if_less(a, b, x, y)  a < b ? x : y
 //   vec_sqrt(a)
+//   vec_load_bytes(p)        LANES unsigned bytes, as floats
+//   vec_store_bytes(p, v)    the low byte of each lane's bits
 //   vec_sum(a), vec_peak(a)  across the lanes
 // and, if it has an instruction for it, vec_ldexp with HAS_LDEXP.
 #ifndef AB_CPU_VECTOR_H
@@ -18,13 +20,6 @@
 #include "backends/cpu/simd/simd.h"
 #include "base/checked.h"
 #include "base/status.h"
-
-// For a loop whose count is a constant once it is inlined. Clang would apply a count before that.
-#ifdef __clang__
-#define UNROLL _Pragma("clang loop unroll(full)")
-#else
-#define UNROLL _Pragma("GCC unroll 16")
-#endif
 
 typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
 typedef float unaligned_vec __attribute__((vector_size(sizeof(vec)), aligned(sizeof(float)), may_alias));

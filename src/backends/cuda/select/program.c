@@ -28,7 +28,7 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
     case AB_NORM: return ab_dtype_is_single_or_half(dtype);
     case AB_SOFTMAX: return ab_dtype_is_single_or_half(dtype) && !primitive->softmax.exact_near_one;
     case AB_RECURRENT:
-        return dtype == AB_FLOAT32 && widths[AB_RECURRENT_WEIGHTS] > 0 &&
+        return dtype == AB_FLOAT32 && !primitive->recurrent.quantized && widths[AB_RECURRENT_WEIGHTS] > 0 &&
                widths[AB_RECURRENT_WEIGHTS] / ab_cell_gates(primitive->recurrent.cell) <=
                    MOST_RECURRENT_UNITS;
     default: return false;

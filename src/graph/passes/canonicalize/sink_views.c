@@ -50,7 +50,11 @@ static ab_value *sink_past_slice(ab_rewriter *rewriter, const ab_node *node, con
 
 // Whether each row of the output comes from that row of input 0, and from nothing else that has rows.
 static bool works_row_by_row(const ab_node *node) {
-    if (ab_node_computes(node, AB_MATMUL))
+    bool of_integers = ab_node_computes(node, AB_INTEGER_MATMUL);
+    for (size_t i = AB_INTEGER_ROW_ZERO; of_integers && i <= AB_INTEGER_ROW_SCALE; i++)
+        if (ab_node_input(node, i) && node->inputs[i]->shape.rank > 1)
+            return false;
+    if (of_integers || ab_node_computes(node, AB_MATMUL) || ab_node_computes(node, AB_WEIGHT_ONLY_MATMUL))
         return node->inputs[AB_MATMUL_B]->shape.rank == 2 && !ab_node_input(node, AB_MATMUL_RESIDUAL);
     return ab_node_computes(node, AB_NORM) && !ab_node_input(node, AB_NORM_RESIDUAL);
 }
@@ -65,7 +69,21 @@ static ab_value *sink_past_rows(ab_rewriter *rewriter, const ab_node *node, cons
                               transpose->permutation);
 }
 
+// The least or the greatest of some axes is the same in any order of them.
+static ab_value *drop_before_extreme(ab_rewriter *rewriter, const ab_node *node) {
+    const ab_reduce_params *params = &node->primitive.reduce;
+    const ab_node *transpose = ab_made_by(node->inputs[AB_REDUCE_X], AB_NODE_TRANSPOSE);
+    if (!transpose || (params->reduction != AB_MIN && params->reduction != AB_MAX))
+        return NULL;
+    for (int axis = 0; axis < node->output->shape.rank; axis++)
+        if (transpose->permutation[axis] != axis)
+            return NULL;
+    return ab_build_primitive(rewriter->builder, &node->primitive, transpose->inputs, 1, NULL);
+}
+
 static ab_value *sink(ab_rewriter *rewriter, ab_node *node) {
+    if (ab_node_computes(node, AB_REDUCE))
+        return drop_before_extreme(rewriter, node);
     if (node->kind == AB_NODE_SLICE || works_row_by_row(node)) {
         const ab_node *transpose = ab_made_by(node->inputs[0], AB_NODE_TRANSPOSE);
         if (!transpose)
@@ -91,11 +109,11 @@ ab_status ab_sink_views(ab_graph *graph, const ab_compile_target *target) {
 // Exporters flatten the leading axes for a Gemm and restore them afterwards. Those reshapes would hide the
 // matmul from epilogue fusion, so it absorbs them.
 static ab_value *absorb_reshape(ab_rewriter *rewriter, ab_node *node) {
-    const ab_node *product =
-        node->kind == AB_NODE_RESHAPE ? ab_computed_by(node->inputs[0], AB_MATMUL) : NULL;
+    const ab_node *product = node->kind == AB_NODE_RESHAPE ? node->inputs[0]->producer : NULL;
     ab_shape shape = node->output->shape;
-    if (!product || !works_row_by_row(product) || ab_use_count(rewriter, product->output) != 1 ||
-        shape.rank < product->output->shape.rank || ab_last_dim(node->output) != ab_last_dim(product->output))
+    if (!product || !works_row_by_row(product) || !ab_epilogue_of(&product->primitive) ||
+        ab_use_count(rewriter, product->output) != 1 || shape.rank < product->output->shape.rank ||
+        ab_last_dim(node->output) != ab_last_dim(product->output))
         return NULL;
     ab_sketch sketch = ab_sketch_of(product);
     shape.dims[shape.rank - 1] = ab_last_dim(sketch.inputs[AB_MATMUL_A]);

@@ -105,6 +105,10 @@ ab_value *ab_sketch_build(ab_rewriter *rewriter, const ab_sketch *sketch, const 
 // If the target lacks even the plain matmul, the node will run on the host. The host's support then decides
 // the fusion.
 static bool may_fuse(const ab_rewriter *rewriter, const ab_sketch *sketch) {
+    const ab_integer_params *integer = ab_integer_params_of(&sketch->primitive);
+    if (integer)
+        return ab_target_runs(rewriter, sketch, integer->output) ||
+               ab_host_runs(rewriter, sketch, integer->output);
     ab_dtype dtype = ab_target_arithmetic(rewriter->target, sketch->inputs[0]->dtype);
     const ab_sketch plain = {{.kind = AB_MATMUL, .matmul.scale = 1}, {sketch->inputs[0], sketch->inputs[1]}};
     bool is_hosts = sketch->primitive.kind == AB_MATMUL && !ab_target_runs(rewriter, &plain, dtype);

@@ -124,6 +124,7 @@ static influence influence_on(const ab_graph *graph, const ab_node *node) {
     case AB_ELEMENTWISE: return influence_on_operation(graph, node);
     case AB_MATMUL:
     case AB_CONV: return has_trained_input(graph, node) ? DROWNED : PASSED_ON;
+    case AB_WEIGHT_ONLY_MATMUL:
     case AB_ATTENTION:
     case AB_NORM:
     case AB_SOFTMAX:

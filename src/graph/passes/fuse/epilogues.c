@@ -23,12 +23,16 @@ typedef struct producer {
 } producer;
 
 static ab_epilogue_params *epilogue_of(producer *self) {
-    ab_primitive *primitive = &self->sketch.primitive;
-    return primitive->kind == AB_CONV ? &primitive->conv.epilogue : &primitive->matmul.epilogue;
+    return ab_epilogue_of(&self->sketch.primitive);
 }
 
 static bool is_product(const ab_value *value) {
-    return ab_computed_by(value, AB_MATMUL) || ab_computed_by(value, AB_CONV);
+    return ab_made_by(value, AB_NODE_PRIMITIVE) && ab_epilogue_of(&value->producer->primitive);
+}
+
+// Such weights can be neither scaled nor split.
+static bool has_quantized_weights(const producer *self) {
+    return self->sketch.inputs[WEIGHTS]->dtype != self->output->dtype;
 }
 
 // Whether the value comes from a matmul or convolution that is computed for each request.
@@ -94,7 +98,7 @@ static ab_value *fuse_shift(producer *self, ab_opcode opcode, ab_value *operand)
     ab_builder *builder = self->rewriter->builder;
     ab_value **bias = &self->sketch.inputs[BIAS], *first = *bias;
     bool computed = first || opcode == AB_OP_SUB;
-    if (self->sketch.inputs[ADDEND] || (first && self->is_exact) ||
+    if (self->sketch.inputs[ADDEND] || (first && (self->is_exact || first->dtype != operand->dtype)) ||
         (computed && !(is_fixed_or_absent(self, first) && is_fixed_or_absent(self, operand))))
         return NULL;
     ab_value *shift = per_channel(self, operand);
@@ -179,7 +183,8 @@ static ab_value *fuse_scale(producer *self, ab_opcode opcode, ab_value *operand)
     ab_builder *builder = self->rewriter->builder;
     ab_primitive *primitive = &self->sketch.primitive;
     ab_value **bias = &self->sketch.inputs[BIAS];
-    if (self->is_exact || self->sketch.inputs[ADDEND] || !operand->data || !is_fixed_or_absent(self, *bias))
+    if (self->is_exact || has_quantized_weights(self) || self->sketch.inputs[ADDEND] || !operand->data ||
+        !is_fixed_or_absent(self, *bias))
         return NULL;
     double number;
     if (primitive->kind == AB_MATMUL && ab_match_scalar(operand, &number)) {
@@ -242,7 +247,8 @@ static ab_value *fuse_gate(ab_rewriter *rewriter, const ab_value *x, ab_value *g
     producer self = {.rewriter = rewriter};
     if (!open_private_producer(&self, x, result) || epilogue_of(&self)->activation == AB_ACTIVATION_NONE ||
         !can_take_gate(&self) || gate->dtype != x->dtype || !ab_shape_equal(&gate->shape, &x->shape) ||
-        needs_copy(gate) || (ab_computed_by(x, AB_CONV) && ab_made_by(gate, AB_NODE_SLICE)) ||
+        needs_copy(gate) ||
+        (ab_primitive_convolves(&self.sketch.primitive) && ab_made_by(gate, AB_NODE_SLICE)) ||
         (is_narrowed(&self) && !is_product(gate)))
         return NULL;
     return close_gated(&self, gate);
@@ -289,7 +295,7 @@ static ab_value *split_gated_unit(ab_rewriter *rewriter, ab_value *activated, co
     if (!whole || match_half(rewriter->syms, gate, &gate_start) != whole || own_start == gate_start ||
         ab_use_count(rewriter, whole) != 2 || ab_use_count(rewriter, gate) != 1 ||
         ab_use_count(rewriter, activated) != 1 || !ab_shape_equal(&gate->shape, &result->shape) ||
-        !open_producer(&self, whole, result) || !can_take_gate(&self) ||
+        !open_producer(&self, whole, result) || !can_take_gate(&self) || has_quantized_weights(&self) ||
         !is_fixed_or_absent(&self, self.sketch.inputs[WEIGHTS]) ||
         (ab_computed_by(whole, AB_CONV) && self.sketch.primitive.conv.groups != 1))
         return NULL;

@@ -5,8 +5,7 @@
 
 enum { MAX_KERNEL_DEPTH = 64 };
 
-// With a rule of SAME, pads so that the output's size is the input's over the stride, rounded up.
-static void apply_padding_rule(ab_op *op, ab_slides *slides, const ab_value *image) {
+void ab_op_apply_padding_rule(ab_op *op, ab_slides *slides, const ab_value *image) {
     ab_syms *syms = op->syms;
     for (int i = 0; slides->rule >= AB_SAME_UPPER && i < slides->count; i++) {
         ab_slide *slide = &slides->axes[i];
@@ -56,8 +55,7 @@ static ab_sym count_pool_places(ab_op *op, const ab_slide *slide, ab_sym size, b
     return ab_sym_max(syms, count, AB_SYM_ONE);
 }
 
-// The primitives take only static padding, so dynamic padding is applied to the input beforehand.
-static ab_value *write_out_padding(ab_op *op, ab_slides *slides, ab_value *image, double fill) {
+ab_value *ab_op_write_out_padding(ab_op *op, ab_slides *slides, ab_value *image, double fill) {
     for (int i = 0; i < slides->count; i++) {
         ab_slide *slide = &slides->axes[i];
         if (has_fixed_padding(op, slide))
@@ -68,7 +66,7 @@ static ab_value *write_out_padding(ab_op *op, ab_slides *slides, ab_value *image
     return image;
 }
 
-static ab_window window_of(ab_op *op, const ab_slide plane[2]) {
+ab_window ab_op_window(ab_op *op, const ab_slide plane[2]) {
     ab_window window;
     for (int i = 0; i < 2; i++) {
         window.size[i] = plane[i].size;
@@ -91,7 +89,7 @@ static ab_value *as_volume(ab_op *op, ab_value *planes, ab_sym batch, ab_sym dep
 static ab_value *convolve_planes(ab_op *op, const ab_slide plane[2], int64_t groups, ab_value *image,
                                  ab_value *weights, ab_value *bias) {
     ab_primitive primitive = {.kind = AB_CONV};
-    primitive.conv = (ab_conv_params){.window = window_of(op, plane),
+    primitive.conv = (ab_conv_params){.window = ab_op_window(op, plane),
                                       .groups = ab_op_setting(op, size_of_number(op, groups), "group", 1),
                                       .math_mode = op->math_mode};
     return ab_build_primitive(op->builder, &primitive, (ab_value *[]){image, weights, bias}, bias ? 3 : 2,
@@ -101,7 +99,7 @@ static ab_value *convolve_planes(ab_op *op, const ab_slide plane[2], int64_t gro
 // A 3-D convolution is a sum of 2-D ones, one for each plane of the kernel.
 ab_value *ab_op_convolve(ab_op *op, ab_slides slides, int64_t groups, ab_value *image, ab_value *weights,
                          ab_value *bias) {
-    image = write_out_padding(op, &slides, image, 0);
+    image = ab_op_write_out_padding(op, &slides, image, 0);
     if (!image || slides.count == 2)
         return convolve_planes(op, slides.axes, groups, image, weights, bias);
     const ab_slide *depth = &slides.axes[0];
@@ -126,7 +124,7 @@ static ab_value *conv(ab_op *op) {
     ab_value *weights = ab_op_channels_last(op, &slides, op->inputs[1]);
     if (!image || !weights)
         return NULL;
-    apply_padding_rule(op, &slides, image);
+    ab_op_apply_padding_rule(op, &slides, image);
     image = ab_op_convolve(op, slides, ab_op_count(op, "group", 1), image, weights, ab_op_input(op, 2));
     return ab_op_channels_first(op, &slides, image);
 }
@@ -167,7 +165,7 @@ static ab_value *pool_planes(ab_op *op, ab_pooling kind, const ab_slide plane[2]
                              ab_value *image) {
     if (!image)
         return NULL;
-    const ab_primitive primitive = {.kind = AB_POOL, .pool = {window_of(op, plane), kind}};
+    const ab_primitive primitive = {.kind = AB_POOL, .pool = {ab_op_window(op, plane), kind}};
     ab_shape shape = {4, {image->shape.dims[0], counts[0], counts[1], image->shape.dims[3]}};
     return ab_build_primitive(op->builder, &primitive, &image, 1, &shape);
 }
@@ -175,7 +173,7 @@ static ab_value *pool_planes(ab_op *op, ab_pooling kind, const ab_slide plane[2]
 // A volume is pooled within its planes, and then across them.
 static ab_value *pool_image(ab_op *op, pooling how, ab_value *image) {
     const ab_slide *axes = how.slides.axes;
-    image = write_out_padding(op, &how.slides, image, how.kind == AB_POOL_MAX ? -INFINITY : 0);
+    image = ab_op_write_out_padding(op, &how.slides, image, how.kind == AB_POOL_MAX ? -INFINITY : 0);
     if (!image || how.slides.count == 2)
         return pool_planes(op, how.kind, axes, how.counts, image);
     const ab_sym *dims = image->shape.dims;
@@ -200,7 +198,7 @@ static ab_value *read_pooling(ab_op *op, pooling *how) {
             op, "ceil_mode with auto_pad VALID is not supported: runtimes disagree on its size");
     ab_value *image = ab_op_channels_last(op, &how->slides, x);
     if (image)
-        apply_padding_rule(op, &how->slides, image);
+        ab_op_apply_padding_rule(op, &how->slides, image);
     for (int i = 0; image && i < how->slides.count; i++)
         how->counts[i] = count_pool_places(op, &how->slides.axes[i], image->shape.dims[1 + i], round_up);
     return image;

@@ -4,7 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "onnx/ops/formula.h"
+#include "graph/build/quantized.h"
+#include "onnx/ops/quant/quantized.h"
 
 enum { X, W, R, B, LENGTHS, FIRST_STATE, FIRST_CELLS, PEEPHOLES, W_SCALE, W_ZERO, R_SCALE, R_ZERO };
 enum { FORWARD, REVERSE, BOTH };
@@ -16,6 +17,7 @@ typedef struct layer {
     bool batch_first;
     ab_sym units, width;                  // of one gate, and of all
     ab_cell_activation activations[2][3]; // by direction
+    bool is_quantized;
 } layer;
 
 // One direction's part of an optional input that has the directions along `axis`.
@@ -111,6 +113,31 @@ static float read_clip(ab_op *op) {
     return fmaxf(clip, 0);
 }
 
+// A direction's steps[inputs, gates] of DynamicQuantizeLSTM. The scale is the input `scale`, and the zero
+// point the next one.
+static ab_quantized quantized_part(const layer *self, size_t steps, size_t scale, int direction) {
+    ab_quantized whole = ab_op_read_quantized(self->op, steps, scale, scale + 1);
+    if (!whole.steps)
+        return whole;
+    return (ab_quantized){part(self, steps, 3, 0, direction),
+                          part(self, scale, whole.scale->shape.rank, 0, direction),
+                          part(self, scale + 1, whole.zero->shape.rank, 0, direction)};
+}
+
+// As in ONNX Runtime, the whole input has one scale.
+static void take_quantized_weights(const layer *self, ab_value *x, int direction, ab_value **inputs) {
+    ab_op *op = self->op;
+    const ab_shape gates = {1, {self->width}};
+    ab_quantized of_state = quantized_part(self, R, R_SCALE, direction);
+    ab_steps weights = ab_build_signed_steps(op->builder, (ab_steps){of_state.steps, of_state.zero});
+    inputs[AB_RECURRENT_X] = ab_op_quantized_matmul(op, ab_op_quantize_dynamically(op, x),
+                                                    quantized_part(self, W, W_SCALE, direction));
+    inputs[AB_RECURRENT_WEIGHTS] = weights.steps;
+    inputs[AB_RECURRENT_COLUMN_ZERO] =
+        weights.zero ? ab_build_expand(op->builder, weights.zero, &gates) : NULL;
+    inputs[AB_RECURRENT_COLUMN_SCALE] = ab_build_expand(op->builder, of_state.scale, &gates);
+}
+
 // [batch, time + 2, 1, units], as the primitive gives it but for the axis of directions.
 static ab_value *run_direction(const layer *self, ab_value *x, int direction) {
     ab_op *op = self->op;
@@ -118,17 +145,23 @@ static ab_value *run_direction(const layer *self, ab_value *x, int direction) {
         .kind = AB_RECURRENT,
         .recurrent = {self->cell, .reverse = self->heading == REVERSE || direction == 1,
                       .clip = read_clip(op),
-                      .couples_gates = self->cell == AB_CELL_LSTM && ab_op_int(op, "input_forget", 0)}};
+                      .couples_gates = self->cell == AB_CELL_LSTM && ab_op_int(op, "input_forget", 0),
+                      .quantized = self->is_quantized}};
     memcpy(primitive.recurrent.activations, self->activations[direction],
            sizeof self->activations[direction]);
     ab_value *lengths = ab_op_input(op, LENGTHS), *biases = part(self, B, 2, 0, direction);
-    ab_value *inputs[] = {
-        [AB_RECURRENT_X] = ab_op_matmul(op, x, ab_op_move_axis(op, part(self, W, 3, 0, direction), 0, 1), 1),
-        [AB_RECURRENT_WEIGHTS] = ab_op_move_axis(op, part(self, R, 3, 0, direction), 0, 1),
+    ab_value *inputs[AB_MAX_INPUTS] = {
         [AB_RECURRENT_STATE] = part(self, FIRST_STATE, 3, self->batch_first, direction),
         [AB_RECURRENT_CELLS] = part(self, FIRST_CELLS, 3, self->batch_first, direction),
         [AB_RECURRENT_LENGTHS] = lengths,
         [AB_RECURRENT_EXTRA] = part(self, PEEPHOLES, 2, 0, direction)};
+    if (self->is_quantized) {
+        take_quantized_weights(self, x, direction, inputs);
+    } else {
+        inputs[AB_RECURRENT_X] =
+            ab_op_matmul(op, x, ab_op_move_axis(op, part(self, W, 3, 0, direction), 0, 1), 1);
+        inputs[AB_RECURRENT_WEIGHTS] = ab_op_move_axis(op, part(self, R, 3, 0, direction), 0, 1);
+    }
     if (biases)
         inputs[AB_RECURRENT_X] =
             plus(op, inputs[AB_RECURRENT_X], join_biases(self, biases, &inputs[AB_RECURRENT_EXTRA]));
@@ -146,8 +179,11 @@ static ab_value *entries(const layer *self, ab_value *const *results, ab_sym fir
     return as_type(op, self->batch_first ? joined : ab_op_move_axis(op, joined, 0, 2), op->inputs[X]->dtype);
 }
 
-static layer read_layer(ab_op *op) {
-    layer self = {.op = op, .cell = op->variant, .batch_first = ab_op_int(op, "layout", 0)};
+static layer read_layer(ab_op *op, bool is_quantized) {
+    layer self = {.op = op,
+                  .is_quantized = is_quantized,
+                  .cell = op->variant,
+                  .batch_first = ab_op_int(op, "layout", 0)};
     self.heading =
         ab_op_choice(op, "direction", (const char *[]){"forward", "reverse", "bidirectional", NULL});
     self.directions = self.heading == BOTH ? 2 : 1;
@@ -156,18 +192,19 @@ static layer read_layer(ab_op *op) {
     read_activations(&self);
     if (!ab_op_expect_rank(op, op->inputs[X], 3, 3) || !ab_op_expect_rank(op, op->inputs[R], 3, 3))
         return self;
+    ab_sym state_width = op->inputs[R]->shape.dims[is_quantized ? 1 : 2];
     int64_t units = ab_op_int(op, "hidden_size", 0);
-    units = units != 0 ? units : ab_op_fixed(op, op->inputs[R]->shape.dims[2], "the number of units");
+    units = units != 0 ? units : ab_op_fixed(op, state_width, "the number of units");
     if (units > AB_MAX_RECURRENT_UNITS)
         AB_OP_UNSUPPORTED(op, "more than %d units are not supported", AB_MAX_RECURRENT_UNITS);
     self.units = size_of_number(op, units);
     self.width = size_times(op, self.units, ab_cell_gates(self.cell));
-    ab_build_require_equal(op->builder, op->inputs[R]->shape.dims[2], self.units);
+    ab_build_require_equal(op->builder, state_width, self.units);
     return self;
 }
 
-static ab_value *recur(ab_op *op) {
-    layer self = read_layer(op);
+static ab_value *run_layer(ab_op *op, bool is_quantized) {
+    layer self = read_layer(op, is_quantized);
     ab_value *x = ab_op_widen(op, ab_op_move_axis(op, op->inputs[X], !self.batch_first, 0)), *results[2];
     if (!x)
         return NULL;
@@ -181,11 +218,14 @@ static ab_value *recur(ab_op *op) {
     return entries(&self, results, AB_SYM_ZERO, length);
 }
 
+static ab_value *recur(ab_op *op) {
+    return run_layer(op, false);
+}
+
 // Dequantises steps[directions, inputs, gates] to a plain layer's weights. The scale and the zero point are
 // each per direction, or per column.
 static ab_value *dequantized(ab_op *op, ab_value *steps, ab_value *scale, ab_value *zero) {
-    if (!ab_op_expect_rank(op, steps, 3, 3) || !ab_op_expect_rank(op, scale, 1, 2) ||
-        !ab_op_expect_rank(op, zero, 1, 2))
+    if (!ab_op_expect_rank(op, steps, 3, 3))
         return NULL;
     scale = ab_op_insert_axes(op, scale, 1, 3 - scale->shape.rank);
     zero = ab_op_insert_axes(op, zero, 1, 3 - zero->shape.rank);
@@ -193,11 +233,16 @@ static ab_value *dequantized(ab_op *op, ab_value *steps, ab_value *scale, ab_val
     return ab_op_move_axis(op, times(op, centred, scale), 1, 2);
 }
 
+// A device without the quantised layer runs a plain one, which is faster than a fallback to the CPU.
 static ab_value *recur_with_quantized_weights(ab_op *op) {
+    const ab_graph *graph = op->builder->graph;
+    const ab_primitive quantized = {AB_RECURRENT, .recurrent = {AB_CELL_LSTM, .quantized = true}};
     ab_value **inputs = op->inputs;
     for (size_t i = W_SCALE; i <= R_ZERO; i++)
-        if (!ab_op_input(op, i))
+        if (!ab_op_input(op, i) || !ab_op_expect_rank(op, inputs[i], 1, 2))
             return AB_OP_INVALID(op, "it needs the scales and zero points of both weights");
+    if (!graph->supports || graph->supports(&quantized, AB_FLOAT32, (int64_t[AB_MAX_INPUTS]){0}))
+        return run_layer(op, true);
     inputs[W] = dequantized(op, inputs[W], inputs[W_SCALE], inputs[W_ZERO]);
     inputs[R] = dequantized(op, inputs[R], inputs[R_SCALE], inputs[R_ZERO]);
     return inputs[W] && inputs[R] ? recur(op) : NULL;

@@ -41,6 +41,12 @@ ab_slides ab_op_read_kernel(ab_op *op);
 
 ab_value *ab_op_channels_last(ab_op *op, const ab_slides *slides, ab_value *x);
 ab_value *ab_op_channels_first(ab_op *op, const ab_slides *slides, ab_value *image);
+// With a rule of SAME, pads so that the output's size is the input's over the stride, rounded up.
+void ab_op_apply_padding_rule(ab_op *op, ab_slides *slides, const ab_value *image);
+// The primitives take only static padding, so this applies any other to the image, and drops it from
+// `slides`.
+ab_value *ab_op_write_out_padding(ab_op *op, ab_slides *slides, ab_value *image, double fill);
+ab_window ab_op_window(ab_op *op, const ab_slide plane[2]);
 // The image and the weights have their channels last. `bias` may be absent.
 ab_value *ab_op_convolve(ab_op *op, ab_slides slides, int64_t groups, ab_value *image, ab_value *weights,
                          ab_value *bias);

@@ -1,5 +1,7 @@
 // MatMulInteger and ConvInteger, their requantising forms QLinearMatMul and QLinearConv, and ONNX Runtime's
 // forms of the former.
+#include "graph/build/quantized.h"
+#include "graph/emit/constant_expression.h"
 #include "onnx/ops/nn/windows.h"
 #include "onnx/ops/quant/quantized.h"
 
@@ -42,36 +44,36 @@ static ab_value *aligned(ab_op *op, ab_value *parameter, int trailing) {
                                                    : parameter;
 }
 
-static ab_value *centred(ab_op *op, ab_value *steps, ab_value *zero) {
-    if (zero)
-        ab_build_require_broadcast(op->builder, &zero->shape, &steps->shape);
-    steps = as_type(op, steps, AB_INT16);
-    return zero ? minus(op, steps, as_type(op, zero, AB_INT16)) : steps;
+static ab_value *centred(ab_op *op, ab_value *steps, ab_value *zero, ab_dtype dtype) {
+    steps = as_type(op, steps, dtype);
+    return zero ? minus(op, steps, as_type(op, zero, dtype)) : steps;
 }
 
-// Most weights are quantised symmetrically, with a zero point of 0.
-static bool is_all_zero(const ab_op *op, const ab_value *bytes) {
-    ab_layout layout;
-    if (!bytes->data || !ab_value_static_layout(op->syms, bytes, &layout))
-        return false;
-    for (int64_t i = 0; i < ab_layout_elements(&layout); i++)
-        if (((const char *)bytes->data)[i] != 0)
-            return false;
-    return true;
+static bool is_fixed_vector(const ab_op *op, const ab_value *zero) {
+    return !zero || (zero->shape.rank <= 1 && ab_is_constant_expression(op->builder->graph, zero));
 }
 
-// `a` already has its zero point subtracted. An unsigned B is shifted down by 128 to int8, and its zero point
-// with it.
-static ab_value *multiply(ab_op *op, ab_value *a, ab_value *b, ab_value *b_zero) {
-    if (!a || !b)
+// The primitive takes a zero point of B that all requests and matrices share. Any other is taken out
+// afterwards, times the sum of each row of A.
+static ab_value *multiply(ab_op *op, ab_steps a, ab_steps b) {
+    const ab_primitive primitive = {AB_INTEGER_MATMUL, .integer_matmul.math_mode = AB_MATH_MODE_STRICT};
+    if (!ab_build_ok(op->builder))
         return NULL;
-    b_zero = b_zero && !is_all_zero(op, b_zero) ? as_type(op, b_zero, AB_INT32) : NULL;
-    if (b->dtype == AB_UINT8) {
-        b = as_type(op, ab_op_with(op, AB_OP_XOR, b, -INT8_MIN), AB_INT8);
-        b_zero = plus_optional(op, b_zero, ab_build_scalar(op->builder, AB_INT32, INT8_MIN));
-    }
-    return ab_build_primitive(op->builder, &(ab_primitive){.kind = AB_INTEGER_MATMUL},
-                              (ab_value *[]){a, b, b_zero}, b_zero ? 3 : 2, NULL);
+    if (a.zero)
+        ab_build_require_broadcast(op->builder, &a.zero->shape, &a.steps->shape);
+    if (b.zero)
+        ab_build_require_broadcast(op->builder, &b.zero->shape, &b.steps->shape);
+    if (is_fixed_vector(op, b.zero))
+        return ab_build_integer_sums(op->builder, &primitive, a, b);
+    int last = a.steps->shape.rank - 1;
+    ab_axis_list row = ab_axes_between(last, last + 1);
+    b = ab_build_signed_steps(op->builder, b);
+    ab_value *sums = ab_build_integer_sums(op->builder, &primitive, a, (ab_steps){b.steps, NULL});
+    return b.zero
+               ? minus(op, sums,
+                       times(op, ab_op_reduce(op, AB_SUM, centred(op, a.steps, a.zero, AB_INT32), &row, true),
+                             b.zero))
+               : sums;
 }
 
 // What one step of a sum of products stands for. It broadcasts to the sums.
@@ -107,8 +109,8 @@ static ab_value *sum_products(ab_op *op, ab_quantized a, ab_quantized b) {
         ab_build_require_equal(op->builder, ab_last_dim(a.zero), AB_SYM_ONE);
     ab_value *rows = ab_op_insert_axes(op, a.steps, 0, a.steps->shape.rank == 1);
     ab_value *columns = ab_op_insert_axes(op, b.steps, 1, b.steps->shape.rank == 1);
-    return rows ? multiply(op, centred(op, rows, aligned(op, a.zero, 1)), columns, aligned(op, b.zero, 0))
-                : NULL;
+    return multiply(op, (ab_steps){rows, aligned(op, a.zero, 1)},
+                    (ab_steps){columns, aligned(op, b.zero, 0)});
 }
 
 static ab_value *drop_added_axes(ab_op *op, ab_value *product, ab_quantized a, ab_quantized b) {
@@ -173,66 +175,51 @@ static ab_value *gemm(ab_op *op) {
                                   : times(op, as_type(op, sums, AB_FLOAT32), scale);
 }
 
-// Pads one axis of the image, and gives a matrix of the positions that each window's taps read.
-static ab_value *slide_along(ab_op *op, const ab_slides *slides, int which, ab_value **image) {
-    ab_slide slide = slides->axes[which];
-    ab_sym size = (*image)->shape.dims[1 + which], room = size_plus(op, size, -ab_slide_span(&slide));
-    if (slides->rule >= AB_SAME_UPPER) {
-        ab_sym last_start =
-            size_times(op, size_plus(op, ab_op_ceil_div(op, size, slide.stride), -1), slide.stride);
-        ab_sym missing = ab_sym_max(op->syms, ab_sym_sub(op->syms, last_start, room), AB_SYM_ZERO);
-        slide.before = size_over(op, size_plus(op, missing, slides->rule == AB_SAME_LOWER), 2);
-        slide.after = ab_sym_sub(op->syms, missing, slide.before);
-    }
-    room = ab_sym_add(op->syms, room, ab_sym_add(op->syms, slide.before, slide.after));
-    ab_build_require_at_most(op->builder, AB_SYM_ZERO, room);
-    *image = ab_op_pad(op, *image, 1 + which, slide.before, slide.after, 0);
-    ab_value *places = positions_before(op, size_plus(op, size_over(op, room, slide.stride), 1), 1);
-    ab_value *taps = ab_build_positions(op->builder, size_of_number(op, slide.size));
-    return plus(op, scaled(op, places, slide.stride), scaled(op, taps, slide.dilation));
+// A product of two centred bytes is under 2^16, so float32 holds the sum of this many exactly.
+enum { EXACT_FLOAT_TERMS = 256 };
+
+static bool has_short_sums(ab_op *op, const ab_value *weights) {
+    int64_t terms;
+    return ab_sym_as_constant(op->syms, ab_shape_product(op->syms, &weights->shape, 1, weights->shape.rank),
+                              &terms) &&
+           terms <= EXACT_FLOAT_TERMS;
 }
 
-enum { BATCH, GROUP, ROW, COLUMN, TAP_ROW, TAP_COLUMN, CHANNEL, WINDOWS_RANK };
+// Depthwise layers have kernels of their own in float32, on every device.
+static ab_value *convolve_as_floats(ab_op *op, ab_slides slides, int64_t groups, ab_steps x,
+                                    ab_steps weights) {
+    op->math_mode = AB_MATH_MODE_STRICT;
+    ab_value *zero = weights.zero && weights.zero->shape.rank > 0 ? ab_op_insert_axes(op, weights.zero, 1, 3)
+                                                                  : weights.zero;
+    return as_type(op,
+                   ab_op_convolve(op, slides, groups, centred(op, x.steps, x.zero, AB_FLOAT32),
+                                  centred(op, weights.steps, zero, AB_FLOAT32), NULL),
+                   AB_INT32);
+}
 
-// From an image with its channels last to all of its windows, with the axes above.
-static ab_value *gather_windows(ab_op *op, const ab_slides *slides, ab_value *image, ab_sym groups) {
-    ab_value *rows = image ? slide_along(op, slides, 0, &image) : NULL;
-    ab_value *columns = image ? slide_along(op, slides, 1, &image) : NULL;
-    image = ab_op_split_axis(op, image, 3, groups);
-    if (!image || !rows || !columns)
+// An XOR on both sides turns padding of 0 into the zero point, and leaves the image as it was.
+static ab_value *pad_with_zero_point(ab_op *op, ab_slides *slides, ab_steps x) {
+    if (!x.zero || slides->rule < AB_SAME_UPPER)
+        return ab_op_write_out_padding(op, slides, x.steps, 0);
+    ab_value *shifted = combine(op, AB_OP_XOR, x.steps, x.zero),
+             *padded = ab_op_write_out_padding(op, slides, shifted, 0);
+    return padded == shifted ? x.steps : combine(op, AB_OP_XOR, padded, x.zero);
+}
+
+// The operands and the result have their channels last.
+static ab_value *convolve(ab_op *op, ab_slides slides, ab_steps x, ab_steps weights) {
+    int64_t groups = ab_op_count(op, "group", 1);
+    if (!ab_build_ok(op->builder))
         return NULL;
-    const ab_sym *dims = image->shape.dims, *down = rows->shape.dims, *across = columns->shape.dims;
-    ab_shape shape = {WINDOWS_RANK, {dims[0], groups, down[0], across[0], down[1], across[1], dims[4]}};
-    const ab_primitive gather = {
-        .kind = AB_GATHER,
-        .gather.axes = {{false, BATCH}, {true, 1}, {true, 2}, {false, GROUP}, {false, CHANNEL}}};
-    ab_value *inputs[] = {image, ab_op_insert_axes(op, ab_op_insert_axes(op, rows, 2, 2), 1, 1),
-                          ab_op_insert_axes(op, ab_op_insert_axes(op, columns, 2, 1), 1, 1)};
-    return ab_build_primitive(op->builder, &gather, inputs, AB_COUNT_OF(inputs), &shape);
-}
-
-// From [filters, ...] to [groups, the rest, filters of a group], which is a plain matrix for one group.
-static ab_value *as_columns(ab_op *op, ab_value *x, ab_sym groups) {
-    x = ab_op_flatten_from(op, x, 1);
-    return groups == AB_SYM_ONE ? ab_op_move_axis(op, x, 0, 1)
-                                : ab_op_move_axis(op, ab_op_split_axis(op, x, 0, groups), 1, 2);
-}
-
-// This is im2col: each window becomes a row of a matmul. The result has its channels last, as the operands
-// do.
-static ab_value *convolve(ab_op *op, const ab_slides *slides, ab_value *image, ab_value *weights,
-                          ab_value *zero) {
-    ab_sym groups = size_of_number(op, ab_op_count(op, "group", 1));
-    ab_value *windows = gather_windows(op, slides, image, groups);
-    if (!windows || !weights)
-        return NULL;
-    const ab_sym *dims = windows->shape.dims;
-    ab_shape shape = {4, {dims[BATCH], dims[ROW], dims[COLUMN], weights->shape.dims[0]}};
-    if (zero && zero->shape.rank > 0)
-        zero = as_columns(op, ab_build_reshape(op->builder, zero, &(ab_shape){1, {shape.dims[3]}}), groups);
-    windows = ab_op_merge_axes(op, ab_op_flatten_from(op, windows, TAP_ROW), ROW);
-    ab_value *sums = multiply(op, windows, as_columns(op, weights, groups), zero);
-    return ab_build_reshape(op->builder, ab_op_move_axis(op, sums, GROUP, ROW), &shape);
+    ab_op_apply_padding_rule(op, &slides, x.steps);
+    if (!ab_integer_conv_pays(op->syms, weights.steps, groups) && has_short_sums(op, weights.steps))
+        return convolve_as_floats(op, slides, groups, x, weights);
+    x.steps = pad_with_zero_point(op, &slides, x);
+    const ab_primitive primitive = {AB_INTEGER_CONV,
+                                    .integer_conv = {.integer.math_mode = AB_MATH_MODE_STRICT,
+                                                     .window = ab_op_window(op, slides.axes),
+                                                     .groups = (int32_t)groups}};
+    return ab_build_integer_sums(op->builder, &primitive, x, weights);
 }
 
 static ab_value *conv(ab_op *op) {
@@ -243,9 +230,9 @@ static ab_value *conv(ab_op *op) {
         return AB_OP_UNSUPPORTED(op, "three spatial axes are not supported");
     if ((x.zero && !is_single(op, x.zero)) || (x.scale && !is_single(op, x.scale)))
         return AB_OP_INVALID(op, "the input must have one scale and one zero point");
-    ab_value *image = ab_op_channels_last(op, &slides, centred(op, x.steps, aligned(op, x.zero, 0)));
     ab_value *sums =
-        convolve(op, &slides, image, ab_op_channels_last(op, &slides, w.steps), aligned(op, w.zero, 0));
+        convolve(op, slides, (ab_steps){ab_op_channels_last(op, &slides, x.steps), aligned(op, x.zero, 0)},
+                 (ab_steps){ab_op_channels_last(op, &slides, w.steps), aligned(op, w.zero, 0)});
     ab_value *bias = ab_op_input(op, BIAS);
     if (bias && sums)
         sums = plus(op, sums, ab_build_reshape(op->builder, bias, &(ab_shape){1, {sums->shape.dims[3]}}));

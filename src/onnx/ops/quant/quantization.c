@@ -1,11 +1,12 @@
-// QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear, MatMulNBits and GatherBlockQuantized. What lies
-// between a dequantisation and the next quantisation is computed in floats, and a layer's weights are
-// dequantised once, at load.
+// QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear, MatMulNBits and GatherBlockQuantized. These are
+// formulas in floats. A later pass finds the products among them that can stay quantised.
+#include "graph/emit/constant_expression.h"
 #include "onnx/ops/quant/quantized.h"
 
 enum { X, SCALE, ZERO_POINT };
 
-// The operands in float32, shaped to broadcast. The result is then given the input's shape again.
+// The operands, shaped to broadcast, and in float32 but for x. The result is then given the input's shape
+// again.
 typedef struct operands {
     ab_value *x, *scale, *zero_point;
 } operands;
@@ -41,9 +42,9 @@ static ab_value *along_axis(ab_op *op, const ab_value *x, int64_t named_axis, ab
 static operands read_operands(ab_op *op) {
     ab_value *zero_point = ab_op_input(op, ZERO_POINT);
     int64_t axis = ab_op_int(op, "axis", 1);
-    operands given = {as_type(op, op->inputs[X], AB_FLOAT32), as_type(op, op->inputs[SCALE], AB_FLOAT32),
+    operands given = {op->inputs[X], as_type(op, op->inputs[SCALE], AB_FLOAT32),
                       zero_point ? as_type(op, zero_point, AB_FLOAT32) : NULL};
-    if (!given.x)
+    if (!given.scale)
         return given;
     if (ab_op_int(op, "block_size", 0) != 0)
         return arrange_blocks(op, given, ab_op_axis(op, axis, given.x->shape.rank),
@@ -77,13 +78,25 @@ static ab_value *quantize(ab_op *op) {
         return AB_OP_UNSUPPORTED(op, "quantising to %s by a division in %s is not supported",
                                  ab_dtype_name(dtype), ab_dtype_name(precision));
     operands given = read_operands(op);
-    ab_value *quotient = over(op, rounded_to(op, given.x, precision), rounded_to(op, given.scale, precision));
+    ab_value *quotient = over(op, rounded_to(op, as_type(op, given.x, AB_FLOAT32), precision),
+                              rounded_to(op, given.scale, precision));
     ab_value *steps = to_steps(op, rounded_to(op, quotient, precision), given.zero_point, dtype);
     return ab_build_reshape(op->builder, steps, &op->inputs[X]->shape);
 }
 
+// Even small weights are not folded yet, or no pass could tell that they were quantised.
+static ab_value *as_floats(ab_op *op, ab_value *steps) {
+    int64_t usual_limit = op->builder->fold_limit;
+    if (steps && steps->shape.rank >= 2)
+        op->builder->fold_limit = 1;
+    ab_value *floats = as_type(op, steps, AB_FLOAT32);
+    op->builder->fold_limit = usual_limit;
+    return floats;
+}
+
 static ab_value *dequantize(ab_op *op) {
     operands given = read_operands(op);
+    given.x = as_floats(op, given.x);
     ab_value *steps = given.zero_point ? minus(op, given.x, given.zero_point) : given.x;
     ab_value *real =
         as_type(op, times(op, steps, given.scale), read_dtype(op, "output_dtype", op->inputs[SCALE]->dtype));
@@ -134,6 +147,49 @@ static ab_value *in_rows(ab_op *op, ab_value *x, ab_sym rows) {
     return ab_op_split_axis(op, ab_op_flatten_from(op, x, 0), 0, rows);
 }
 
+// MatMulNBits' weights. The bytes are [columns, bytes of a column]; the float32 scales and the zero points
+// are [columns, blocks].
+typedef struct block_weights {
+    ab_quantized columns;
+    ab_weight_only_params params;
+    ab_sym depth;
+} block_weights;
+
+static ab_value *multiply_by_expanded(ab_op *op, ab_value *a, const block_weights *b) {
+    int64_t bits = b->params.bits;
+    ab_sym blocks = ab_last_dim(b->columns.scale);
+    ab_value *zeros = b->columns.zero ? as_type(op, ab_op_insert_axes(op, b->columns.zero, 2, 1), AB_FLOAT32)
+                                      : ab_build_scalar(op->builder, AB_FLOAT32, 1 << (bits - 1));
+    ab_value *steps = unpacked(op, b->columns.steps, size_times(op, blocks, b->params.block), bits);
+    ab_value *weights = times(op, minus(op, ab_op_split_axis(op, steps, 1, blocks), zeros),
+                              ab_op_insert_axes(op, b->columns.scale, 2, 1));
+    weights = ab_op_flatten_from(op, as_type(op, weights, a->dtype), 1);
+    return ab_op_matmul(
+        op, a, ab_op_move_axis(op, ab_build_slice(op->builder, weights, 1, AB_SYM_ZERO, b->depth, 1), 0, 1),
+        1);
+}
+
+// Returns NULL, without failing, if the device or the primitive cannot take these weights as they are.
+static ab_value *multiply_by_packed(ab_op *op, ab_value *a, const block_weights *b) {
+    const ab_graph *graph = op->builder->graph;
+    const ab_primitive primitive = {AB_WEIGHT_ONLY_MATMUL, .weight_only = b->params};
+    ab_quantized columns = b->columns;
+    if ((graph->supports && !graph->supports(&primitive, AB_FLOAT32, (int64_t[AB_MAX_INPUTS]){0})) ||
+        b->params.block % AB_WEIGHT_BLOCK_UNIT != 0 || a->shape.rank < 2 ||
+        !ab_dtype_is_single_or_half(a->dtype) ||
+        (columns.zero &&
+         (columns.zero->dtype != AB_UINT8 || !ab_is_constant_expression(graph, columns.zero))) ||
+        !ab_is_constant_expression(graph, columns.steps) || !ab_is_constant_expression(graph, columns.scale))
+        return NULL;
+    ab_build_require_equal(op->builder, ab_last_dim(a), b->depth);
+    ab_value *inputs[] = {ab_op_widen(op, a), ab_op_move_axis(op, columns.steps, 0, 1),
+                          [AB_WEIGHT_ONLY_SCALES] = ab_op_move_axis(op, columns.scale, 0, 1),
+                          [AB_WEIGHT_ONLY_ZEROS] =
+                              columns.zero ? ab_op_move_axis(op, columns.zero, 0, 1) : NULL};
+    return as_type(op, ab_build_primitive(op->builder, &primitive, inputs, AB_COUNT_OF(inputs), NULL),
+                   a->dtype);
+}
+
 // MatMulNBits multiplies by block-quantised weights of a few bits each, which are stored column by column.
 static ab_value *matmul_n_bits(ab_op *op) {
     enum { A, WEIGHTS, SCALES, ZERO_POINTS, GROUPS, BIAS };
@@ -145,21 +201,21 @@ static ab_value *matmul_n_bits(ab_op *op) {
     if ((bits != 2 && bits != 4 && bits != 8) || op->inputs[WEIGHTS]->dtype != AB_UINT8 ||
         ab_op_input(op, GROUPS))
         return AB_OP_UNSUPPORTED(op, "only 2, 4 or 8 bits, packed in bytes and with no g_idx, are supported");
-    ab_shape each_block = {3, {columns, ab_op_ceil_div(op, depth, block), AB_SYM_ONE}};
-    ab_sym blocks = each_block.dims[1];
+    const ab_shape each_block = {2, {columns, ab_op_ceil_div(op, depth, block)}};
     ab_value *zeros = ab_op_input(op, ZERO_POINTS);
     if (zeros && zeros->dtype == AB_UINT8)
-        zeros = unpacked(op, in_rows(op, zeros, columns), blocks, bits);
-    zeros = zeros ? as_type(op, ab_build_reshape(op->builder, zeros, &each_block), AB_FLOAT32)
-                  : ab_build_scalar(op->builder, AB_FLOAT32, 1 << (bits - 1));
-    ab_value *steps =
-        unpacked(op, in_rows(op, op->inputs[WEIGHTS], columns), size_times(op, blocks, block), bits);
-    ab_value *scales =
-        as_type(op, ab_build_reshape(op->builder, op->inputs[SCALES], &each_block), AB_FLOAT32);
-    ab_value *weights = times(op, minus(op, ab_op_split_axis(op, steps, 1, blocks), zeros), scales);
-    weights = ab_op_flatten_from(op, as_type(op, weights, op->inputs[A]->dtype), 1);
-    weights = ab_op_move_axis(op, ab_build_slice(op->builder, weights, 1, AB_SYM_ZERO, depth, 1), 0, 1);
-    return plus_optional(op, ab_op_matmul(op, op->inputs[A], weights, 1), ab_op_input(op, BIAS));
+        zeros = as_type(op, unpacked(op, in_rows(op, zeros, columns), each_block.dims[1], bits), AB_UINT8);
+    const block_weights weights = {
+        {in_rows(op, op->inputs[WEIGHTS], columns),
+         as_type(op, ab_build_reshape(op->builder, op->inputs[SCALES], &each_block), AB_FLOAT32),
+         zeros ? ab_build_reshape(op->builder, zeros, &each_block) : NULL},
+        {.bits = (int32_t)bits, .block = (int32_t)block},
+        depth};
+    if (!ab_build_ok(op->builder))
+        return NULL;
+    ab_value *product = multiply_by_packed(op, op->inputs[A], &weights);
+    return plus_optional(op, product ? product : multiply_by_expanded(op, op->inputs[A], &weights),
+                         ab_op_input(op, BIAS));
 }
 
 // Dequantises along `axis`. Bytes hold one or more elements of `bits` bits, and their zero point is by

@@ -1,0 +1,51 @@
+// The GEMM microkernels for dot-product instructions, which multiply and add four bytes, or two bfloat16s,
+// in each 32-bit lane. There is one for each instruction set, and all read the same packed B.
+//
+// A step is that much of the depth. A panel of B is AB_DOT_COLUMNS wide, and has a cache line for each step.
+#ifndef AB_CPU_DOTS_H
+#define AB_CPU_DOTS_H
+
+#include "backends/cpu/simd/simd.h"
+
+enum { AB_DOT_COLUMNS = 16, AB_STEP_BYTES = 4, AB_DOT_LINE = AB_DOT_COLUMNS * AB_STEP_BYTES };
+enum { AB_MOST_DOT_ROWS = 48, AB_MOST_DOT_PANELS = AB_SUMS_WIDTH / AB_DOT_COLUMNS };
+
+// How a microkernel wants the rows of A.
+typedef enum ab_dot_form {
+    AB_DOT_UNSIGNED,
+    AB_DOT_SIGNED,
+    AB_DOT_WIDENED, // each step's unsigned bytes as four uint16s, in the order 0, 2, 1, 3
+    AB_DOT_BFLOAT16,
+} ab_dot_form;
+
+// sums (+)= A B, in int32 that wraps or in float32. A row's sums depend on no other row.
+typedef struct ab_dot_block {
+    const uint8_t *a;
+    int64_t a_stride, rows; // the stride counts bytes
+    int64_t steps;          // a multiple of `step_unit`
+    const uint8_t *b;
+    int64_t panel_stride, panels;
+    uint32_t (*sums)[AB_SUMS_WIDTH]; // AB_MOST_DOT_ROWS of them, of which any may be overwritten
+    bool resumes;
+    uintptr_t upcoming; // the next block's B, which is prefetched; the address need not be valid
+} ab_dot_block;
+
+typedef struct ab_dots {
+    ab_dot_form form;
+    int rows;      // the most in a block
+    int row_unit;  // A is read to a multiple of this many rows
+    int step_unit; // a power of 2
+    void (*multiply)(const ab_dot_block *block);
+    void (*open)(void), (*close)(void); // NULL, or what a thread calls around its multiplications
+    void (*narrow)(const float *x, int64_t count, void *bfloat16s); // NULL for integers
+    // NULL, or one that is faster for fewer than `row_unit` rows, and has the same form and results.
+    const struct ab_dots *for_few_rows;
+} ab_dots;
+
+extern const ab_dots ab_dots_portable, ab_dots_neon, ab_dots_avx2, ab_dots_avx_vnni, ab_dots_avx512_vnni,
+    ab_dots_avx512_bfloat16, ab_dots_amx_integer, ab_dots_amx_bfloat16;
+
+// AMX has no conversion of its own, and borrows AVX-512's.
+void ab_narrow_to_bfloat16(const float *x, int64_t count, void *bfloat16s);
+
+#endif

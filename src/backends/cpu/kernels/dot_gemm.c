@@ -1,0 +1,375 @@
+// Matmuls and convolutions of bytes, or of factors that are rounded to bfloat16. A task gathers its rows of A
+// in the microkernel's form, which for a convolution is im2col. It then multiplies a block of them by a few
+// panels at a time, and finishes those sums while they are in the first-level cache.
+#include "backends/cpu/kernels/dot_gemm.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/partition.h"
+#include "backends/cpu/kernels/window.h"
+
+// Deeper rows are gathered a piece at a time, for one block of rows.
+enum { MOST_STEPS = 1024, ROW_PADDING = 2 * AB_DOT_LINE };
+
+typedef struct dot_plan {
+    const ab_simd *simd;
+    const ab_dots *dots;
+    ab_partition partition;
+    ab_dot_matrices matrices;
+    ab_integer_params params;
+    float scale;
+    bool has_groups; // the matrices are side by side in the output, rather than one below the other
+    bool slides;     // A's rows are the windows of `sliding`
+    bool in_place;   // A's rows need no gathering
+    bool has_integer_bias;
+    ab_sliding sliding;
+    ab_layout a, b, residual, row_zero, row_scale; // the last two have an element for each row of the output
+    int64_t width, column_zero_stride, column_scale_stride, gathered_stride;
+} dot_plan;
+
+typedef struct dot_task {
+    uint32_t sums[AB_MOST_DOT_ROWS][AB_SUMS_WIDTH];
+    uint8_t gathered[AB_MOST_TASK_A_BYTES + AB_MOST_TASK_ROWS * ROW_PADDING];
+    ab_integer_columns columns;
+    ab_integer_row rows[AB_MOST_TASK_ROWS];
+    const ab_call *call;
+    const dot_plan *plan;
+    ab_partition_task place;
+    int64_t first_row, first_column; // of the output: where the task's rows start, and where its matrix does
+} dot_task;
+_Static_assert(sizeof(dot_task) <= AB_WORKSPACE_BYTES, "a task lives in the workspace");
+_Static_assert(AB_MOST_DOT_ROWS *MOST_STEPS * 2 * AB_STEP_BYTES <= AB_MOST_TASK_A_BYTES,
+               "one block always fits");
+
+static bool of_integers(const dot_plan *plan) {
+    return plan->dots->form != AB_DOT_BFLOAT16;
+}
+
+static void read_rows(dot_task *task) {
+    const dot_plan *plan = task->plan;
+    const ab_span span = {task->first_row, task->place.rows.count};
+    const void *zeros = task->call->inputs[AB_INTEGER_ROW_ZERO],
+               *scales = task->call->inputs[AB_INTEGER_ROW_SCALE];
+    uint8_t zero_buffer[AB_MOST_TASK_ROWS];
+    float scale_buffer[AB_MOST_TASK_ROWS];
+    zeros = zeros ? ab_read_span(&plan->row_zero, zeros, span, zero_buffer) : NULL;
+    scales = scales ? ab_read_span(&plan->row_scale, scales, span, scale_buffer) : NULL;
+    const int32_t shift = ab_dot_shift(plan->dots, plan->a.dtype);
+    for (int64_t i = 0; i < span.count; i++) {
+        int32_t zero = !zeros                     ? 0
+                       : plan->a.dtype == AB_INT8 ? ((const int8_t *)zeros)[i]
+                                                  : ((const uint8_t *)zeros)[i];
+        task->rows[i] = (ab_integer_row){zero + shift, 0, scales ? ((const float *)scales)[i] : 1};
+    }
+}
+
+// Writes the elements `wanted` of one row, which come in runs.
+typedef struct row_writer {
+    const ab_dots *dots;
+    const char *source;
+    uint8_t *row;
+    ab_span wanted;
+    int64_t position; // in the whole row
+    uint8_t padding;
+} row_writer;
+
+// Runs are often so short that a call of `memcpy` would take longer than the copy.
+AB_INLINE void copy_bytes(uint8_t *to, const char *from, int64_t count) {
+    enum { PIECE = 16, LONG_RUN = 256 };
+    if (count < PIECE || count > LONG_RUN) {
+        memcpy(to, from, (size_t)count);
+        return;
+    }
+    for (int64_t done = 0; done < count - PIECE; done += PIECE) {
+        memcpy(to + done, from + done, PIECE);
+        __asm__(""); // or the compiler turns the loop into that call
+    }
+    memcpy(to + count - PIECE, from + count - PIECE, PIECE);
+}
+
+AB_INLINE void copy_run(const row_writer *self, uint8_t *to, int64_t offset, int64_t count) {
+    if (self->dots->narrow)
+        self->dots->narrow((const float *)self->source + offset, count, to);
+    else
+        copy_bytes(to, self->source + offset, count);
+}
+
+// The run starts at this element of the source, or is padding.
+AB_INLINE void write_run(row_writer *self, bool is_padding, int64_t offset, int64_t count) {
+    int64_t first = ab_max(self->position, self->wanted.first),
+            end = ab_min(self->position + count, self->wanted.first + self->wanted.count);
+    offset += first - self->position;
+    self->position += count;
+    if (first >= end)
+        return;
+    int64_t size = self->dots->narrow ? sizeof(uint16_t) : 1;
+    uint8_t *to = self->row + (first - self->wanted.first) * size;
+    if (is_padding)
+        memset(to, self->padding, (size_t)((end - first) * size));
+    else
+        copy_run(self, to, offset, end - first);
+}
+
+AB_INLINE void write_window(const dot_task *task, const ab_cursor *pixel, row_writer *writer) {
+    const ab_window *window = &task->plan->sliding.window;
+    const int64_t *dims = task->plan->a.dims, *strides = task->plan->a.strides;
+    const int64_t channels = dims[3], top = pixel->position[1] * window->stride[0] - window->pad_before[0],
+                  left = pixel->position[2] * window->stride[1] - window->pad_before[1],
+                  step = strides[2] * window->dilation[1];
+    const bool is_inside = left >= 0 && left + (int64_t)(window->size[1] - 1) * window->dilation[1] < dims[2];
+    const ab_span inside =
+        is_inside ? (ab_span){0, window->size[1]} : ab_window_taps(window, 1, left, dims[2]);
+    const int64_t together = step == channels ? inside.count : 1;
+    const int64_t corner =
+        pixel->position[0] * strides[0] + left * strides[2] + task->place.matrix * channels;
+    const int64_t width = window->size[1] * channels, size = writer->dots->narrow ? sizeof(uint16_t) : 1;
+    const bool takes_whole_lines =
+        together == window->size[1] && inside.count > 0 && writer->wanted.count == task->plan->matrices.depth;
+    for (int64_t i = 0, h = top; i < window->size[0]; i++, h += window->dilation[0]) {
+        if (h < 0 || h >= dims[1]) {
+            write_run(writer, true, 0, width);
+            continue;
+        }
+        int64_t line = corner + h * strides[1];
+        if (takes_whole_lines) {
+            copy_run(writer, writer->row + i * width * size, line, width);
+            writer->position += width;
+            continue;
+        }
+        write_run(writer, true, 0, inside.first * channels);
+        for (int64_t j = inside.first; j < inside.first + inside.count; j += together)
+            write_run(writer, false, line + j * step, together * channels);
+        write_run(writer, true, 0, (window->size[1] - inside.first - inside.count) * channels);
+    }
+}
+
+// Where the task's first row starts in A, unless it is a window.
+static int64_t first_row_offset(const dot_task *task) {
+    const ab_layout *a = &task->plan->a;
+    return ab_layout_offset(a, a->rank - 2, task->place.matrix) +
+           task->place.rows.first * a->strides[a->rank - 2];
+}
+
+static void gather(dot_task *task, ab_span steps) {
+    const dot_plan *plan = task->plan;
+    const int64_t size = of_integers(plan) ? 1 : sizeof(uint16_t), per_step = AB_STEP_BYTES / size,
+                  first = steps.first * per_step;
+    const ab_span wanted = {first, ab_max(0, ab_min(steps.count * per_step, plan->matrices.depth - first))};
+    const int32_t shift = of_integers(plan) ? ab_dot_shift(plan->dots, plan->a.dtype) : 0;
+    const int64_t start = plan->slides ? 0 : first_row_offset(task),
+                  stride = plan->a.strides[plan->a.rank - 2];
+    ab_cursor pixel;
+    if (plan->slides)
+        ab_cursor_seek(&pixel, &plan->sliding.pixels, task->place.rows.first);
+    for (int64_t i = 0; i < task->place.rows.count; i++) {
+        ab_integer_row *row = &task->rows[i];
+        row_writer writer = {plan->dots, task->call->inputs[AB_MATMUL_A],
+                             task->gathered + i * plan->gathered_stride, wanted,
+                             .padding = of_integers(plan) ? (uint8_t)(row->zero - shift) : 0};
+        if (plan->slides) {
+            write_window(task, &pixel, &writer);
+            ab_cursor_advance(&pixel, 1);
+        } else {
+            write_run(&writer, false, start + i * stride, plan->matrices.depth);
+        }
+        bool needs_total = task->call->inputs[AB_INTEGER_COLUMN_ZERO] != NULL;
+        uint32_t total = first > 0 && needs_total ? (uint32_t)row->centered_total : 0;
+        ab_dot_prepare_row(plan->dots, plan->a.dtype, writer.row, wanted.count * size, steps.count,
+                           needs_total ? &total : NULL);
+        if (needs_total)
+            row->centered_total = (int32_t)(total - (uint32_t)wanted.count * (uint32_t)row->zero);
+    }
+}
+
+static ab_epilogue epilogue_at(const dot_task *task, int64_t row, int64_t column) {
+    const dot_plan *plan = task->plan;
+    const ab_layout *residual = &plan->residual;
+    ab_epilogue epilogue = {
+        plan->scale, plan->params.epilogue,
+        .bias = of_integers(plan) ? NULL : ab_optional_at(task->call->inputs[AB_MATMUL_BIAS], column)};
+    if (task->call->inputs[AB_MATMUL_RESIDUAL]) {
+        epilogue.residual = ab_optional_at(task->call->inputs[AB_MATMUL_RESIDUAL],
+                                           ab_layout_offset(residual, residual->rank - 1, row) + column);
+        epilogue.residual_stride = residual->strides[residual->rank - 2];
+    }
+    return epilogue;
+}
+
+// Requantisation clamps anyway, and so can do the work of a ReLU or a clip.
+static bool clamps_for(const ab_epilogue *epilogue, ab_integer_results *bytes) {
+    const ab_epilogue_params *params = &epilogue->params;
+    if (epilogue->residual)
+        return false;
+    if (params->activation == AB_ACTIVATION_RELU || params->activation == AB_ACTIVATION_CLIP)
+        bytes->low = params->alpha;
+    if (params->activation == AB_ACTIVATION_CLIP)
+        bytes->high = params->beta;
+    return params->activation == AB_ACTIVATION_NONE || params->activation == AB_ACTIVATION_RELU ||
+           params->activation == AB_ACTIVATION_CLIP;
+}
+
+// The rows count from the task's first, and the columns from the output's.
+static void finish(dot_task *task, ab_span rows, ab_span columns) {
+    const dot_plan *plan = task->plan;
+    const ab_simd *simd = plan->simd;
+    const ab_dtype dtype = plan->params.output;
+    const int64_t row = task->first_row + rows.first, size = (int64_t)ab_dtype_size(dtype);
+    const ab_epilogue epilogue = epilogue_at(task, row, columns.first);
+    char *output = (char *)task->call->output + (row * plan->width + columns.first) * size;
+    float *sums = (float *)task->sums;
+    ab_integer_results results = {output, rows.count, columns.count, plan->width,
+                                  dtype,  -INFINITY,  INFINITY,      plan->params.output_zero};
+    if (size == 1
+            ? clamps_for(&epilogue, &results)
+            : of_integers(plan) && !epilogue.residual && epilogue.params.activation == AB_ACTIVATION_NONE) {
+        simd->dequantize_sums(&task->columns, task->rows + rows.first, sums, &results);
+        return;
+    }
+    if (of_integers(plan))
+        simd->dequantize_sums(
+            &task->columns, task->rows + rows.first, sums,
+            &(ab_integer_results){sums, rows.count, columns.count, AB_SUMS_WIDTH, .dtype = AB_FLOAT32});
+    simd->finish(&epilogue, sums, rows.count, columns.count, size == 1 ? sums : (float *)output,
+                 size == 1 ? AB_SUMS_WIDTH : plan->width);
+    for (int64_t i = 0; size == 1 && i < rows.count; i++)
+        simd->floats_to_bytes(dtype, sums + i * AB_SUMS_WIDTH, columns.count, true, results.zero,
+                              output + i * plan->width);
+}
+
+static void multiply_columns(dot_task *task, const uint8_t *panels, ab_span columns) {
+    const dot_plan *plan = task->plan;
+    const int64_t all_steps = plan->matrices.steps, panel_bytes = plan->matrices.panel_bytes;
+    const int64_t a_stride = plan->in_place ? plan->a.strides[plan->a.rank - 2] : plan->gathered_stride;
+    const uint8_t *a = plan->in_place
+                           ? (const uint8_t *)task->call->inputs[AB_MATMUL_A] + first_row_offset(task)
+                           : task->gathered;
+    for (int64_t index = 0; index * plan->dots->rows < task->place.rows.count; index++) {
+        const ab_span rows = ab_piece(task->place.rows.count, plan->dots->rows, index);
+        const ab_dots *dots = rows.count < plan->dots->row_unit / 2 && plan->dots->for_few_rows
+                                  ? plan->dots->for_few_rows
+                                  : plan->dots;
+        int64_t done = 0;
+        do {
+            const ab_span steps = {done, ab_min(MOST_STEPS, all_steps - done)};
+            if (all_steps > MOST_STEPS)
+                gather(task, steps);
+            dots->multiply(&(ab_dot_block){
+                a + rows.first * a_stride, a_stride, rows.count, steps.count,
+                panels + (1 + done) * AB_DOT_LINE, panel_bytes, ab_ceil_div(columns.count, AB_DOT_COLUMNS),
+                task->sums, .resumes = done > 0,
+                .upcoming =
+                    (uintptr_t)panels +
+                    (AB_MOST_DOT_PANELS + index % AB_MOST_DOT_PANELS * (dots->row_unit > 1)) * panel_bytes});
+            done += steps.count;
+        } while (done < all_steps);
+        finish(task, rows, columns);
+    }
+}
+
+static void dot_gemm_task(const ab_call *call, int64_t index, void *workspace) {
+    const dot_plan *plan = call->plan;
+    const ab_dot_matrices *matrices = &plan->matrices;
+    dot_task *task = workspace;
+    task->call = call;
+    task->plan = plan;
+    task->place = ab_partition_task_at(&plan->partition, index);
+    const int64_t matrix = task->place.matrix, end = task->place.columns.first + task->place.columns.count;
+    task->first_row = task->place.rows.first + (plan->has_groups ? 0 : matrix * plan->partition.rows);
+    task->first_column = plan->has_groups ? matrix * matrices->columns : 0;
+    if (of_integers(plan))
+        read_rows(task);
+    if (!plan->in_place && matrices->steps <= MOST_STEPS)
+        gather(task, (ab_span){0, matrices->steps});
+    const uint8_t *b = (const uint8_t *)call->inputs[AB_MATMUL_B] +
+                       (plan->has_groups ? matrix : ab_layout_offset(&plan->b, plan->b.rank - 2, matrix)) *
+                           matrices->matrix_bytes;
+    const ab_column_operands operands = {{call->inputs[AB_INTEGER_COLUMN_ZERO], plan->column_zero_stride},
+                                         {call->inputs[AB_INTEGER_COLUMN_SCALE], plan->column_scale_stride},
+                                         {plan->has_integer_bias ? call->inputs[AB_MATMUL_BIAS] : NULL, 1},
+                                         {plan->has_integer_bias ? NULL : call->inputs[AB_MATMUL_BIAS], 1}};
+    if (plan->dots->open)
+        plan->dots->open();
+    for (int64_t first = task->place.columns.first; first < end; first += AB_SUMS_WIDTH) {
+        const uint8_t *panels = b + first / AB_DOT_COLUMNS * matrices->panel_bytes;
+        const ab_span columns = {task->first_column + first, ab_min(AB_SUMS_WIDTH, end - first)};
+        if (of_integers(plan))
+            ab_dot_read_columns(panels, matrices->panel_bytes, &operands, columns, &task->columns);
+        multiply_columns(task, panels, columns);
+    }
+    if (plan->dots->close)
+        plan->dots->close();
+}
+
+// A convolution that takes each pixel by itself is a matmul, whose rows are cheaper to find.
+static void describe_windows(const ab_step *step, dot_plan *plan) {
+    const ab_window *window = ab_window_of(&step->primitive);
+    const ab_layout *output = &step->output.layout;
+    const ab_window single_pixel = {{1, 1}, {1, 1}, .dilation = {window->dilation[0], window->dilation[1]}};
+    plan->has_groups = true;
+    plan->sliding = ab_sliding_over(window, &plan->a, output);
+    plan->partition.rows = ab_layout_elements(&plan->sliding.pixels);
+    plan->residual = ab_layout_dense(AB_FLOAT32, 2, (int64_t[]){plan->partition.rows, plan->width});
+    plan->slides = plan->matrices.count > 1 || memcmp(window, &single_pixel, sizeof *window) != 0 ||
+                   !ab_layout_is_dense(&plan->a);
+    if (plan->slides)
+        plan->a.dims[3] /= plan->matrices.count;
+    else
+        plan->a = ab_layout_dense(plan->a.dtype, 2, (int64_t[]){plan->partition.rows, plan->a.dims[3]});
+}
+
+static bool can_read_in_place(const dot_plan *plan, const ab_step *step) {
+    const ab_dots *dots = plan->dots;
+    return !plan->slides && of_integers(plan) && dots->form != AB_DOT_WIDENED &&
+           ab_dot_shift(dots, plan->a.dtype) == 0 &&
+           plan->matrices.depth == plan->matrices.steps * AB_STEP_BYTES && plan->matrices.depth > 0 &&
+           plan->matrices.steps <= MOST_STEPS && plan->partition.rows % dots->row_unit == 0 &&
+           !ab_operand_present(&step->inputs[AB_INTEGER_COLUMN_ZERO]);
+}
+
+static ab_layout one_for_each_row(const ab_operand *operand) {
+    return ab_operand_present(operand) ? ab_axes_of(&operand->layout, 0, operand->layout.rank - 1)
+                                       : operand->layout;
+}
+
+ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
+    ab_step step = *given;
+    ab_operand *inputs = step.inputs, *a = &inputs[AB_MATMUL_A];
+    const ab_primitive *primitive = &step.primitive;
+    const ab_layout *output = &step.output.layout;
+    const ab_dots *dots = ab_dots_for(&planner->target, primitive, &inputs[AB_MATMUL_B].layout);
+    const ab_integer_params *integer = ab_integer_params_of(primitive);
+    AB_TRY(ab_plan_dot_packing(planner, dots, &step));
+    if (!ab_layout_has_dense_rows(&a->layout) && ab_layout_elements(&a->layout) > 0)
+        AB_TRY(ab_plan_dense_copy(planner, a, a->layout.rank - 1));
+    dot_plan plan = {
+        planner->target.simd,
+        dots,
+        .matrices = ab_dot_matrices_of(dots, primitive, &inputs[AB_MATMUL_B].layout),
+        .params = integer ? *integer : (ab_integer_params){*ab_epilogue_of(primitive), .output = AB_FLOAT32},
+        .scale = primitive->kind == AB_MATMUL ? primitive->matmul.scale : 1,
+        .has_integer_bias = inputs[AB_MATMUL_BIAS].layout.dtype == AB_INT32,
+        .a = a->layout,
+        .b = inputs[AB_MATMUL_B].layout,
+        .residual = inputs[AB_MATMUL_RESIDUAL].layout,
+        .row_zero = one_for_each_row(&inputs[AB_INTEGER_ROW_ZERO]),
+        .row_scale = one_for_each_row(&inputs[AB_INTEGER_ROW_SCALE]),
+        .width = ab_layout_last_dim(output),
+        .column_zero_stride = inputs[AB_INTEGER_COLUMN_ZERO].layout.strides[0],
+        .column_scale_stride = inputs[AB_INTEGER_COLUMN_SCALE].layout.strides[0]};
+    plan.partition =
+        (ab_partition){plan.matrices.count, output->dims[output->rank - 2], .columns = plan.matrices.columns};
+    if (ab_primitive_convolves(primitive))
+        describe_windows(&step, &plan);
+    plan.in_place = can_read_in_place(&plan, &step);
+    // Rows an odd number of lines apart do not drive each other out of the cache.
+    int64_t row_bytes = ab_min(plan.matrices.steps, MOST_STEPS) * ab_dot_step_bytes(dots);
+    plan.gathered_stride = (ab_ceil_div(row_bytes, AB_DOT_LINE) | 1) * AB_DOT_LINE;
+    int64_t task_count =
+        plan.matrices.steps > MOST_STEPS
+            ? ab_partition_choose(&planner->target, AB_MOST_TASK_A_BYTES, dots->rows, &plan.partition)
+            : ab_partition_choose(&planner->target, row_bytes, ab_max(dots->row_unit, AB_TILE_ROWS),
+                                  &plan.partition);
+    return ab_planner_add(planner, &step, dot_gemm_task, task_count, &plan, sizeof plan);
+}

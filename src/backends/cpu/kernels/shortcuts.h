@@ -1,0 +1,32 @@
+// Runs of instructions that the interpreter of elementwise programs does in one pass, with the same results.
+// It carries a bool or a byte in 8 bytes, so writing those out would take most of the time of a function such
+// as leaky ReLU, or of a quantised addition.
+#ifndef AB_CPU_SHORTCUTS_H
+#define AB_CPU_SHORTCUTS_H
+
+#include "primitives/expression.h"
+
+// A value that is (input - zero) * scale, for an input of bytes.
+typedef struct ab_dequantization {
+    ab_dtype dtype; // AB_DTYPE_NONE for any other value
+    int input;
+    float zero, scale;
+} ab_dequantization;
+
+// A result that is a cast to bytes of the float32 value `source`, or of round(source) + zero.
+typedef struct ab_quantization {
+    bool is_present, rounds;
+    int source;
+    int32_t zero;
+} ab_quantization;
+
+typedef struct ab_shortcuts {
+    // Its users do its work. A selection whose condition is skipped makes that comparison itself.
+    bool is_skipped[AB_MAX_INSTRUCTIONS];
+    ab_dequantization dequantizations[AB_MAX_INSTRUCTIONS];
+    ab_quantization quantization;
+} ab_shortcuts;
+
+ab_shortcuts ab_find_shortcuts(const ab_expression *expression);
+
+#endif

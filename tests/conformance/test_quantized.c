@@ -1,0 +1,244 @@
+// Products with narrow factors: bytes, weights of a few bits, and floats that are rounded to bfloat16.
+#include "epilogue.h"
+#include "suite.h"
+#include "windows.h"
+
+static ab_layout as_type(ab_layout layout, ab_dtype dtype) {
+    layout.dtype = dtype;
+    return restyle(layout, DENSE);
+}
+
+// Like the output, and the same along all but its first `varying` axes.
+static ab_layout for_each_of(const ab_layout *output, int varying, ab_dtype dtype) {
+    ab_layout layout = ab_layout_dense(dtype, varying, output->dims);
+    for (; layout.rank < output->rank; layout.rank++) {
+        layout.dims[layout.rank] = output->dims[layout.rank];
+        layout.strides[layout.rank] = 0;
+    }
+    return layout;
+}
+
+static ab_layout column_vector(const ab_layout *output, ab_dtype dtype) {
+    return restyle(SHAPE(dtype, row_length(output)), one_in(2) ? DENSE : REPEATED);
+}
+
+// The factors have every bit pattern, and at times only the extremes, so that nothing may saturate.
+static void fill_factor(trial *t, int input) {
+    const ab_operand *operand = &t->step.inputs[input];
+    double least = operand->layout.dtype == AB_INT8 ? INT8_MIN : 0;
+    fill_bits(&t->memory, operand);
+    for (int64_t i = 0, count = one_in(4) ? ab_layout_elements(&operand->layout) : 0; i < count; i++)
+        trial_set(t, input, i, least + (one_in(8) ? 0 : UINT8_MAX));
+}
+
+// Gives a trial that has its factors an output of this shape, and some of all that may follow the sums. The
+// zero point of A may vary along so many axes.
+static void finish_integer_trial(trial *t, ab_layout output, int64_t depth, int zero_axes) {
+    static const ab_dtype outputs[] = {AB_INT32, AB_FLOAT32, AB_FLOAT32, AB_UINT8, AB_INT8};
+    static const int exact_epilogues[] = {0, WITH_BIAS, WITH(RELU) + WITH_BIAS + WITH_RESIDUAL, WITH(CLIP)};
+    ab_integer_params *params = ab_integer_params_of(&t->step.primitive);
+    ab_dtype steps = t->step.inputs[0].layout.dtype;
+    params->output = ANY_OF(outputs);
+    fill_factor(t, AB_MATMUL_A);
+    fill_factor(t, AB_MATMUL_B);
+    if (one_in(2))
+        fill_bits(&t->memory, trial_input(t, AB_INTEGER_ROW_ZERO,
+                                          for_each_of(&output, one_in(2) * zero_axes, steps), 0, 0));
+    if (one_in(2))
+        trial_constant(t, AB_INTEGER_COLUMN_ZERO, column_vector(&output, AB_INT32), INT8_MIN, INT8_MAX);
+    trial_output(t, as_type(output, params->output));
+    if (params->output != AB_INT32) {
+        double scale = weight_bound(depth) / (params->output == AB_FLOAT32 ? 10000 : 100);
+        trial_constant(t, AB_INTEGER_COLUMN_SCALE, column_vector(&output, AB_FLOAT32), scale / 2, scale);
+        if (one_in(2))
+            trial_input(t, AB_INTEGER_ROW_SCALE,
+                        for_each_of(&output, (int)random_between(0, output.rank - 1), AB_FLOAT32), 0.5, 2);
+        add_epilogue(t, params->output == AB_FLOAT32 ? random_epilogue() : ANY_OF(exact_epilogues), DENSE);
+        params->output_zero = params->output == AB_FLOAT32 ? 0 : (int32_t)random_between(0, INT8_MAX);
+    }
+    if (!ab_operand_present(&t->step.inputs[AB_MATMUL_BIAS]) && one_in(2))
+        trial_constant(t, AB_MATMUL_BIAS, SHAPE(AB_INT32, row_length(&output)), -30000, 30000);
+    if (params->output != AB_FLOAT32 && params->output != AB_INT32 && one_in(4) &&
+        t->step.inputs[AB_MATMUL_BIAS].layout.dtype != AB_INT32)
+        spoil_epilogue(t);
+}
+
+static ab_dtype either_sign(void) {
+    return one_in(2) ? AB_UINT8 : AB_INT8;
+}
+
+static void check_integer_product(ab_layout a, ab_layout b, bool pack) {
+    trial t = trial_new(AB_INTEGER_MATMUL, AB_FLOAT32);
+    ab_layout output = a;
+    output.dims[a.rank - 1] = row_length(&b);
+    t.pack = pack;
+    trial_input(&t, AB_MATMUL_A, restyle(a, one_in(2) ? DENSE : SCATTERED_ROWS), 0, 0);
+    trial_constant(&t, AB_MATMUL_B, restyle(b, random_between(0, REPEATED)), 0, 0);
+    finish_integer_trial(&t, output, row_length(&a), a.rank - 1);
+    trial_check(&t);
+}
+
+static void integer_matmul_edges(void) {
+    for (int round = 0; round < 9 * EDGE_COUNT; round++) {
+        int64_t sizes[] = {random_edge(33), random_edge(65), random_edge(65)};
+        sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
+        check_integer_product(SHAPE(either_sign(), sizes[0], sizes[1]), SHAPE(AB_INT8, sizes[1], sizes[2]),
+                              one_in(2));
+    }
+    check_integer_product(SHAPE(AB_UINT8, 3, 0), SHAPE(AB_INT8, 0, 5), false);
+    check_integer_product(SHAPE(AB_UINT8, 304, 128), SHAPE(AB_INT8, 128, 200), true);
+}
+
+// The last sums wrap.
+static void integer_matmul_long_sums(void) {
+    static const int64_t sizes[][3] = {
+        {2, 4095, 2}, {17, 4096, 3}, {50, 4097, 2}, {2, 9000, 70}, {2, 100001, 2}};
+    for (size_t round = 0; round < 3 * AB_COUNT_OF(sizes); round++) {
+        const int64_t *size = sizes[round / 3];
+        check_integer_product(SHAPE(either_sign(), size[0], size[1]), SHAPE(AB_INT8, size[1], size[2]), true);
+    }
+}
+
+static void integer_matmul_batches(void) {
+    for (int round = 0; round < 12; round++) {
+        int64_t m = random_edge(65), k = random_edge(17), n = random_edge(129);
+        check_integer_product(SHAPE(either_sign(), 2, 3, m, k), SHAPE(AB_INT8, 2, 3, k, n), false);
+    }
+}
+
+// Some windows are one pixel, and a few are so deep that they are gathered in pieces.
+typedef struct layer {
+    ab_window window;
+    int32_t groups;
+    ab_layout x, weights, output;
+} layer;
+
+static layer random_layer(int round, ab_dtype steps, ab_dtype weights, int64_t fewest_filters) {
+    layer self = {round % 4 == 0 ? square_window(1, 1 + one_in(3)) : random_window(),
+                  .groups = one_in(3) ? (int32_t)random_between(2, 3) : 1};
+    int64_t channels = random_edge(33), filters = fewest_filters + random_edge(round % 8 ? 17 : 65);
+    if (round % 25 == 1)
+        self.window = square_window(3, 3), channels = 471, filters = fewest_filters + 2;
+    self.x = random_images(steps, &self.window, self.groups * channels);
+    self.weights = SHAPE(weights, self.groups * filters, self.window.size[0], self.window.size[1], channels);
+    self.output = slide(&self.window, self.x, self.groups * filters, false);
+    return self;
+}
+
+static void integer_conv_windows(void) {
+    for (int round = 0; round < 100; round++) {
+        trial t = trial_new(AB_INTEGER_CONV, AB_FLOAT32);
+        layer conv = random_layer(round, either_sign(), AB_INT8, 0);
+        t.step.primitive.integer_conv =
+            (ab_integer_conv_params){.window = conv.window, .groups = conv.groups};
+        t.pack = one_in(2);
+        trial_input(&t, AB_CONV_X, restyle(conv.x, one_in(2) ? DENSE : SCATTERED_ROWS), 0, 0);
+        trial_constant(&t, AB_CONV_WEIGHTS, conv.weights, 0, 0);
+        finish_integer_trial(&t, conv.output, ab_layout_elements(&conv.weights) / conv.weights.dims[0], 1);
+        trial_check(&t);
+    }
+}
+
+static trial weight_only_product(int64_t rows, int64_t depth, int64_t columns, style how) {
+    static const int32_t all_bits[] = {2, 4, 4, 8}, all_blocks[] = {16, 32, 48, 256};
+    trial t = trial_new(AB_WEIGHT_ONLY_MATMUL, AB_FLOAT32);
+    const int32_t bits = ANY_OF(all_bits), block = ANY_OF(all_blocks);
+    const int64_t blocks = ab_ceil_div(depth, block),
+                  bytes = ab_ceil_div((one_in(2) ? depth : blocks * block) * bits, 8);
+    const double bound = weight_bound(depth) / (1 << (bits - 1));
+    t.step.primitive.weight_only = (ab_weight_only_params){.bits = bits, .block = block};
+    t.pack = depth > 0 && !one_in(4);
+    trial_input(&t, AB_MATMUL_A, restyle(SHAPE(AB_FLOAT32, rows, depth), how), -1, 1);
+    fill_bits(&t.memory,
+              trial_constant(&t, AB_MATMUL_B,
+                             restyle(SHAPE(AB_UINT8, bytes, columns), random_between(0, SCATTERED)), 0, 0));
+    trial_constant(&t, AB_WEIGHT_ONLY_SCALES, SHAPE(AB_FLOAT32, blocks, columns), -bound, bound);
+    if (one_in(2))
+        trial_constant(&t, AB_WEIGHT_ONLY_ZEROS, SHAPE(AB_UINT8, blocks, columns), 0, (1 << bits) - 1);
+    trial_output(&t, SHAPE(AB_FLOAT32, rows, columns));
+    add_epilogue(&t, random_epilogue(), how);
+    return t;
+}
+
+static void weight_only_edges(void) {
+    for (int round = 0; round < 6 * EDGE_COUNT + 2; round++) {
+        int64_t sizes[] = {one_in(2) ? random_between(1, 3) : random_edge(17), random_edge(129),
+                           random_edge(65)};
+        sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
+        if (round >= 6 * EDGE_COUNT)
+            sizes[1] = 0;
+        trial t = weight_only_product(sizes[0], sizes[1], sizes[2], one_in(2) ? DENSE : SCATTERED_ROWS);
+        trial_check(&t);
+    }
+}
+
+static const unsigned inputs_with_rows = 1U << AB_MATMUL_A | 1U << AB_MATMUL_RESIDUAL;
+
+static void weight_only_rows(void) {
+    for (int round = 0; round < 8; round++) {
+        trial t = weight_only_product(round % 2 ? 5 : 40, 500, 150, DENSE);
+        trial_check_rows(&t, inputs_with_rows);
+    }
+}
+
+// A GPU has bfloat16 tensors, and so is never given this mode.
+static bool rounds_to_bfloat16(void) {
+    const ab_primitive product = {AB_MATMUL, .matmul = {1, .math_mode = AB_MATH_MODE_BFLOAT16}};
+    bool rounds = backend == &ab_cpu_backend && backend->supports(&product, AB_FLOAT32, NULL);
+    if (!rounds)
+        case_decline();
+    return rounds;
+}
+
+static trial bfloat16_product(int64_t rows, int64_t depth, int64_t columns, style how) {
+    trial t = trial_new(AB_MATMUL, AB_FLOAT32);
+    t.step.primitive.matmul = (ab_matmul_params){one_in(2) ? 1 : 0.75F, .math_mode = AB_MATH_MODE_BFLOAT16};
+    t.pack = !one_in(4);
+    trial_input(&t, AB_MATMUL_A, restyle(SHAPE(AB_FLOAT32, rows, depth), how), -1, 1);
+    trial_constant(&t, AB_MATMUL_B, restyle(SHAPE(AB_FLOAT32, depth, columns), random_between(0, SCATTERED)),
+                   -weight_bound(depth), weight_bound(depth));
+    trial_output(&t, SHAPE(AB_FLOAT32, rows, columns));
+    add_epilogue(&t, random_epilogue(), how == DENSE ? DENSE : SCATTERED_ROWS);
+    return t;
+}
+
+static void bfloat16_factors_of_matmuls(void) {
+    for (int round = 0; round < 3 * EDGE_COUNT + 2 && rounds_to_bfloat16(); round++) {
+        int64_t sizes[] = {random_edge(65), round < 3 * EDGE_COUNT ? random_edge(65) : 2049, random_edge(65)};
+        sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
+        trial t = bfloat16_product(sizes[0], sizes[1], sizes[2], random_between(0, SCATTERED));
+        if (one_in(4) && sizes[1] < 100) // which must stay within its own column
+            trial_set(&t, AB_MATMUL_B, sizes[2] - 1, NAN);
+        trial_check(&t);
+    }
+    for (int round = 0; round < 3 && rounds_to_bfloat16(); round++) {
+        trial t = bfloat16_product(70, 200, 90, DENSE);
+        trial_check_rows(&t, inputs_with_rows);
+    }
+}
+
+static void bfloat16_factors_of_convolutions(void) {
+    for (int round = 0; round < 40 && rounds_to_bfloat16(); round++) {
+        trial t = trial_new(AB_CONV, AB_FLOAT32);
+        layer conv = random_layer(round, AB_FLOAT32, AB_FLOAT32, 15); // narrower groups stay in float32
+        double bound = weight_bound(ab_layout_elements(&conv.weights) / conv.weights.dims[0]);
+        t.step.primitive.conv =
+            (ab_conv_params){conv.window, conv.groups, .math_mode = AB_MATH_MODE_BFLOAT16};
+        t.pack = one_in(2);
+        trial_input(&t, AB_CONV_X, restyle(conv.x, random_between(0, SCATTERED)), -1, 1);
+        trial_constant(&t, AB_CONV_WEIGHTS, conv.weights, -bound, bound);
+        trial_output(&t, conv.output);
+        add_epilogue(&t, random_epilogue(), DENSE);
+        trial_check(&t);
+    }
+}
+
+const test quantized_tests[] = {TEST(integer_matmul_edges),
+                                TEST(integer_matmul_long_sums),
+                                TEST(integer_matmul_batches),
+                                TEST(integer_conv_windows),
+                                TEST(weight_only_edges),
+                                TEST(weight_only_rows),
+                                TEST(bfloat16_factors_of_matmuls),
+                                TEST(bfloat16_factors_of_convolutions),
+                                {0}};
