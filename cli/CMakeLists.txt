@@ -7,7 +7,7 @@ target_link_libraries(abreast_command_parts PUBLIC abreast_static)
 
 # The objects stand apart so that tests can link them with a sabotaged library.
 add_library(abreast_command_objects OBJECT main.c commands/bench.c commands/doctor.c commands/profile.c commands/run.c
-                                           commands/stress.c)
+                                           commands/stress.c commands/compare.c)
 target_link_libraries(abreast_command_objects PUBLIC abreast_command_parts)
 
 add_executable(abreast_command)

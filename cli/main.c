@@ -23,6 +23,7 @@ static const struct command {
     {"run", CLI_RUN, ab_cli_run, "Run one request from .npy files"},
     {"bench", CLI_BENCH, ab_cli_bench, "Measure throughput and latency by the number of client threads"},
     {"stress", CLI_STRESS, ab_cli_stress, "Check that concurrent results equal lone ones, bit for bit"},
+    {"compare", CLI_COMPARE, ab_cli_compare, "Give a narrower type's error and speed against float32"},
     {"inspect", CLI_INSPECT, inspect, "Show a model's inputs and outputs, and what it compiles to"},
     {"serve", CLI_SERVE, NULL, "Serve models over HTTP, with the Open Inference Protocol"},
     {"doctor", CLI_DOCTOR, NULL, "List the devices, and why any is missing"},

@@ -7,6 +7,7 @@
 bool ab_cli_run(const cli_options *options, ab_model *model);
 bool ab_cli_bench(const cli_options *options, ab_model *model);
 bool ab_cli_stress(const cli_options *options, ab_model *model);
+bool ab_cli_compare(const cli_options *options, ab_model *model);
 bool ab_cli_doctor(void);
 
 // Becomes the server, and so returns only after a failure. `arguments` follow the command's name.

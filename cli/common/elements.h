@@ -40,6 +40,16 @@ static inline void ab_cli_store_integer(ab_dtype dtype, void *data, size_t index
     }
 }
 
+static inline double ab_cli_load_number(ab_dtype dtype, const void *data, size_t index) {
+    switch (dtype) {
+    case AB_FLOAT16:
+    case AB_BFLOAT16: return ab_cli_half_to_float(dtype, ((const uint16_t *)data)[index]);
+    case AB_FLOAT32: return ((const float *)data)[index];
+    case AB_FLOAT64: return ((const double *)data)[index];
+    default: return (double)ab_cli_load_integer(dtype, data, index);
+    }
+}
+
 // Rounds to the nearest value of a floating-point type.
 static inline void ab_cli_store_float(ab_dtype dtype, void *data, size_t index, float value) {
     switch (dtype) {

@@ -47,11 +47,11 @@ static const struct flag {
     unsigned commands;
     const char *help;
 } flags[FLAG_COUNT] = {
-    [INPUT] = {"--input", "NAME=FILE.npy", CLI_RUN | CLI_BENCH | CLI_STRESS, "an input; repeat for each"},
-    [SHAPE] = {"--shape", "NAME=1x128", CLI_BENCH | CLI_STRESS, "the shape of an input to make up"},
+    [INPUT] = {"--input", "NAME=FILE.npy", CLI_RUN | CLI_GENERATING_COMMANDS, "an input; repeat for each"},
+    [SHAPE] = {"--shape", "NAME=1x128", CLI_GENERATING_COMMANDS, "the shape of an input to make up"},
     [OUTPUT_DIR] = {"--output-dir", "DIR", CLI_RUN, "write each output to DIR/<name>.npy"},
     [CLIENTS] = {"--clients", "1,8,32", CLI_BENCH, "the numbers of client threads (default 1,8,32)"},
-    [SECONDS] = {"--seconds", "S", CLI_BENCH, "time for each number of clients (default 2)"},
+    [SECONDS] = {"--seconds", "S", CLI_BENCH | CLI_COMPARE, "time for each measurement (default 2)"},
     [PINNED] = {"--pinned", NULL, CLI_BENCH, "keep inputs and outputs in pinned memory"},
     [JSON] = {"--json", NULL, CLI_BENCH, "print a line of JSON for each result"},
     [PROFILE] = {"--profile", NULL, CLI_BENCH, "list one request's time by fused step"},

@@ -15,6 +15,7 @@ typedef struct ab_step_time {
     const char *shapes;  // such as "128x768, 768x3072, 3072 -> float32 128x3072"
     int64_t runs;        // in the request: steps with equal node, kind and shapes count as one
     int64_t nanoseconds; // of all those runs, by the device's clock
+    int64_t not_finite;  // elements of their results that are infinite or NaN; a copy counts none
 } ab_step_time;
 
 // Runs a request, and then its steps one at a time, `rounds` times over; each step keeps its least time.

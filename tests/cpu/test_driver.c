@@ -93,7 +93,8 @@ static size_t attention_scratch(int64_t length) {
     ab_step step = {
         .primitive.kind = AB_ATTENTION, .inputs = {sequence, sequence, sequence}, .output = sequence};
     ab_program program;
-    assert_ok(ab_cpu_program_init(&(ab_cpu_target){&ab_simd_portable, 4, 1 << 20}, &step, 1, &program));
+    assert_ok(ab_cpu_program_init(&(ab_cpu_target){AB_ISA_PORTABLE, &ab_simd_portable, 4, 1 << 20}, &step, 1,
+                                  &program));
     ab_cpu_program_deinit(&program);
     return program.scratch_bytes;
 }

@@ -39,7 +39,7 @@ def test_version(command):
     assert command("--version").stdout == f"abreast {abreast.__version__}\n"
 
 
-@pytest.mark.parametrize("name", ["run", "bench", "stress", "inspect", "doctor"])
+@pytest.mark.parametrize("name", ["run", "bench", "stress", "compare", "inspect", "doctor"])
 def test_help(command, name):
     assert name in command("--help").stdout
     text = command(name, "--help").stdout

@@ -3,10 +3,12 @@
 // caches that they would in a request.
 #include <abreast/profile.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/map.h"
+#include "device/memory/copier.h"
 #include "engine/api/model.h"
 #include "engine/execute/segments.h"
 #include "engine/request/padding.h"
@@ -26,7 +28,7 @@ struct ab_profile {
 typedef struct trial {
     ab_program *program;
     ab_executable *executable;
-    int64_t least;
+    int64_t least, not_finite;
 } trial;
 
 // A plan that a lane has just launched, with the slots as they were.
@@ -78,7 +80,8 @@ static ab_status find_or_add(ab_profile *profile, const ab_text *text, ab_step_t
     return AB_ARRAY_PUSH(&profile->steps, time);
 }
 
-static ab_status count_step(ab_profile *profile, const ab_step *step, int64_t nanoseconds) {
+static ab_status count_step(ab_profile *profile, const ab_step *step, int64_t nanoseconds,
+                            int64_t not_finite) {
     ab_text text = {0};
     describe(step, &text);
     ab_step_time *time;
@@ -87,6 +90,7 @@ static ab_status count_step(ab_profile *profile, const ab_step *step, int64_t na
     AB_TRY(status);
     time->runs++;
     time->nanoseconds += nanoseconds;
+    time->not_finite += not_finite;
     return AB_OK;
 }
 
@@ -126,15 +130,40 @@ static ab_status trial_run(trial *next, const launched *on) {
     return AB_OK;
 }
 
+// Reads the result of a step that has just run. Only a copy's is not dense, and it makes no new numbers.
+static ab_status count_not_finite(const launched *on, const ab_step *step, int64_t *count) {
+    const ab_operand *output = &step->output;
+    const ab_dtype dtype = output->layout.dtype;
+    if (!ab_dtype_is_float(dtype) || step->primitive.kind == AB_COPY)
+        return AB_OK;
+    const size_t size = ab_dtype_size(dtype), bytes = (size_t)ab_layout_elements(&output->layout) * size;
+    const ab_place place = ab_place_advance(on->slots[output->slot], output->offset);
+    const ab_temporary copy = ab_temporary_alloc(place.host ? 0 : bytes);
+    ab_status status = !copy.data   ? AB_FAIL_NO_MEMORY()
+                       : place.host ? AB_OK
+                                    : ab_device_copy(ab_plan_device(on->plan),
+                                                     &(ab_transfer){place, {.host = copy.data}, bytes});
+    const char *elements = place.host ? place.host : copy.data;
+    for (size_t at = 0; status == AB_OK && at < bytes; at += size)
+        *count += !isfinite(ab_element_load(dtype, elements + at));
+    ab_temporary_free(copy);
+    return status;
+}
+
 // The last trial has no step. It shows what a launch costs by itself, which a request pays only once.
 static ab_status time_steps(const launched *on, const ab_step *steps, size_t count, trial *trials) {
     for (size_t i = 0; i <= count; i++)
         AB_TRY(trial_init(&trials[i], on, i < count ? &steps[i] : NULL, i < count));
+    for (size_t i = 0; i < count; i++) {
+        AB_TRY(trial_run(&trials[i], on));
+        AB_TRY(count_not_finite(on, &steps[i], &trials[i].not_finite));
+    }
     for (int round = 0; round < on->profile->rounds; round++)
         for (size_t i = 0; i <= count; i++)
             AB_TRY(trial_run(&trials[i], on));
     for (size_t i = 0; i < count; i++)
-        AB_TRY(count_step(on->profile, &steps[i], ab_max(trials[i].least - trials[count].least, 0)));
+        AB_TRY(count_step(on->profile, &steps[i], ab_max(trials[i].least - trials[count].least, 0),
+                          trials[i].not_finite));
     return AB_OK;
 }
 
