@@ -8,6 +8,7 @@
 #include "graph/build/builder.h"
 #include "onnx/onnx.h"
 #include "onnx/reader/messages.h"
+#include "onnx/small_types.h"
 
 enum { AB_OLDEST_OPSET = 7, AB_NEWEST_OPSET = 29 };
 
@@ -50,12 +51,11 @@ ab_status ab_import_map_file(ab_graph *graph, const char *path, const char *mode
 ab_dtype ab_import_dtype(ab_importer *importer, int64_t element_type);
 // A constant from a TensorProto.
 ab_value *ab_import_tensor(ab_importer *importer, ab_bytes message);
-// An int8 constant from a TensorProto of 4-bit integers, signed or not. For any other type it returns NULL
-// without failing.
-ab_value *ab_import_nibbles(ab_importer *importer, ab_bytes message);
-// Whether this input of the node may be such a constant. It may where the node only reads the numbers, and
-// no result takes their type.
-bool ab_import_takes_nibbles(const ab_onnx_node *node, size_t input);
+// The same for a small type. For any other it gives NULL without failing.
+ab_small_tensor ab_import_small_tensor(ab_importer *importer, ab_bytes message);
+// Whether this input of the node may be of a small type. It may where the node only reads the numbers, or
+// declares its result to be of that type.
+bool ab_import_takes_small_type(const ab_onnx_node *node, size_t input);
 
 // The size along one of an input's axes: a number, or the symbol for the axis's name.
 ab_sym ab_import_dim(ab_builder *builder, const char *input, size_t axis, const struct ab_onnx_dim *dim);
@@ -96,6 +96,10 @@ ab_value *ab_import_tensor_or_strings(ab_importer *importer, ab_bytes message);
 
 // The names that one graph defines.
 typedef struct ab_scope ab_scope;
+
+// These get and set the small type behind a name, which is NULL for any other tensor.
+const ab_small_type *ab_import_small_type_of(const ab_scope *scope, const char *name);
+void ab_import_declare_small(ab_scope *scope, const char *name, const ab_small_type *type);
 
 // Lowers a graph's nodes, in an order that works, and gives the value of each of its outputs. `outer` is NULL
 // for the model's own graph, whose inputs become those of the builder's. It returns NULL on failure.

@@ -17,7 +17,7 @@ typedef struct visit {
 typedef struct binding {
     ab_value *value;                   // NULL until it has been made from one of the next fields
     const ab_onnx_tensor *initializer; // read when first used
-    ab_value *nibbles;                 // the initializer, if it has 4 bits and has been read as int8
+    ab_small_tensor small;             // in place of `value`, which then stays NULL
     visit *producer;
     bool is_argument; // which has no value if it is absent
 } binding;
@@ -44,11 +44,21 @@ static void define(ab_scope *scope, const char *name, binding meaning) {
     ab_build_check(builder, ab_map_put(&scope->bindings, name, strlen(name), entry));
 }
 
-static ab_value *resolve(ab_scope *scope, const char *name) {
-    ab_importer *importer = scope->importer;
+// This looks in the enclosing scopes too.
+static binding *find_within(const ab_scope *scope, const char *name) {
     binding *entry = NULL;
     for (; scope && !entry; scope = scope->outer)
         entry = find(scope, name);
+    return entry;
+}
+
+static ab_value *resolve(ab_scope *scope, const char *name) {
+    ab_importer *importer = scope->importer;
+    binding *entry = find_within(scope, name);
+    if (entry && entry->small.type && !entry->initializer)
+        return ab_build_fail(&importer->builder, AB_UNSUPPORTED,
+                             "\"%s\" is %s, which only DequantizeLinear may read", name,
+                             entry->small.type->name);
     if (entry && !entry->value && entry->initializer && ab_build_ok(&importer->builder)) {
         entry->value = ab_import_tensor_or_strings(importer, entry->initializer->message);
         if (!entry->value)
@@ -59,14 +69,22 @@ static ab_value *resolve(ab_scope *scope, const char *name) {
     return entry->value;
 }
 
-// As `resolve`, but an initializer of 4-bit integers is accepted too.
-static ab_value *resolve_nibbles(ab_scope *scope, const char *name) {
-    binding *entry = NULL;
-    for (const ab_scope *holder = scope; holder && !entry; holder = holder->outer)
-        entry = find(holder, name);
-    if (entry && entry->initializer && !entry->value && !entry->nibbles)
-        entry->nibbles = ab_import_nibbles(scope->importer, entry->initializer->message);
-    return entry && entry->nibbles ? entry->nibbles : resolve(scope, name);
+// As `resolve`, but a tensor of a small type is accepted too.
+static ab_value *resolve_small(ab_scope *scope, const char *name) {
+    binding *entry = find_within(scope, name);
+    if (entry && entry->initializer && !entry->value && !entry->small.value)
+        entry->small = ab_import_small_tensor(scope->importer, entry->initializer->message);
+    return entry && entry->small.value ? entry->small.value : resolve(scope, name);
+}
+
+const ab_small_type *ab_import_small_type_of(const ab_scope *scope, const char *name) {
+    const binding *entry = find_within(scope, name);
+    return entry ? entry->small.type : NULL;
+}
+
+void ab_import_declare_small(ab_scope *scope, const char *name, const ab_small_type *type) {
+    if (*name)
+        find(scope, name)->small.type = type;
 }
 
 ab_sym ab_import_dim(ab_builder *builder, const char *input, size_t axis, const struct ab_onnx_dim *dim) {
@@ -187,13 +205,15 @@ static void lower(ab_scope *scope, const ab_onnx_node *node) {
     for (size_t i = 0; inputs && i < node->inputs.count; i++)
         if (*node->inputs.items[i])
             inputs[i] =
-                (ab_import_takes_nibbles(node, i) ? resolve_nibbles : resolve)(scope, node->inputs.items[i]);
+                (ab_import_takes_small_type(node, i) ? resolve_small : resolve)(scope, node->inputs.items[i]);
     ab_value **outputs = ab_import_node(importer, scope, node, inputs);
     if (!outputs)
         ab_error_prefix("node \"%s\" (%s)", node->name, node->op_type);
-    for (size_t i = 0; outputs && i < node->outputs.count; i++)
-        if (*node->outputs.items[i])
-            find(scope, node->outputs.items[i])->value = outputs[i];
+    for (size_t i = 0; outputs && i < node->outputs.count; i++) {
+        binding *entry = *node->outputs.items[i] ? find(scope, node->outputs.items[i]) : NULL;
+        if (entry)
+            *(entry->small.type ? &entry->small.value : &entry->value) = outputs[i];
+    }
 }
 
 // The next node that `reader` must wait for, or NULL.

@@ -1,5 +1,6 @@
 // Constants from TensorProto messages, whose elements lie in the file, in typed fields or in another file.
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -22,8 +23,6 @@ enum {
     EXTERNAL_DATA = 13,
     DATA_LOCATION = 14,
 };
-
-enum { UINT4 = 21, INT4 }; // element types
 
 typedef struct tensor {
     ab_wire message;
@@ -264,30 +263,32 @@ ab_value *ab_import_tensor_or_strings(ab_importer *importer, ab_bytes message) {
                                                  : ab_import_tensor(importer, message);
 }
 
-// Two elements share a byte, and the first has the low bits.
-ab_value *ab_import_nibbles(ab_importer *importer, ab_bytes message) {
+// Elements that share a byte lie in it from the low bits up.
+ab_small_tensor ab_import_small_tensor(ab_importer *importer, ab_bytes message) {
     ab_builder *builder = &importer->builder;
     bool damaged = false;
     tensor source = {0};
     size_t count;
-    if (!ab_build_ok(builder) ||
-        !ab_build_check(builder, read_header((ab_wire){message, &damaged}, &source)) ||
-        (source.element_type != UINT4 && source.element_type != INT4))
-        return NULL;
+    bool is_read =
+        ab_build_ok(builder) && ab_build_check(builder, read_header((ab_wire){message, &damaged}, &source));
+    const ab_small_type *type = is_read ? ab_small_type_of(source.element_type) : NULL;
+    if (!type)
+        return (ab_small_tensor){0};
     if (!ab_dense_bytes(AB_INT8, source.rank, source.dims, &count))
-        return ab_build_fail(builder, AB_INVALID_MODEL, "the sizes %s are negative or too large",
-                             ab_shape_text(source.rank, source.dims).text);
+        return (ab_small_tensor){ab_build_fail(builder, AB_INVALID_MODEL,
+                                               "the sizes %s are negative or too large",
+                                               ab_shape_text(source.rank, source.dims).text),
+                                 NULL};
     tensor packed = source;
     packed.rank = 1;
-    packed.dims[0] = (int64_t)((count + 1) / 2);
-    ab_bytes pairs = {0};
-    if (!ab_build_check(builder, read_elements(importer, &packed, AB_UINT8, &pairs)))
-        return NULL;
-    int8_t *elements = ab_arena_alloc(&builder->graph->constants, count, 1);
+    packed.dims[0] = (int64_t)((count * (size_t)type->bits + CHAR_BIT - 1) / CHAR_BIT);
+    ab_bytes bytes = {0};
+    if (!ab_build_check(builder, read_elements(importer, &packed, AB_UINT8, &bytes)))
+        return (ab_small_tensor){0};
+    ab_dtype dtype = ab_small_type_holder(type);
+    void *elements = ab_arena_alloc(&builder->graph->constants, count, ab_dtype_size(dtype));
     if (!elements)
-        return ab_build_fail(builder, AB_OUT_OF_MEMORY, "out of host memory");
-    int sign = source.element_type == INT4 ? 8 : 0;
-    for (size_t i = 0; pairs.data && i < count; i++)
-        elements[i] = (int8_t)((((pairs.data[i / 2] >> (i % 2 * 4)) & 15) ^ sign) - sign);
-    return ab_build_constant(builder, AB_INT8, source.rank, source.dims, elements);
+        return (ab_small_tensor){ab_build_fail(builder, AB_OUT_OF_MEMORY, "out of host memory"), NULL};
+    ab_small_type_widen(type, bytes.data, count, elements);
+    return (ab_small_tensor){ab_build_constant(builder, dtype, source.rank, source.dims, elements), type};
 }

@@ -43,7 +43,9 @@ def two_layers(first):
 def test_the_error_is_that_of_the_narrower_model(compare, device):
     file, x = two_layers(normal(64, 64) / 8), normal(5, 64, seed=1)
     said = compare(file, "bfloat16", x)
-    narrow, wide = (abreast.load(file, device, dtype=dtype).run({"x": x}) for dtype in ("bfloat16", "float32"))
+    narrow, wide = (
+        abreast.load(file, device, dtype=dtype).run({"x": x}) for dtype in ("bfloat16", "float32")
+    )
     error = float(re.fullmatch(r"float32 5x8, relative error (\S+), largest difference \S+", said["y"])[1])
     assert error == pytest.approx(relative_error(narrow["y"], wide["y"]), rel=0.06)
     assert said["best"] == f"int64 5x1, of which {(narrow['best'] != wide['best']).sum()} differ"
@@ -53,7 +55,9 @@ def test_the_error_is_that_of_the_narrower_model(compare, device):
 
 
 def test_inputs_are_made_up(compare):
-    assert compare(two_layers(normal(64, 64)), "float32")["y"].startswith("float32 1x8, relative error 0.0e+00")
+    assert compare(two_layers(normal(64, 64)), "float32")["y"].startswith(
+        "float32 1x8, relative error 0.0e+00"
+    )
 
 
 @pytest.mark.parametrize("dtype, weight, element", [("float16", 100, 100), ("bfloat16", 1 / 128, 3.4e38)])

@@ -174,6 +174,8 @@ def test_four_bit_weights_are_dequantised_and_nothing_else_takes_them(device):
 
     assert_agrees(model("DequantizeLinear", "w scale zero"), {"x": normal(3, 5)}, device)
     with pytest.raises(abreast.Error, match="int4 is not supported"):
+        abreast.load(model("Identity", "w"), device)
+    with pytest.raises(abreast.Error, match='"y" is int4, which only DequantizeLinear may read'):
         abreast.load(model("QuantizeLinear", "x scale zero"), device)
 
 

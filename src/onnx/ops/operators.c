@@ -95,7 +95,9 @@ static ab_value *lower_with_labels(ab_op *op, const ab_operator *entry) {
     return labelled ? ab_import_label(op->importer, result, labelled->labels) : result;
 }
 
-bool ab_import_takes_nibbles(const ab_onnx_node *node, size_t input) {
+bool ab_import_takes_small_type(const ab_onnx_node *node, size_t input) {
+    if (is_named(node, "QuantizeLinear") || is_named(node, "com.microsoft.QuantizeLinear"))
+        return input == 2;
     if (is_named(node, "com.microsoft.GatherBlockQuantized"))
         return input == 0 || input == 3;
     return (input == 0 || input == 2) &&

@@ -1,5 +1,9 @@
 // QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear, MatMulNBits and GatherBlockQuantized. These are
 // formulas in floats. A later pass finds the products among them that can stay quantised.
+#include <float.h>
+#include <limits.h>
+#include <math.h>
+
 #include "graph/emit/constant_expression.h"
 #include "onnx/ops/quant/quantized.h"
 
@@ -68,10 +72,47 @@ static ab_value *rounded_to(ab_op *op, ab_value *x, ab_dtype precision) {
     return as_type(op, as_type(op, x, precision), AB_FLOAT32);
 }
 
+static ab_value *held_between(ab_op *op, ab_value *x, double least, double greatest) {
+    return ab_op_with(op, AB_OP_MIN, ab_op_with(op, AB_OP_MAX, x, least), greatest);
+}
+
+// Veltkamp's splitting rounds a float32 to fewer digits, with ties to even. Subnormal numbers are evenly
+// spaced.
+static ab_value *to_small_float(ab_op *op, ab_value *x, const ab_small_type *type, bool saturates) {
+    const double most = type->greatest, least_normal = ldexp(1, 1 - type->bias),
+                 spacing = ldexp(least_normal, -type->fraction_bits);
+    x = saturates ? held_between(op, x, -most, most) : held_between(op, x, -2 * most, 2 * most);
+    ab_value *raised = scaled(op, x, ldexp(1, FLT_MANT_DIG - 1 - type->fraction_bits) + 1);
+    ab_value *rounded = either(op, is_below(op, apply(op, AB_OP_ABS, x), least_normal),
+                               scaled(op, apply(op, AB_OP_ROUND, scaled(op, x, 1 / spacing)), spacing),
+                               minus(op, raised, minus(op, raised, x)));
+    if (saturates)
+        return rounded;
+    ab_value *overflows = is_above(op, apply(op, AB_OP_ABS, rounded), most);
+    return either(op, overflows, scaled(op, rounded, type->has_infinity ? INFINITY : NAN), rounded);
+}
+
+// The result is held in a wider type, and only DequantizeLinear may read it.
+static ab_value *to_small_type(ab_op *op, ab_value *quotient, ab_value *zero_point, const ab_small_type *type,
+                               bool saturates) {
+    ab_import_declare_small(op->scope, op->node->outputs.items[0], type);
+    if (type->bias != 0)
+        return to_small_float(op, plus_optional(op, quotient, zero_point), type,
+                              saturates || type->bits < CHAR_BIT);
+    ab_value *steps = plus_optional(op, apply(op, AB_OP_ROUND, quotient), zero_point);
+    return as_type(op, held_between(op, steps, type->greatest + 1 - (1 << type->bits), type->greatest),
+                   AB_INT8);
+}
+
 static ab_value *quantize(ab_op *op) {
     const ab_value *zero_point = ab_op_input(op, ZERO_POINT);
-    ab_op_int(op, "saturate", 1); // concerns only 8-bit floats, which are refused
-    ab_dtype dtype = read_dtype(op, "output_dtype", zero_point ? zero_point->dtype : AB_UINT8);
+    const ab_small_type *small =
+        zero_point ? ab_import_small_type_of(op->scope, op->node->inputs.items[ZERO_POINT]) : NULL;
+    if (ab_op_int(op, "output_dtype", 0) != 0)
+        small = ab_small_type_of(ab_op_int(op, "output_dtype", 0));
+    bool saturates = ab_op_int(op, "saturate", 1);
+    ab_dtype dtype =
+        small ? AB_INT8 : read_dtype(op, "output_dtype", zero_point ? zero_point->dtype : AB_UINT8);
     ab_dtype precision = read_dtype(op, "precision", op->inputs[SCALE]->dtype);
     if (ab_dtype_is_float(dtype) || dtype == AB_BOOL || ab_dtype_size(dtype) > 2 ||
         !ab_dtype_is_single_or_half(precision))
@@ -80,7 +121,9 @@ static ab_value *quantize(ab_op *op) {
     operands given = read_operands(op);
     ab_value *quotient = over(op, rounded_to(op, as_type(op, given.x, AB_FLOAT32), precision),
                               rounded_to(op, given.scale, precision));
-    ab_value *steps = to_steps(op, rounded_to(op, quotient, precision), given.zero_point, dtype);
+    quotient = rounded_to(op, quotient, precision);
+    ab_value *steps = small ? to_small_type(op, quotient, given.zero_point, small, saturates)
+                            : to_steps(op, quotient, given.zero_point, dtype);
     return ab_build_reshape(op->builder, steps, &op->inputs[X]->shape);
 }
 
