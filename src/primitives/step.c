@@ -4,9 +4,9 @@
 
 // What a GEMM does in the time that one row takes to walk down a tree of usual depth.
 enum { FLOPS_PER_WALK = 1024 };
-// A multiply-add of bytes counts as this much less than one of floats, and unpacking a weight as reading so
-// many bytes.
-enum { INTEGER_SPEEDUP = 4, BYTES_PER_UNPACKING = 2 };
+// A multiply-add of narrow factors counts as this much less than one of floats, and unpacking a weight as
+// reading so many bytes.
+enum { INTEGER_SPEEDUP = 4, BFLOAT16_SPEEDUP = 8, BYTES_PER_UNPACKING = 2 };
 // One plan serves caches of every length, so its price has to assume one.
 enum { TYPICAL_CACHED_KEYS = 256 };
 
@@ -53,11 +53,16 @@ static double terms(const ab_step *step) {
     }
 }
 
+static double speedup_of(const ab_primitive *primitive) {
+    return ab_integer_params_of(primitive)                       ? INTEGER_SPEEDUP
+           : ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16 ? BFLOAT16_SPEEDUP
+                                                                 : 1;
+}
+
 // Every step also counts for the elements that it passes over. A gather reads only as many as it writes.
 ab_step_work ab_step_work_of(const ab_step *step) {
     double outputs = elements(&step->output), products = outputs * terms(step);
-    ab_step_work work = {
-        .flops = 2 * products / (ab_integer_params_of(&step->primitive) ? INTEGER_SPEEDUP : 1) + outputs};
+    ab_step_work work = {.flops = 2 * products / speedup_of(&step->primitive) + outputs};
     if (step->primitive.kind != AB_GATHER)
         work.flops += elements(&step->inputs[0]);
     if (step->primitive.kind == AB_TREES)

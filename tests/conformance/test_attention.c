@@ -291,8 +291,7 @@ static void attention_crowded_bands(void) {
         case_decline();
 }
 
-// Long causal and padding masks leave whole tiles open, and hide others. With many heads, Hopper takes its
-// taller blocks.
+// Long causal and padding masks leave whole tiles open, and hide others.
 static void long_mask_case(ab_dtype dtype, int round) {
     heads h = {2, 640 - round % 2 * 9, 640 - round % 2 * 9, 14, 64 << round / 3, 64 << round / 3};
     trial t = trial_of_model(AB_ATTENTION, dtype);

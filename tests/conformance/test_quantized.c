@@ -92,7 +92,7 @@ static void integer_matmul_edges(void) {
 // The last sums wrap.
 static void integer_matmul_long_sums(void) {
     static const int64_t sizes[][3] = {
-        {2, 4095, 2}, {17, 4096, 3}, {50, 4097, 2}, {2, 9000, 70}, {2, 100001, 2}};
+        {2, 8193, 2}, {17, 16384, 3}, {50, 16385, 2}, {1, 17000, 66}, {2, 100001, 2}};
     for (size_t round = 0; round < 3 * AB_COUNT_OF(sizes); round++) {
         const int64_t *size = sizes[round / 3];
         check_integer_product(SHAPE(either_sign(), size[0], size[1]), SHAPE(AB_INT8, size[1], size[2]), true);
@@ -118,7 +118,8 @@ static layer random_layer(int round, ab_dtype steps, ab_dtype weights, int64_t f
                   .groups = one_in(3) ? (int32_t)random_between(2, 3) : 1};
     int64_t channels = random_edge(33), filters = fewest_filters + random_edge(round % 8 ? 17 : 65);
     if (round % 25 == 1)
-        self.window = square_window(3, 3), channels = 471, filters = fewest_filters + 2;
+        self.window = square_window(3, 3), channels = fewest_filters ? 911 : 1831,
+        filters = fewest_filters + 2;
     self.x = random_images(steps, &self.window, self.groups * channels);
     self.weights = SHAPE(weights, self.groups * filters, self.window.size[0], self.window.size[1], channels);
     self.output = slide(&self.window, self.x, self.groups * filters, false);
@@ -204,7 +205,7 @@ static trial bfloat16_product(int64_t rows, int64_t depth, int64_t columns, styl
 
 static void bfloat16_factors_of_matmuls(void) {
     for (int round = 0; round < 3 * EDGE_COUNT + 2 && rounds_to_bfloat16(); round++) {
-        int64_t sizes[] = {random_edge(65), round < 3 * EDGE_COUNT ? random_edge(65) : 2049, random_edge(65)};
+        int64_t sizes[] = {random_edge(65), round < 3 * EDGE_COUNT ? random_edge(65) : 8193, random_edge(65)};
         sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
         trial t = bfloat16_product(sizes[0], sizes[1], sizes[2], random_between(0, SCATTERED));
         if (one_in(4) && sizes[1] < 100) // which must stay within its own column

@@ -3,6 +3,7 @@
 #include <immintrin.h>
 
 #include "backends/cpu/dots/dots.h"
+#include "base/checked.h"
 
 enum { SIDE = 16, TILE_BYTES = SIDE * AB_DOT_LINE, SUMS_STRIDE = AB_SUMS_WIDTH * sizeof(uint32_t) };
 
@@ -38,7 +39,11 @@ AB_INLINE void multiply_tiles(const ab_dot_block *block, int64_t panel, bool of_
     const int64_t first = panel * AB_DOT_COLUMNS, a_stride = block->a_stride,
                   panel_stride = block->panel_stride;
     const uint8_t *a = block->a, *b = block->b + panel * panel_stride;
-    uintptr_t upcoming = block->upcoming + panel / 2 * block->steps * AB_DOT_LINE / 2;
+    const int64_t rounds = block->steps / SIDE,
+                  all_rounds = ab_max(1, rounds * ab_ceil_div(block->panels, 2));
+    const int64_t lines =
+        ab_min(SIDE, ab_ceil_div(block->upcoming_bytes / AB_DOT_LINE, all_rounds)); // in each round
+    uintptr_t upcoming = block->upcoming + panel / 2 * rounds * lines * AB_DOT_LINE;
     OPEN(0, 0, 0);
     OPEN(1, 0, SIDE);
     OPEN(2, SIDE, 0);
@@ -57,8 +62,7 @@ AB_INLINE void multiply_tiles(const ab_dot_block *block, int64_t panel, bool of_
         }
         if (is_tall && is_wide)
             ADD_PRODUCT(3, 5, 7);
-        AB_UNROLL
-        for (int line = 0; line < SIDE / 2; line++, upcoming += AB_DOT_LINE)
+        for (int64_t line = 0; line < lines; line++, upcoming += AB_DOT_LINE)
             __builtin_prefetch((const void *)upcoming, 0, 2);
     }
     CLOSE(0, 0, 0);

@@ -27,7 +27,8 @@ typedef struct ab_dot_block {
     int64_t panel_stride, panels;
     uint32_t (*sums)[AB_SUMS_WIDTH]; // AB_MOST_DOT_ROWS of them, of which any may be overwritten
     bool resumes;
-    uintptr_t upcoming; // the next block's B, which is prefetched; the address need not be valid
+    uintptr_t upcoming; // bytes to prefetch, as far as there is time; the address need not be valid
+    int64_t upcoming_bytes;
 } ab_dot_block;
 
 typedef struct ab_dots {

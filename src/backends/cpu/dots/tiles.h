@@ -88,9 +88,9 @@ static tile_function *const tile_functions[DOT_VECTORS][TILE_ROWS] = {FOR_TILE_S
 static void multiply(const ab_dot_block *block) {
     const int64_t vectors = block->panels * PANEL_VECTORS, down = ab_ceil_div(block->rows, TILE_ROWS);
     const int64_t least_rows = block->rows / down, taller_tiles = block->rows % down;
+    const int64_t all_steps = ab_max(1, down * ab_ceil_div(vectors, DOT_VECTORS) * block->steps);
     tile place = {.upcoming = block->upcoming,
-                  .upcoming_step = ab_min(AB_DOT_LINE, AB_MOST_DOT_PANELS * AB_DOT_LINE /
-                                                           (down * ab_ceil_div(vectors, DOT_VECTORS)))};
+                  .upcoming_step = ab_min(AB_DOT_LINE, ab_ceil_div(block->upcoming_bytes, all_steps))};
     for (int64_t vector = 0; vector < vectors; vector += DOT_VECTORS) {
         place.b = block->b + offset_in_b(vector, block->panel_stride);
         for (int64_t index = 0, row = 0; index < down; index++) {

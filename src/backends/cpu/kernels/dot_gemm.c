@@ -11,7 +11,7 @@
 #include "backends/cpu/kernels/window.h"
 
 // Deeper rows are gathered a piece at a time, for one block of rows.
-enum { MOST_STEPS = 1024, ROW_PADDING = 2 * AB_DOT_LINE };
+enum { MOST_ROW_BYTES = AB_MOST_TASK_A_BYTES / AB_MOST_DOT_ROWS, ROW_PADDING = 2 * AB_DOT_LINE };
 
 typedef struct dot_plan {
     const ab_simd *simd;
@@ -26,6 +26,7 @@ typedef struct dot_plan {
     bool has_integer_bias;
     ab_sliding sliding;
     ab_layout a, b, residual, row_zero, row_scale; // the last two have an element for each row of the output
+    int64_t most_steps;                            // that are gathered at once
     int64_t width, column_zero_stride, column_scale_stride, gathered_stride;
 } dot_plan;
 
@@ -40,8 +41,6 @@ typedef struct dot_task {
     int64_t first_row, first_column; // of the output: where the task's rows start, and where its matrix does
 } dot_task;
 _Static_assert(sizeof(dot_task) <= AB_WORKSPACE_BYTES, "a task lives in the workspace");
-_Static_assert(AB_MOST_DOT_ROWS *MOST_STEPS * 2 * AB_STEP_BYTES <= AB_MOST_TASK_A_BYTES,
-               "one block always fits");
 
 static bool of_integers(const dot_plan *plan) {
     return plan->dots->form != AB_DOT_BFLOAT16;
@@ -245,23 +244,25 @@ static void multiply_columns(dot_task *task, const uint8_t *panels, ab_span colu
     const uint8_t *a = plan->in_place
                            ? (const uint8_t *)task->call->inputs[AB_MATMUL_A] + first_row_offset(task)
                            : task->gathered;
-    for (int64_t index = 0; index * plan->dots->rows < task->place.rows.count; index++) {
+    // Each block of rows prefetches its share of the next columns.
+    const int64_t blocks = ab_ceil_div(task->place.rows.count, plan->dots->rows),
+                  group_bytes = AB_MOST_DOT_PANELS * panel_bytes;
+    for (int64_t index = 0; index < blocks; index++) {
         const ab_span rows = ab_piece(task->place.rows.count, plan->dots->rows, index);
         const ab_dots *dots = rows.count < plan->dots->row_unit / 2 && plan->dots->for_few_rows
                                   ? plan->dots->for_few_rows
                                   : plan->dots;
         int64_t done = 0;
         do {
-            const ab_span steps = {done, ab_min(MOST_STEPS, all_steps - done)};
-            if (all_steps > MOST_STEPS)
+            const ab_span steps = {done, ab_min(plan->most_steps, all_steps - done)};
+            if (all_steps > plan->most_steps)
                 gather(task, steps);
-            dots->multiply(&(ab_dot_block){
-                a + rows.first * a_stride, a_stride, rows.count, steps.count,
-                panels + (1 + done) * AB_DOT_LINE, panel_bytes, ab_ceil_div(columns.count, AB_DOT_COLUMNS),
-                task->sums, .resumes = done > 0,
-                .upcoming =
-                    (uintptr_t)panels +
-                    (AB_MOST_DOT_PANELS + index % AB_MOST_DOT_PANELS * (dots->row_unit > 1)) * panel_bytes});
+            dots->multiply(
+                &(ab_dot_block){a + rows.first * a_stride, a_stride, rows.count, steps.count,
+                                panels + (1 + done) * AB_DOT_LINE, panel_bytes,
+                                ab_ceil_div(columns.count, AB_DOT_COLUMNS), task->sums, .resumes = done > 0,
+                                .upcoming = (uintptr_t)panels + group_bytes + index * group_bytes / blocks,
+                                .upcoming_bytes = group_bytes / blocks});
             done += steps.count;
         } while (done < all_steps);
         finish(task, rows, columns);
@@ -280,7 +281,7 @@ static void dot_gemm_task(const ab_call *call, int64_t index, void *workspace) {
     task->first_column = plan->has_groups ? matrix * matrices->columns : 0;
     if (of_integers(plan))
         read_rows(task);
-    if (!plan->in_place && matrices->steps <= MOST_STEPS)
+    if (!plan->in_place && matrices->steps <= plan->most_steps)
         gather(task, (ab_span){0, matrices->steps});
     const uint8_t *b = (const uint8_t *)call->inputs[AB_MATMUL_B] +
                        (plan->has_groups ? matrix : ab_layout_offset(&plan->b, plan->b.rank - 2, matrix)) *
@@ -324,7 +325,7 @@ static bool can_read_in_place(const dot_plan *plan, const ab_step *step) {
     return !plan->slides && of_integers(plan) && dots->form != AB_DOT_WIDENED &&
            ab_dot_shift(dots, plan->a.dtype) == 0 &&
            plan->matrices.depth == plan->matrices.steps * AB_STEP_BYTES && plan->matrices.depth > 0 &&
-           plan->matrices.steps <= MOST_STEPS && plan->partition.rows % dots->row_unit == 0 &&
+           plan->matrices.steps <= plan->most_steps && plan->partition.rows % dots->row_unit == 0 &&
            !ab_operand_present(&step->inputs[AB_INTEGER_COLUMN_ZERO]);
 }
 
@@ -355,6 +356,7 @@ ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
         .residual = inputs[AB_MATMUL_RESIDUAL].layout,
         .row_zero = one_for_each_row(&inputs[AB_INTEGER_ROW_ZERO]),
         .row_scale = one_for_each_row(&inputs[AB_INTEGER_ROW_SCALE]),
+        .most_steps = MOST_ROW_BYTES / ab_dot_step_bytes(dots),
         .width = ab_layout_last_dim(output),
         .column_zero_stride = inputs[AB_INTEGER_COLUMN_ZERO].layout.strides[0],
         .column_scale_stride = inputs[AB_INTEGER_COLUMN_SCALE].layout.strides[0]};
@@ -364,10 +366,10 @@ ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
         describe_windows(&step, &plan);
     plan.in_place = can_read_in_place(&plan, &step);
     // Rows an odd number of lines apart do not drive each other out of the cache.
-    int64_t row_bytes = ab_min(plan.matrices.steps, MOST_STEPS) * ab_dot_step_bytes(dots);
+    int64_t row_bytes = ab_min(plan.matrices.steps, plan.most_steps) * ab_dot_step_bytes(dots);
     plan.gathered_stride = (ab_ceil_div(row_bytes, AB_DOT_LINE) | 1) * AB_DOT_LINE;
     int64_t task_count =
-        plan.matrices.steps > MOST_STEPS
+        plan.matrices.steps > plan.most_steps
             ? ab_partition_choose(&planner->target, AB_MOST_TASK_A_BYTES, dots->rows, &plan.partition)
             : ab_partition_choose(&planner->target, row_bytes, ab_max(dots->row_unit, AB_TILE_ROWS),
                                   &plan.partition);

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/kernels/kernel.h"
 
-enum { AB_MOST_TASK_ROWS = 256, AB_MOST_TASK_A_BYTES = 512 * 1024 };
+enum { AB_MOST_TASK_ROWS = 256, AB_MOST_TASK_A_BYTES = 768 * 1024 };
 
 // C[rows, columns], for `count` matrices.
 typedef struct ab_partition {
