@@ -24,6 +24,12 @@ WEIGHTS = {
     "kernel": normal(4, 4, 3, seed=3),
     "gates": normal(1, 12, 4, seed=4),
     "strong": 40 * normal(4, 4, seed=5),
+    "square8": (40 * normal(4, 4, seed=6)).astype(np.int8),
+    "kernel8": (40 * normal(4, 4, 3, seed=7)).astype(np.int8),
+    "bias32": np.array([900, -900, 0, 5], np.int32),
+    "step": np.float32(0.03),
+    "middle": np.uint8(77),
+    "zero8": np.int8(0),
     "ones": np.ones(4, np.float32),
     "triangle": np.tril(np.ones((300, 300), np.float32)),
     **{
@@ -57,6 +63,8 @@ PARTS = {
     "keep": "kb = Cast<to=9>(mask) keep = Unsqueeze(kb, a1)",
     "s": "xt = Transpose<perm=[0,2,1]>(x) s = MatMul(x, xt)",
     "c": "c = Transpose<perm=[0,2,1]>(x)",
+    "xq": "xq = QuantizeLinear(x, step, middle)",
+    "cq": "ct = Transpose<perm=[0,2,1]>(x) cq = QuantizeLinear(ct, step, middle)",
     "t": "t = Transpose<perm=[1,0,2]>(x)",
     "n": "shape = Shape(x) n = Gather(shape, i1)",
     "index": "shape2 = Shape(x) n2 = Gather(shape2, i1) index = Range(i0, n2, i1)",
@@ -94,6 +102,15 @@ RIGHT = {
     "sums of windows over zeros": "y = LpPool<kernel_shape=[3], pads=[1,1], p=1>(c)",
     "causal convolutions": """k = Conv<pads=[2,0]>(c, kernel) h = Sigmoid(k)
         y = Conv<pads=[2,0], strides=[2]>(h, kernel)""",
+    "integer convolution over its zero point": "y = ConvInteger<pads=[1,1]>(cq, kernel8, middle)",
+    "integer convolution of a requantised layer of zeros": """
+        u = QLinearMatMul(xq, step, middle, square8, step, zero8, f1, middle) k = Transpose<perm=[0,2,1]>(u)
+        y = ConvInteger<pads=[1,1]>(k, kernel8, middle)""",
+    "masked sum of a QDQ layer": """u = DequantizeLinear(xq, step, middle) v = DequantizeLinear(square8, step)
+        h = MatMul(u, v) j = Add(h, ones) k = Mul(j, m) y = ReduceSum(k, a1)""",
+    "sum of an integer layer of zeros": """u = MatMulInteger(xq, square8, middle) h = Cast<to=1>(u)
+        k = Mul(h, step) y = ReduceSum(k, a1)""",
+    "integer product along zero points": "y = MatMulInteger(cq, xq, middle)",
     "zeros added at the end": "y = Pad(x, after)",
     "running sum": "k = Exp(x) y = CumSum(k, i1)",
     "forward GRU": f"steps = GRU<hidden_size=4>(t, gates, gates) {STEPS}",
@@ -152,6 +169,25 @@ WRONG = {
     "token chosen by data": ("k = Unsqueeze(ids, a2) y = GatherElements<axis=1>(x, k)", "pick"),
     "reverse running sum": ("k = Exp(x) y = CumSum<reverse=1>(k, i1)", "accumulates"),
     "convolution after a bias": ("k = Add(c, f1) y = Conv<pads=[1,1]>(k, kernel)", "windows"),
+    "integer convolution over bytes of 0": (
+        "k = QuantizeLinear(c, step) y = ConvInteger<pads=[1,1]>(k, kernel8, middle)",
+        "windows",
+    ),
+    "integer convolution after a bias": (
+        """u = DequantizeLinear(xq, step, middle) v = DequantizeLinear(square8, step) h = MatMul(u, v)
+        j = Add(h, ones) q = QuantizeLinear(j, step, middle) k = Transpose<perm=[0,2,1]>(q)
+        y = ConvInteger<pads=[1,1]>(k, kernel8, middle)""",
+        "windows",
+    ),
+    "sum of an integer layer with a bias": (
+        """u = MatMulInteger(xq, square8, middle) v = Add(u, bias32)
+        h = Cast<to=1>(v) k = Mul(h, step) y = ReduceSum(k, a1)""",
+        "sums padding",
+    ),
+    "integer product along bytes of 0": (
+        "k = QuantizeLinear(c, step) y = MatMulInteger(k, xq, middle)",
+        "sums products",
+    ),
     "pool": ("y = MaxPool<kernel_shape=[3], pads=[1,1]>(c)", "windows"),
     "window that may miss the signal": (
         "k = Abs(c) y = MaxPool<kernel_shape=[2], dilations=[2], pads=[1,1]>(k)",

@@ -52,6 +52,10 @@ static ab_bounds plus(ab_bounds a, ab_bounds b) {
     return ab_bounds_apply(AB_OP_ADD, AB_FLOAT64, a, b);
 }
 
+static ab_bounds minus(ab_bounds a, ab_bounds b) {
+    return ab_bounds_apply(AB_OP_SUB, AB_FLOAT64, a, b);
+}
+
 static ab_bounds times(ab_bounds a, ab_bounds b) {
     return ab_bounds_apply(AB_OP_MUL, AB_FLOAT64, a, b);
 }
@@ -102,11 +106,42 @@ static ab_bounds activated(const ab_epilogue_params *params, ab_bounds x) {
     }
 }
 
+static bool has_integer_bias(const fold *self) {
+    const ab_value *bias = ab_node_input(self->node, AB_MATMUL_BIAS);
+    return ab_integer_params_of(&self->node->primitive) && bias && bias->dtype == AB_INT32;
+}
+
 static ab_bounds epilogue(const fold *self, ab_zone zone, ab_bounds sum) {
     const ab_epilogue_params *params = ab_epilogue_of(&self->node->primitive);
     ab_bounds residual = real(self, AB_MATMUL_RESIDUAL, zone);
-    sum = plus(sum, real(self, AB_MATMUL_BIAS, zone));
+    if (!has_integer_bias(self))
+        sum = plus(sum, real(self, AB_MATMUL_BIAS, zone));
     return params->gated ? times(activated(params, sum), residual) : activated(params, plus(sum, residual));
+}
+
+static ab_bounds scale_or_one(const fold *self, size_t input, ab_zone zone) {
+    return ab_node_input(self->node, input) ? real(self, input, zone) : ab_bounds_point(1);
+}
+
+// An integer matmul or convolution of these steps.
+static ab_bounds integer_range(const fold *self, ab_zone zone, ab_bounds x, ab_bounds weights, double terms) {
+    const ab_integer_params *params = ab_integer_params_of(&self->node->primitive);
+    ab_bounds sum = dot(minus(x, real(self, AB_INTEGER_ROW_ZERO, zone)),
+                        minus(weights, real(self, AB_INTEGER_COLUMN_ZERO, zone)), terms);
+    if (has_integer_bias(self))
+        sum = plus(sum, real(self, AB_MATMUL_BIAS, zone));
+    sum = ab_bounds_stored(sum, AB_INT32);
+    if (params->output == AB_INT32)
+        return sum;
+    ab_bounds scale = times(scale_or_one(self, AB_INTEGER_ROW_SCALE, zone),
+                            scale_or_one(self, AB_INTEGER_COLUMN_SCALE, zone));
+    sum = times(ab_bounds_stored(sum, AB_FLOAT32), ab_bounds_stored(scale, AB_FLOAT32));
+    ab_bounds result = ab_bounds_stored(epilogue(self, zone, ab_bounds_stored(sum, AB_FLOAT32)), AB_FLOAT32);
+    if (params->output == AB_FLOAT32)
+        return result;
+    result =
+        plus(ab_bounds_apply(AB_OP_ROUND, AB_FLOAT32, result, result), ab_bounds_point(params->output_zero));
+    return ab_bounds_apply(AB_OP_CAST, params->output, result, result);
 }
 
 static ab_bounds matmul_range(void *context, ab_zone zone) {
@@ -117,13 +152,15 @@ static ab_bounds matmul_range(void *context, ab_zone zone) {
         ab_bounds b =
             primitive->kind == AB_MATMUL ? padding(self, AB_MATMUL_B, 0) : ab_bounds_of_type(AB_INT32);
         ab_bounds a = padding(self, AB_MATMUL_A, 0);
-        if (!ab_bounds_is(times(a, b), 0) || ab_node_input(self->node, AB_INTEGER_ROW_ZERO))
+        if (primitive->kind == AB_INTEGER_MATMUL)
+            a = minus(a, real(self, AB_INTEGER_ROW_ZERO, 0));
+        if (!ab_bounds_is(times(a, b), 0))
             ab_prover_refuse(self->prover, "sums products over padding that is not known to be 0");
     }
-    if (primitive->kind == AB_INTEGER_MATMUL)
-        return ab_bounds_of_type(self->node->output->dtype);
     ab_bounds a = everything(self, AB_MATMUL_A, zone);
     double terms = term_count(self, AB_MATMUL_A, 1).high;
+    if (primitive->kind == AB_INTEGER_MATMUL)
+        return integer_range(self, zone, a, everything(self, AB_MATMUL_B, zone), terms);
     if (primitive->kind == AB_WEIGHT_ONLY_MATMUL) {
         double steps = (1 << primitive->weight_only.bits) - 1;
         ab_bounds weights = times(ab_bounds_between(-steps, steps), real(self, AB_WEIGHT_ONLY_SCALES, zone));
@@ -382,7 +419,8 @@ static ab_bounds window_range(void *context, ab_zone zone) {
         return epilogue(self, zone,
                         dot(x, real(self, AB_CONV_WEIGHTS, zone), term_count(self, AB_CONV_WEIGHTS, 3).high));
     if (primitive->kind == AB_INTEGER_CONV)
-        return ab_bounds_of_type(self->node->output->dtype);
+        return integer_range(self, zone, x, real(self, AB_CONV_WEIGHTS, zone),
+                             term_count(self, AB_CONV_WEIGHTS, 3).high);
     const ab_pool_params *pool = &primitive->pool;
     if (pool->pooling == AB_POOL_SUM)
         return dot(x, ab_bounds_point(1), (double)pool->window.size[0] * pool->window.size[1]);
@@ -401,9 +439,9 @@ static bool can_overhang(const fold *self, int length) {
         if (ab_zone_part(zone, length) == AB_PADDING)
             filled = ab_bounds_union(filled, image->ranges[zone]);
     if (primitive->kind == AB_INTEGER_CONV) {
-        ab_bounds zero = ab_node_input(self->node, AB_INTEGER_ROW_ZERO) ? real(self, AB_INTEGER_ROW_ZERO, 0)
-                                                                        : ab_bounds_point(0);
-        return zero.low == zero.high && ab_bounds_is(filled, zero.low);
+        // The zero point has no reader yet, since `finish` joins it.
+        const ab_value *zero = ab_node_input(self->node, AB_INTEGER_ROW_ZERO);
+        return ab_bounds_is(zero ? minus(filled, ab_facts_of(self->prover, zero)->ranges[0]) : filled, 0);
     }
     if (primitive->kind == AB_CONV || primitive->pool.pooling == AB_POOL_MEAN_PADDED ||
         primitive->pool.pooling == AB_POOL_SUM)
@@ -500,7 +538,7 @@ static bool recur_along(fold *self, int number, ab_sym steps) {
 static bool follow_recurrent(fold *self) {
     static const int steps[] = {0, AB_OWN_ROUTE, SUMMED}, state[] = {0, SUMMED}, weights[] = {SUMMED, SUMMED};
     for (size_t i = 0; i < self->node->input_count; i++) {
-        bool is_weights = i == AB_RECURRENT_WEIGHTS || i == AB_RECURRENT_EXTRA;
+        bool is_weights = i == AB_RECURRENT_WEIGHTS || i >= AB_RECURRENT_EXTRA;
         if (!join(self, i, i == AB_RECURRENT_X ? steps : is_weights ? weights : state))
             return false;
     }
