@@ -1,4 +1,4 @@
-"""Quantised files keep their weights narrow, fuse what follows their products, and agree with ONNX Runtime."""
+"""Quantised files keep their weights narrow, fuse what follows their products and agree with ONNX Runtime."""
 
 import re
 
@@ -168,6 +168,17 @@ def test_padding_that_depends_on_the_size_is_the_zero_point(device, group):
     file = make_model([layer], {"x": (U8, [1, 4, "height", "width"])}, {"y": (np.int32, None)}, weights)
     for size in (7, 8):
         assert_agrees(file, {"x": steps(U8, 1, 4, size, size + 3)}, device)
+
+
+@pytest.mark.parametrize("group", [1, 4])
+def test_the_zero_points_of_filters_may_have_the_rank_of_the_weights(device, group):
+    def run(zero):
+        layer = node("ConvInteger", ["x", "w", "", "zero"], "y", group=group)
+        weights = {"w": steps(U8, 4, 4 // group, 3, 3), "zero": zero}
+        file = make_model([layer], {"x": (U8, [1, 4, 5, 5])}, {"y": (np.int32, None)}, weights)
+        return abreast.load(file, device).run({"x": steps(U8, 1, 4, 5, 5)})["y"]
+
+    np.testing.assert_array_equal(run(steps(U8, 4, 1, 1, 1)), run(steps(U8, 4)))
 
 
 @pytest.mark.parametrize(

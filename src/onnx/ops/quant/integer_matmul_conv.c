@@ -230,9 +230,10 @@ static ab_value *conv(ab_op *op) {
         return AB_OP_UNSUPPORTED(op, "three spatial axes are not supported");
     if ((x.zero && !is_single(op, x.zero)) || (x.scale && !is_single(op, x.scale)))
         return AB_OP_INVALID(op, "the input must have one scale and one zero point");
+    ab_value *filter_zeros = w.zero ? ab_op_flatten_from(op, w.zero, 0) : NULL;
     ab_value *sums =
         convolve(op, slides, (ab_steps){ab_op_channels_last(op, &slides, x.steps), aligned(op, x.zero, 0)},
-                 (ab_steps){ab_op_channels_last(op, &slides, w.steps), aligned(op, w.zero, 0)});
+                 (ab_steps){ab_op_channels_last(op, &slides, w.steps), aligned(op, filter_zeros, 0)});
     ab_value *bias = ab_op_input(op, BIAS);
     if (bias && sums)
         sums = plus(op, sums, ab_build_reshape(op->builder, bias, &(ab_shape){1, {sums->shape.dims[3]}}));
