@@ -199,6 +199,12 @@ bench-states:
 	@$(if $(filter cpu,$(DEVICE)),$(export_smollm2) && $(export_whisper))
 	$(python) bench/decoding.py --models $(MODELS) --build $(BUILD) --device $(DEVICE) $(ARGS)
 
+.PHONY: bench-quantized
+bench-quantized:
+	$(call prepare,workloads,$(with_python))
+	@scripts/setup.sh states >/dev/null && $(export_smollm2)
+	$(python_with_examples) bench/quantized.py --models $(MODELS) $(ARGS)
+
 bench bench-gpu:
 	$(call prepare,workloads,$(with_python))
 	$(python) bench/side_by_side.py --models $(MODELS) --build $(BUILD) \
