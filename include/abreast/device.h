@@ -25,7 +25,17 @@ typedef struct ab_device_options {
 // else the CPU. A named device that is missing is AB_UNAVAILABLE, with the cause and the remedy. With default
 // options, every caller gets the process's one shared instance of that device, so models share its cores and
 // lanes. Any other options make a private instance. The caller owns one reference to `*device`.
+//
+// Several names of one back end, such as "cuda:0,cuda:1", open a group. Each name is opened as it would be
+// alone, with these options, and a repeated name gives a further instance. A model on a group has a replica
+// on each member. Streams and device memory belong to one member, so the calls that make them refuse a group.
 AB_API ab_status ab_device_open(const char *name, const ab_device_options *options, ab_device **device);
+
+#define AB_MAX_MEMBERS 64
+
+// A group's members, in the order of their names; NULL past the last. Any other device is its own only
+// member. Any thread; the result is borrowed from `device`.
+AB_API ab_device *ab_device_member(const ab_device *device, size_t index);
 
 // Why "auto" took the CPU on a machine with an NVIDIA GPU, as a cause and a remedy. It is NULL if that has
 // not happened in this process, or if CUDA_VISIBLE_DEVICES hides the GPU. Loading a model with no device
@@ -43,11 +53,12 @@ AB_API void ab_device_release(ab_device *device);
 AB_API ab_status ab_device_close(ab_device *device, ab_timeout timeout);
 
 // Returns AB_OK, or the error by which the device was lost, which is permanent. After such an error every
-// wait ends with it, pending callbacks receive it, and everything can still be released. Any thread.
+// wait ends with it, pending callbacks receive it, and everything can still be released. A group is lost
+// only once all its members are, and then gives the first one's error. Any thread.
 AB_API ab_status ab_device_health(ab_device *device);
 
-// "cpu", "cuda:N" or "vulkan:N", and the hardware's own name. Any thread; the strings live as long as the
-// device.
+// "cpu", "cuda:N" or "vulkan:N", and the hardware's own name. A group lists its members', as in
+// "cuda:0,cuda:1". Any thread; the strings live as long as the device.
 AB_API const char *ab_device_name(const ab_device *device);
 AB_API const char *ab_device_description(const ab_device *device);
 

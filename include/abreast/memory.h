@@ -46,7 +46,7 @@ AB_API ab_status ab_tensor_record_stream(ab_tensor *tensor, ab_stream stream);
 AB_API ab_status ab_tensor_record_native(ab_tensor *tensor, void *native);
 
 // Gives cached memory, and idle lanes' memory, back to the driver, waiting up to `timeout` for streams that
-// have not passed it yet. Returns how many bytes that was.
+// have not passed it yet. Returns how many bytes that was. A group trims all its members.
 AB_API size_t ab_memory_trim(ab_device *device, ab_timeout timeout);
 
 typedef struct ab_memory_stats {
@@ -61,7 +61,8 @@ typedef struct ab_memory_stats {
     { sizeof(ab_memory_stats), 0, 0, 0, 0, 0 }
 
 // Fills the first `stats->size` bytes of the caller's struct, for pinned or device memory; any other kind
-// gives zeros. While other threads allocate, the figures are from slightly different moments.
+// gives zeros. While other threads allocate, the figures are from slightly different moments. A group gives
+// the sums of its members' figures.
 AB_API void ab_device_memory_stats(ab_device *device, ab_memory memory, ab_memory_stats *stats);
 
 #endif

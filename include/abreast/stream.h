@@ -43,7 +43,8 @@ AB_API ab_status ab_stream_set_current(ab_stream stream);
 AB_API ab_status ab_stream_native(ab_stream stream, void **native);
 
 // Wait for the work and the callbacks enqueued so far, on one stream or on all of a device's, or fail with
-// AB_TIMED_OUT. Inside a callback they wait for the work only. To poll, use an event.
+// AB_TIMED_OUT. Inside a callback they wait for the work only. To poll, use an event. A group waits for all
+// its members, and fails if any of them does.
 AB_API ab_status ab_stream_synchronize(ab_stream stream, ab_timeout timeout);
 AB_API ab_status ab_device_synchronize(ab_device *device, ab_timeout timeout);
 

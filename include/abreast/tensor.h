@@ -42,7 +42,8 @@ typedef struct ab_tensor ab_tensor;
 // Makes a tensor in ordinary memory, with undefined elements. Any thread; the caller owns `*tensor`.
 AB_API ab_status ab_tensor_create(ab_dtype dtype, int rank, const int64_t *shape, ab_tensor **tensor);
 
-// The same, in memory that belongs to `device`.
+// The same, in memory that belongs to `device`. A group takes pinned memory from its first member that works,
+// and refuses AB_MEMORY_DEVICE.
 AB_API ab_status ab_tensor_create_on(ab_device *device, ab_memory memory, ab_dtype dtype, int rank,
                                      const int64_t *shape, ab_tensor **tensor);
 
@@ -73,7 +74,8 @@ AB_API int ab_tensor_rank(const ab_tensor *tensor);
 AB_API const int64_t *ab_tensor_shape(const ab_tensor *tensor);
 AB_API size_t ab_tensor_bytes(const ab_tensor *tensor);
 AB_API ab_memory ab_tensor_memory(const ab_tensor *tensor);
-AB_API void *ab_tensor_data(const ab_tensor *tensor); // for AB_MEMORY_DEVICE, an address on the device
+AB_API ab_device *ab_tensor_device(const ab_tensor *tensor); // never a group; NULL for ordinary memory
+AB_API void *ab_tensor_data(const ab_tensor *tensor);        // for AB_MEMORY_DEVICE, an address on the device
 
 // Copies between tensors of one type and shape, in any kinds of memory, and returns when the copy has landed.
 // Any thread; both are borrowed. After a failure the elements of `to` are undefined.

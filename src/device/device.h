@@ -51,6 +51,14 @@ typedef struct ab_stream_pool {
     _Atomic(ab_stream_state *) streamless[AB_STREAMLESS_STATES];
 } ab_stream_pool;
 
+// Several devices of one back end behind one handle (lifetime/group.h). It is immutable.
+typedef struct ab_device_group {
+    size_t count;
+    ab_device *members[AB_MAX_MEMBERS]; // retained; none is a group
+    char *name, *description;
+} ab_device_group;
+
+// A group's handle has only `ref`, `destroy`, `group`, `backend`, `generation` and `tracked`.
 struct ab_device {
     ab_ref ref;
 
@@ -58,6 +66,7 @@ struct ab_device {
     // Called by the last `ab_device_release`. It is a pointer so that streams and memory, which release the
     // device, do not depend on the code that tears them down.
     void (*destroy)(ab_device *device);
+    ab_device_group *group; // NULL for a single device
     const ab_backend *backend;
     int ordinal;
     ab_driver *driver;
@@ -70,7 +79,9 @@ struct ab_device {
     _Atomic(ab_engine_hooks *) engine; // set once; release publishes its contents to whoever acquires it
 
     ab_device *next_shared; // guarded by the registry's lock
-    bool shared;            // set before anyone else sees the device
+    bool shared;            // set before anyone else sees the device, as is the next
+    int repetition;         // of a shared device: how often its name came earlier in the list that opened it
+    atomic_long states;     // those that live on it, which new ones are spread by. Relaxed: it only counts.
     ab_budget budget;
     ab_memory_counters counters[AB_DEVICE_MEMORIES];
     atomic_size_t
@@ -93,11 +104,34 @@ static inline bool ab_device_inherited(const ab_device *device) {
             "before any use of a GPU, or start the process with exec (\"spawn\" in Python)")
 
 // Refuses NULL, and an inherited device.
-static inline ab_status ab_device_check(const ab_device *device) {
+static inline ab_status ab_device_or_group_check(const ab_device *device) {
     if (!device)
         return AB_FAIL(AB_INVALID_ARGUMENT, "`device` is NULL");
     return ab_device_inherited(device) ? AB_FAIL_INHERITED() : AB_OK;
 }
+
+// Refuses those, and a group.
+static inline ab_status ab_device_check(const ab_device *device) {
+    AB_TRY(ab_device_or_group_check(device));
+    if (device->group)
+        return AB_FAIL(AB_INVALID_ARGUMENT,
+                       "%s is a group of devices, and a stream or device memory belongs to just one: pick a "
+                       "member",
+                       device->group->name);
+    return AB_OK;
+}
+
+static inline size_t ab_device_member_count(const ab_device *device) {
+    return device->group ? device->group->count : 1;
+}
+
+// Whether a single device has been lost. If so, this sets the thread's message. It never blocks.
+static inline bool ab_device_is_lost(const ab_device *device) {
+    return device->backend->health(device->driver) != AB_OK;
+}
+
+// Gives the first member that has not been lost. If there is none, it fails with the first member's error.
+ab_status ab_device_working_member(const ab_device *device, ab_device **member);
 
 // Converts a timeout to the deadline that back ends take, where 0 means to poll.
 static inline ab_time ab_deadline(ab_timeout timeout) {

@@ -1,5 +1,6 @@
 #include "device/lifetime/create.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -89,10 +90,10 @@ ab_status ab_device_close(ab_device *device, ab_timeout timeout) {
         ab_device_release(device);
         return AB_OK;
     }
-    size_t reserved[AB_DEVICE_MEMORIES];
-    for (int i = 0; i < AB_DEVICE_MEMORIES; i++)
-        reserved[i] = atomic_load_explicit(&device->counters[i].reserved, memory_order_relaxed);
-    return AB_FAIL_WITHIN(status, "%s is left open, with %zu bytes of device memory and %zu pinned",
-                          device->name, reserved[ab_memory_index(AB_MEMORY_DEVICE)],
-                          reserved[ab_memory_index(AB_MEMORY_PINNED)]);
+    ab_memory_stats own = AB_MEMORY_STATS_INIT, pinned = AB_MEMORY_STATS_INIT;
+    ab_device_memory_stats(device, AB_MEMORY_DEVICE, &own);
+    ab_device_memory_stats(device, AB_MEMORY_PINNED, &pinned);
+    return AB_FAIL_WITHIN(status,
+                          "%s is left open, with %" PRIu64 " bytes of device memory and %" PRIu64 " pinned",
+                          ab_device_name(device), own.reserved, pinned.reserved);
 }

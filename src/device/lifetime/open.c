@@ -2,17 +2,17 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "device/lifetime/create.h"
+#include "device/lifetime/group.h"
+#include "device/lifetime/names.h"
 #include "device/lifetime/registry.h"
 #include "os/nvidia.h"
 
-enum { MAX_ORDINAL = 9999, AUTO_ORDINALS = 8 };
-
-// "auto" tries the back ends in this order, and stops at the CPU.
-static const ab_backend *const backends[] = {&ab_cuda_backend, &ab_cpu_backend, &ab_vulkan_backend};
+enum { AUTO_ORDINALS = 8 };
 
 // Each is held while its back end's shared device is opened, so that concurrent first callers open it once.
-static ab_timed_mutex opening[AB_COUNT_OF(backends)];
+static ab_timed_mutex opening[AB_BACKEND_COUNT];
 
 static ab_mutex fallback_lock = AB_MUTEX_INIT(AB_LOCK_REGISTRY);
 
@@ -42,12 +42,12 @@ typedef struct request {
     const void *site;
 } request;
 
-static ab_status create(size_t backend, int ordinal, const request *wanted, ab_device **device) {
-    int gpus = backends[backend] != &ab_cpu_backend;
+static ab_status create(ab_device_id id, const request *wanted, ab_device **device) {
+    int gpus = ab_backends[id.backend] != &ab_cpu_backend;
     if (gpus && gpu_inherited)
         return AB_FAIL_INHERITED();
     atomic_fetch_add_explicit(&gpu_openings, gpus, memory_order_relaxed);
-    ab_status status = ab_device_create(backends[backend], ordinal, &wanted->options, device);
+    ab_status status = ab_device_create(ab_backends[id.backend], id.ordinal, &wanted->options, device);
     if (status != AB_OK) {
         atomic_fetch_sub_explicit(&gpu_openings, gpus, memory_order_relaxed);
         return status;
@@ -56,20 +56,20 @@ static ab_status create(size_t backend, int ordinal, const request *wanted, ab_d
     return AB_OK;
 }
 
-static ab_status open_on(size_t backend, int ordinal, const request *wanted, ab_device **device) {
+static ab_status open_on(ab_device_id id, const request *wanted, ab_device **device) {
     const ab_device_options *options = &wanted->options;
     if (options->memory_limit || options->threads || options->lanes || options->streams)
-        return create(backend, ordinal, wanted, device);
+        return create(id, wanted, device);
 
     ab_status status = AB_OK;
-    ab_timed_mutex_lock(&opening[backend], AB_NEVER);
-    *device = ab_registry_find(backends[backend], ordinal);
+    ab_timed_mutex_lock(&opening[id.backend], AB_NEVER);
+    *device = ab_registry_find(ab_backends[id.backend], id.ordinal, id.repetition);
     if (!*device) {
-        status = create(backend, ordinal, wanted, device);
+        status = create(id, wanted, device);
         if (status == AB_OK)
-            ab_registry_add(*device);
+            ab_registry_add(*device, id.repetition);
     }
-    ab_timed_mutex_unlock(&opening[backend]);
+    ab_timed_mutex_unlock(&opening[id.backend]);
     return status;
 }
 
@@ -98,48 +98,47 @@ const char *ab_device_fallback_reason(void) {
 static ab_status open_any(const request *wanted, ab_device **device) {
     ab_error first_failure = {AB_OK, ""}; // Later ones mostly say that there is no such ordinal.
     size_t backend = 0;
-    for (; backends[backend] != &ab_cpu_backend; backend++)
+    for (; ab_backends[backend] != &ab_cpu_backend; backend++)
         for (int ordinal = 0; ordinal < AUTO_ORDINALS; ordinal++) {
-            ab_status status = open_on(backend, ordinal, wanted, device);
+            ab_status status = open_on((ab_device_id){backend, ordinal, 0}, wanted, device);
             if (status == AB_OK)
                 return AB_OK;
             if (first_failure.status == AB_OK)
                 ab_error_capture(status, &first_failure);
         }
-    AB_TRY(open_on(backend, 0, wanted, device));
+    AB_TRY(open_on((ab_device_id){backend, 0, 0}, wanted, device));
     note_fallback(&first_failure);
     return AB_OK;
 }
 
-// Reads what follows a back end's name: nothing, or a colon and a number.
-static bool parse_ordinal(const char *suffix, int *ordinal) {
-    *ordinal = 0;
-    if (!*suffix)
-        return true;
-    if (suffix[0] != ':' || !suffix[1])
-        return false;
-    for (const char *digit = suffix + 1; *digit; digit++) {
-        if (*digit < '0' || *digit > '9' || *ordinal > MAX_ORDINAL / 10)
-            return false;
-        *ordinal = *ordinal * 10 + (*digit - '0');
-    }
-    return true;
+// Ends the opening of a group's members, of which some may be NULL after a failure. It drops the caller's
+// references to them.
+static ab_status form_group(ab_status status, ab_device **members, size_t count, const void *site,
+                            ab_device **device) {
+    if (status == AB_OK && (status = ab_device_group_create(members, count, device)) == AB_OK)
+        ab_track(&(*device)->tracked, "device", site);
+    for (size_t i = 0; i < count; i++)
+        ab_device_release(members[i]);
+    return status;
+}
+
+static ab_status open_group(const ab_device_id *ids, size_t count, const request *wanted,
+                            ab_device **device) {
+    ab_device *members[AB_MAX_MEMBERS] = {NULL};
+    ab_status status = AB_OK;
+    for (size_t i = 0; status == AB_OK && i < count; i++)
+        if ((status = open_on(ids[i], wanted, &members[i])) != AB_OK)
+            ab_error_prefix("entry %zu", i + 1);
+    return form_group(status, members, count, wanted->site, device);
 }
 
 static ab_status open_named(const char *name, const request *wanted, ab_device **device) {
-    for (size_t backend = 0; backend < AB_COUNT_OF(backends); backend++) {
-        size_t length = strlen(backends[backend]->name);
-        int ordinal;
-        if (strncmp(name, backends[backend]->name, length) != 0 || !parse_ordinal(name + length, &ordinal) ||
-            (backends[backend] == &ab_cpu_backend && name[length]))
-            continue;
-        ab_status status = open_on(backend, ordinal, wanted, device);
-        return status == AB_OK ? AB_OK : AB_FAIL_WITHIN(status, "cannot open device \"%s\"", name);
-    }
-    return AB_FAIL(
-        AB_INVALID_ARGUMENT,
-        "unknown device \"%.64s\": use \"auto\", \"cpu\", \"cuda\", \"cuda:N\", \"vulkan\" or \"vulkan:N\"",
-        name);
+    ab_device_id ids[AB_MAX_MEMBERS];
+    size_t count;
+    AB_TRY(ab_parse_device_names(name, ids, &count));
+    ab_status status = count == 1 ? open_on(ids[0], wanted, device) : open_group(ids, count, wanted, device);
+    return status == AB_OK ? AB_OK
+                           : AB_FAIL_WITHIN(status, "cannot open device \"%s\"", ab_short_name(name).text);
 }
 
 ab_status ab_device_open(const char *name, const ab_device_options *options, ab_device **device) {
@@ -150,14 +149,23 @@ ab_status ab_device_open(const char *name, const ab_device_options *options, ab_
     return !name || strcmp(name, "auto") == 0 ? open_any(&wanted, device) : open_named(name, &wanted, device);
 }
 
-ab_status ab_device_reopen(ab_device *inherited, ab_device **device) {
+static ab_status reopen_single(const ab_device *inherited, const void *site, ab_device **device) {
     if (!inherited->info.survives_fork)
         return AB_FAIL_INHERITED();
-    return inherited->shared
-               ? ab_device_open(inherited->name, NULL, device)
-               : ab_device_create(inherited->backend, inherited->ordinal, &inherited->options, device);
+    if (!inherited->shared)
+        return ab_device_create(inherited->backend, inherited->ordinal, &inherited->options, device);
+    ab_device_id id = {0, inherited->ordinal, inherited->repetition};
+    while (ab_backends[id.backend] != inherited->backend)
+        id.backend++;
+    return open_on(id, &(request){inherited->options, site}, device);
 }
 
-const char *ab_backend_name(size_t index) {
-    return index < AB_COUNT_OF(backends) ? backends[index]->name : NULL;
+ab_status ab_device_reopen(ab_device *inherited, ab_device **device) {
+    if (!inherited->group)
+        return reopen_single(inherited, AB_CALLER, device);
+    ab_device *members[AB_MAX_MEMBERS] = {NULL};
+    ab_status status = AB_OK;
+    for (size_t i = 0; status == AB_OK && i < inherited->group->count; i++)
+        status = reopen_single(inherited->group->members[i], AB_CALLER, &members[i]);
+    return form_group(status, members, inherited->group->count, AB_CALLER, device);
 }

@@ -4,7 +4,7 @@
 
 #include "device/device.h"
 
-// In a forked child, opens anew the device that the parent had, if its back end survives a fork.
+// In a forked child, opens anew the device or group that the parent had, if its back end survives a fork.
 ab_status ab_device_reopen(ab_device *inherited, ab_device **device);
 
 #endif

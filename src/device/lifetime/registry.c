@@ -12,17 +12,18 @@ __attribute__((constructor)) static void watch_forks(void) {
     ab_fork_watch(NULL, NULL, reset_in_child);
 }
 
-ab_device *ab_registry_find(const ab_backend *backend, int ordinal) {
+ab_device *ab_registry_find(const ab_backend *backend, int ordinal, int repetition) {
     ab_mutex_lock(&registry_lock);
     ab_device *device = shared_devices;
-    while (device &&
-           !(device->backend == backend && device->ordinal == ordinal && ab_ref_try_retain(&device->ref)))
+    while (device && !(device->backend == backend && device->ordinal == ordinal &&
+                       device->repetition == repetition && ab_ref_try_retain(&device->ref)))
         device = device->next_shared;
     ab_mutex_unlock(&registry_lock);
     return device;
 }
 
-void ab_registry_add(ab_device *device) {
+void ab_registry_add(ab_device *device, int repetition) {
+    device->repetition = repetition;
     device->shared = true;
     ab_mutex_lock(&registry_lock);
     device->next_shared = shared_devices;

@@ -251,20 +251,23 @@ void ab_cache_deinit(ab_device *device) {
         shard_deinit(device, &state->shard);
 }
 
+static void add_stats(ab_device *device, int index, ab_memory_stats *sums) {
+    for (ab_stream_state *state = ab_newest_stream_state(device); state; state = state->older) {
+        ab_mutex_lock(&state->lock);
+        sums->cached += state->shard.cached[index];
+        sums->allocations += state->shard.allocations[index];
+        ab_mutex_unlock(&state->lock);
+    }
+    const ab_memory_counters *counters = &device->counters[index];
+    sums->reserved += atomic_load_explicit(&counters->reserved, memory_order_relaxed);
+    sums->peak_reserved += atomic_load_explicit(&counters->peak, memory_order_relaxed);
+    sums->driver_allocations += atomic_load_explicit(&counters->buffers_created, memory_order_relaxed);
+}
+
 void ab_device_memory_stats(ab_device *device, ab_memory memory, ab_memory_stats *stats) {
     ab_memory_stats now = {.size = stats->size};
-    if ((memory == AB_MEMORY_PINNED || memory == AB_MEMORY_DEVICE) && !ab_device_inherited(device)) {
-        int index = ab_memory_index(memory);
-        for (ab_stream_state *state = ab_newest_stream_state(device); state; state = state->older) {
-            ab_mutex_lock(&state->lock);
-            now.cached += state->shard.cached[index];
-            now.allocations += state->shard.allocations[index];
-            ab_mutex_unlock(&state->lock);
-        }
-        const ab_memory_counters *counters = &device->counters[index];
-        now.reserved = atomic_load_explicit(&counters->reserved, memory_order_relaxed);
-        now.peak_reserved = atomic_load_explicit(&counters->peak, memory_order_relaxed);
-        now.driver_allocations = atomic_load_explicit(&counters->buffers_created, memory_order_relaxed);
-    }
+    if ((memory == AB_MEMORY_PINNED || memory == AB_MEMORY_DEVICE) && !ab_device_inherited(device))
+        for (size_t i = 0; i < ab_device_member_count(device); i++)
+            add_stats(ab_device_member(device, i), ab_memory_index(memory), &now);
     memcpy(stats, &now, stats->size < sizeof(now) ? stats->size : sizeof(now));
 }

@@ -69,9 +69,13 @@ size_t ab_memory_trim(ab_device *device, ab_timeout timeout) {
     ab_error before; // a call that cannot fail leaves the thread's message alone
     ab_error_capture(AB_INTERNAL, &before);
     ab_time deadline = ab_deadline(timeout);
-    size_t bytes = ab_cache_trim(device, AB_MEMORY_DEVICE, deadline);
-    bytes += ab_cache_trim(device, AB_MEMORY_PINNED, deadline);
-    bytes += trim_engine(device);
+    size_t bytes = 0;
+    for (size_t i = 0; i < ab_device_member_count(device); i++) {
+        ab_device *member = ab_device_member(device, i);
+        bytes += ab_cache_trim(member, AB_MEMORY_DEVICE, deadline);
+        bytes += ab_cache_trim(member, AB_MEMORY_PINNED, deadline);
+        bytes += trim_engine(member);
+    }
     ab_error_raise(&before);
     return bytes;
 }

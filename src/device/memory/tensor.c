@@ -68,6 +68,8 @@ static ab_status allocate(ab_stream_state *state, ab_memory memory, ab_tensor *t
 }
 
 static ab_status allocate_on_device(ab_device *device, ab_memory memory, ab_tensor *tensor) {
+    if (memory == AB_MEMORY_PINNED && device && device->group)
+        AB_TRY(ab_device_working_member(device, &device));
     AB_TRY(ab_device_check(device));
     ab_stream_state *state;
     AB_TRY(ab_streamless_state(device, &state));
@@ -234,6 +236,10 @@ size_t ab_tensor_bytes(const ab_tensor *tensor) {
 
 ab_memory ab_tensor_memory(const ab_tensor *tensor) {
     return tensor->memory;
+}
+
+ab_device *ab_tensor_device(const ab_tensor *tensor) {
+    return tensor->device;
 }
 
 void *ab_tensor_data(const ab_tensor *tensor) {

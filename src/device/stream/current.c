@@ -18,16 +18,6 @@ typedef struct thread_record {
 
 static _Thread_local thread_record *this_thread; // NULL until the thread first needs a current stream
 
-// Returns the stream's device, or NULL if the id is stale.
-static const ab_device *device_of(ab_stream stream) {
-    ab_stream_state *state = ab_stream_lock(stream);
-    if (!state)
-        return NULL;
-    const ab_device *device = state->device;
-    ab_mutex_unlock(&state->lock);
-    return device;
-}
-
 static void end_leases(ab_exit_hook *hook) {
     thread_record *record = AB_CONTAINER_OF(hook, thread_record, exit_hook);
     this_thread = NULL;
@@ -62,7 +52,7 @@ static ab_status find_choice(const ab_device *device, choice **found) {
     // An entry whose streams are both stale is reused, so that closed devices do not make the array grow.
     for (size_t i = 0; i < record->choices.count; i++) {
         *found = &record->choices.items[i];
-        if (!device_of((*found)->set) && !device_of((*found)->leased)) {
+        if (!ab_stream_device((*found)->set) && !ab_stream_device((*found)->leased)) {
             (*found)->device = device;
             return AB_OK;
         }
@@ -78,18 +68,18 @@ ab_status ab_stream_current(ab_device *device, ab_timeout timeout, ab_stream *st
     AB_TRY(ab_device_check(device));
     choice *mine;
     AB_TRY(find_choice(device, &mine));
-    if (device_of(mine->set)) {
+    if (ab_stream_device(mine->set)) {
         *stream = mine->set;
         return AB_OK;
     }
-    if (!device_of(mine->leased))
+    if (!ab_stream_device(mine->leased))
         AB_TRY(ab_stream_lease_to_thread(device, timeout, &mine->leased));
     *stream = mine->leased;
     return AB_OK;
 }
 
 ab_status ab_stream_set_current(ab_stream stream) {
-    const ab_device *device = device_of(stream);
+    const ab_device *device = ab_stream_device(stream);
     if (!device)
         return AB_FAIL_STALE_STREAM(stream);
     choice *mine;

@@ -162,6 +162,7 @@ static ab_status find_state_locked(ab_device *device, ab_stream_priority priorit
 // `site` is the caller's place for the object tracker, or NULL for a thread's current stream.
 static ab_status lease(ab_device *device, ab_stream_priority priority, ab_timeout timeout, const void *site,
                        ab_stream *stream) {
+    AB_TRY(ab_device_check(device));
     AB_TRY(ab_device_health(device));
     ab_stream_state *state = NULL;
     ab_mutex_lock(&pools_lock);

@@ -63,6 +63,15 @@ void ab_stream_state_destroy(ab_stream_state *state) {
     ab_table_put(&states, &state->record);
 }
 
+const ab_device *ab_stream_device(ab_stream stream) {
+    ab_stream_state *state = ab_stream_lock(stream);
+    if (!state)
+        return NULL;
+    const ab_device *device = state->device;
+    ab_mutex_unlock(&state->lock);
+    return device;
+}
+
 bool ab_stream_inherited(ab_stream stream) {
     return ab_table_inherited(&states, stream.id);
 }

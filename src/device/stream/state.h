@@ -94,6 +94,8 @@ static inline ab_stream_state *ab_newest_stream_state(ab_device *device) {
 
 // Returns the state of `stream` with its `lock` held, or NULL if the id is stale.
 ab_stream_state *ab_stream_lock(ab_stream stream);
+// Returns the stream's device, or NULL if the id is stale. The device may close at once, so only compare it.
+const ab_device *ab_stream_device(ab_stream stream);
 bool ab_stream_inherited(ab_stream stream);
 #define AB_FAIL_STALE_STREAM(stream)                                                                         \
     (ab_stream_inherited(stream)                                                                             \

@@ -54,9 +54,7 @@ static void note(outcome *all, ab_status status) {
 
 // This records an event on every stream before it waits for any. Otherwise one stuck stream would use up the
 // timeout, and the others would be reported as busy too.
-ab_status ab_device_synchronize(ab_device *device, ab_timeout timeout) {
-    AB_TRY(ab_device_check(device));
-    ab_time deadline = ab_deadline(timeout);
+static ab_status synchronize_streams(ab_device *device, ab_time deadline) {
     outcome all = {0};
     ab_list ends;
     ab_list_init(&ends);
@@ -81,4 +79,22 @@ ab_status ab_device_synchronize(ab_device *device, ab_timeout timeout) {
     if (all.busy)
         return AB_FAIL(AB_TIMED_OUT, "%d of %d streams still have work or callbacks", all.busy, all.streams);
     return ab_device_health(device);
+}
+
+// A member that is lost or late does not keep the others from being waited for.
+static ab_status synchronize_members(const ab_device_group *group, ab_time deadline) {
+    ab_error first = {AB_OK, ""};
+    for (size_t i = 0; i < group->count; i++) {
+        ab_status status = synchronize_streams(group->members[i], deadline);
+        if (status != AB_OK && first.status == AB_OK)
+            ab_error_capture(AB_FAIL_WITHIN(status, "%s", group->members[i]->name), &first);
+    }
+    return ab_error_raise(&first);
+}
+
+ab_status ab_device_synchronize(ab_device *device, ab_timeout timeout) {
+    AB_TRY(ab_device_or_group_check(device));
+    ab_time deadline = ab_deadline(timeout);
+    return device->group ? synchronize_members(device->group, deadline)
+                         : synchronize_streams(device, deadline);
 }

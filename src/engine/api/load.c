@@ -84,6 +84,7 @@ static ab_status fill_in(ab_model *model, ab_device *device, const ab_model_sour
 // `site` is the user's call, for the tracker.
 static ab_status load_on(ab_device *device, const ab_model_source *source, const ab_model_options *options,
                          const void *site, ab_model **result) {
+    AB_TRY(ab_device_check(device));
     AB_TRY(ab_device_health(device));
     ab_model *model;
     AB_TRY(ab_model_create(device, &model));
