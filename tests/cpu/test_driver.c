@@ -35,7 +35,8 @@ static void the_environment_caps_the_instruction_set(void **state) {
     ab_driver_info info;
     ab_driver *driver;
     setenv("ABREAST_CPU_ISA", "mmx", 1); // NOLINT(concurrency-mt-unsafe): no other thread runs now
-    assert_fails(cpu->open(0, 0, &info, &driver), AB_INVALID_ARGUMENT, "portable, neon, avx2 or avx512");
+    assert_fails(cpu->open(0, 0, &info, &driver), AB_INVALID_ARGUMENT,
+                 "portable, neon, avx2, avx_vnni, avx512 or amx");
     for_each_instruction_set(check_description);
 }
 

@@ -173,7 +173,7 @@ static void misuse_is_refused(void **state) {
     assert_fails(ab_model_new_state(stateless, &none), AB_INVALID_ARGUMENT, "`carry`");
     assert_fails(ab_model_step(stateless, d.state, &x, 1, outputs, 1), AB_INVALID_ARGUMENT, "carries none");
     assert_fails(ab_model_step(elsewhere.model, d.state, &x, 1, outputs, 2), AB_INVALID_ARGUMENT,
-                 "not the model's");
+                 "the state is on another device");
     assert_fails(ab_model_step(translator.model, d.state, &x, 1, outputs, 3), AB_INVALID_ARGUMENT,
                  "another model's");
     assert_fails(ab_model_step(translator.model, unread.state, &x, 1, outputs, 3), AB_INVALID_ARGUMENT,

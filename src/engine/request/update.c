@@ -11,7 +11,9 @@ ab_status ab_update_create(ab_state *state, ab_request *request, ab_update **res
     const ab_compiled *compiled = ab_request_compiled(request);
     AB_TRY(ab_state_check(state));
     if (state->device != request->instance->device)
-        return AB_FAIL(AB_INVALID_ARGUMENT, "the state is on another device (%s) than the model; models share one only if they are loaded with the same device and limits",
+        return AB_FAIL(AB_INVALID_ARGUMENT,
+                       "the state is on another device (%s) than the model; models share one only if they "
+                       "are loaded with the same device and limits",
                        state->device->name);
     if (compiled->carried_count == 0)
         return AB_FAIL(AB_INVALID_ARGUMENT, "a state was given, but the model carries none");
