@@ -1,8 +1,9 @@
 """Measures quantised files beside ONNX Runtime on the CPU, from Python threads, and prints a Markdown table.
 
 The rates are requests a second, or a decoder's tokens. The peer has the better of one intra-op thread and one
-for each core. The error is the relative L2 error of the first output. A last bit can flip a step, so beside it
-stands that of the peer against itself with its optimisations off. Merged requests must have the bits of lone ones.
+for each core. The error is the relative L2 error of the first output. A last bit can flip a step, so beside
+it stands that of the peer against itself with its optimisations off. Merged requests must have the bits of
+lone ones.
 """
 
 import argparse
@@ -50,7 +51,10 @@ def check_merging(path: Path, requests: list[Request]) -> None:
     with abreast.load(path, "cpu", max_batch=8) as model, ThreadPoolExecutor(16) as pool:
         alone = [model.run(request) for request in requests]
         for merged, wanted in zip(pool.map(model.run, 16 * requests), 16 * alone, strict=True):
-            if any(got.tobytes() != wanted[name].tobytes() for name, got in merged.items()):
+            if any(
+                np.asarray(got).tobytes() != np.asarray(wanted[name]).tobytes()
+                for name, got in merged.items()
+            ):
                 raise exports.Failure("a merged request differs from its lone run")
         if not any(model.stats()["batch_sizes"][1:]):
             raise exports.Failure("its requests shared no batch")

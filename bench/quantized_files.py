@@ -2,7 +2,8 @@
 
     python quantized_files.py MODELS NAME
 
-writes MODELS/quantized/NAME/model.onnx, and its requests beside it. SmolLM2's export must be in MODELS already.
+writes MODELS/quantized/NAME/model.onnx, and its requests beside it. SmolLM2's export must be in MODELS
+already.
 """
 
 import shutil

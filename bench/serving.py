@@ -1,12 +1,15 @@
-"""The server over loopback: many connections with every reply checked, and MiniLM beside the in-process rate.
+"""The server over loopback: many connections and reloads with every reply checked, and MiniLM's rate.
 
 The client is one thread that sends ready-made bytes, so that it leaves the cores to the server.
 """
 
 import argparse
 import contextlib
+import http.client
 import json
+import os
 import re
+import secrets
 import selectors
 import socket
 import statistics
@@ -15,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +33,8 @@ Arrays = dict[str, NDArray[Any]]
 Check = Callable[[bytearray], bool]  # of a whole reply, with its head
 Source = Callable[[], tuple[bytes, Check]]  # of the next request
 DATATYPES = {"float32": "FP32", "int64": "INT64"}
+TOKEN = secrets.token_hex()
+AUTHORIZATION = {"Authorization": f"Bearer {TOKEN}"}
 PATIENCE = 60  # seconds of silence after which the outstanding replies count as lost
 
 
@@ -41,6 +47,7 @@ def encode(model: str, arrays: Arrays, binary: bool, name: str) -> bytes:
     text = json.dumps({"id": name, "inputs": inputs, "parameters": {"binary_data_output": binary}}).encode()
     body = text + b"".join(array.tobytes() for array in arrays.values() if binary)
     head = f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: bench\r\nContent-Length: {len(body)}\r\n"
+    head += f"Authorization: Bearer {TOKEN}\r\n"
     return f"{head}Inference-Header-Content-Length: {len(text)}\r\n\r\n".encode() + body
 
 
@@ -80,10 +87,12 @@ class Client:
         return len(self.received) == self.size
 
 
-def drive(port: int, connections: int, source: Source, marks: list[float]) -> Iterator[int]:
+def drive(
+    port: int, connections: int, source: Source, marks: list[float], until: Callable[[], bool] = lambda: True
+) -> Iterator[int]:
     """Keeps a request in flight on each connection, and yields the count of replies at each mark, in seconds.
 
-    The last count comes once every request has been answered.
+    The last count comes once `until` holds, and every request has been answered.
     """
     with contextlib.ExitStack() as cleanup, selectors.DefaultSelector() as selector:
         for _ in range(connections):
@@ -100,7 +109,7 @@ def drive(port: int, connections: int, source: Source, marks: list[float]) -> It
                 if not client.check(client.received):
                     sys.exit(f"a wrong reply: {bytes(client.received[:500])!r}")
                 count += 1
-                if time.perf_counter() - start < marks[-1]:
+                if time.perf_counter() - start < marks[-1] or not until():
                     client.send()
                 else:
                     selector.unregister(client.socket)
@@ -114,7 +123,9 @@ def drive(port: int, connections: int, source: Source, marks: list[float]) -> It
 def serve(options: argparse.Namespace, model: Path, *flags: str) -> Iterator[tuple[int, int]]:
     """The port and the process id of a server."""
     line = [options.command, "serve", model, "--device", options.device, "--port", "0", *flags]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, text=True, env=os.environ | {"ABREAST_TOKEN": TOKEN}
+    ) as process:
         try:
             assert process.stdout
             yield int(process.stdout.readline().rpartition(":")[2]), process.pid
@@ -154,6 +165,39 @@ def endure(options: argparse.Namespace, folder: Path) -> None:
     if count != sent:
         sys.exit(f"{sent} requests were sent, and {count} answered")
     print(f"{sent} requests, none wrong and none lost\n")
+
+
+def reload_under_load(options: argparse.Namespace, folder: Path) -> None:
+    source, tokenizer = demo.fetch_minilm()
+    path, broken = folder / "reloaded.onnx", folder / "broken.onnx"
+    broken.write_bytes(Path(source).read_bytes()[:50_000_000])
+    path.symlink_to(source)
+    (request,) = demo.tokenize(tokenizer, [demo.SENTENCES[:1]])
+    wanted = abreast.load(path, options.device, reproducible=True).run(request)["last_hidden_state"]
+    requests, replies = repeat(encode("reloaded", request, True, "same"), wanted), 0
+
+    def reload(numbers: range) -> None:
+        for number in numbers:
+            path.unlink()
+            path.symlink_to(broken if number % 10 == 5 else source)
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request("POST", "/v2/repository/models/reloaded/load", headers=AUTHORIZATION)
+                if connection.getresponse().status != (400 if number % 10 == 5 else 200):
+                    sys.exit(f"reload {number} had the wrong outcome")
+
+    print("MiniLM under 64 connections, with every tenth file broken; every reply checked bit for bit")
+    print("reloads  replies  server's resident MB")
+    with (
+        serve(options, path, "--reproducible", "--allow-loading") as (port, pid),
+        ThreadPoolExecutor() as pool,
+    ):
+        for done in range(0, options.reloads, 10):
+            reloading = pool.submit(reload, range(done, done + 10))
+            replies += sum(drive(port, 64, requests, [0], until=reloading.done))
+            reloading.result()
+            time.sleep(0.2)  # for the last model that was replaced to be freed
+            print(f"{done + 10:7} {replies:8} {resident_megabytes(pid):21.1f}", flush=True)
+    print("none wrong and none lost\n")
 
 
 def repeat(request: bytes, wanted: NDArray[np.float32]) -> Source:
@@ -219,6 +263,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--connections", type=int, default=256)
     parser.add_argument("--endure", type=float, default=60, help="seconds for the connections; 0 to skip")
+    parser.add_argument("--reloads", type=int, default=100, help="a multiple of 10; 0 to skip")
     parser.add_argument("--tokens", type=numbers, default=[16, 128])
     parser.add_argument("--clients", type=numbers, default=[1, 8, 32])
     parser.add_argument("--seconds", type=float, default=2, help="for each of MiniLM's rates in a round")
@@ -227,6 +272,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if options.endure:
             endure(options, Path(folder))
+        if options.reloads:
+            reload_under_load(options, Path(folder))
         if options.rounds:
             compare(options, Path(folder))
 

@@ -1,10 +1,10 @@
 """Measures Abreast and its peer in one run, in requests per second, and writes a Markdown table and a plot.
 
 On the CPU both sides run the float32 exports from Python threads, in interleaved rounds, and the peer is the
-best of the modes of ONNX Runtime and OpenVINO in cpu_peers.py. With `--dtype bfloat16`, both compute in that type.
-On a GPU native threads run the exports of
-`--dtype`, and the peer is the best of PyTorch's modes in torch_peer.py. Every figure is the median of its
-rounds, and each model's output is first checked against the peer's.
+best of the modes of ONNX Runtime and OpenVINO in cpu_peers.py. With `--dtype bfloat16`, both compute in that
+type. On a GPU native threads run the exports of `--dtype`, and the peer is the best of PyTorch's modes in
+torch_peer.py. Every figure is the median of its rounds, and each model's output is first checked against the
+peer's.
 """
 
 import argparse

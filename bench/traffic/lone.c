@@ -35,7 +35,7 @@ static bool compare(const cli_options *options, cli_request *request, ab_model *
 
 bool ab_traffic_lone(const cli_options *options, const cli_generator *generator) {
     ab_model *models[2] = {generator->sample.model, NULL};
-    ab_model_options unmerged = options->model_options;
+    ab_model_options unmerged = options->load.model_options;
     unmerged.no_batching = true;
     cli_request request;
     bool succeeded =

@@ -120,7 +120,7 @@ static bool compare(const cli_options *options, cli_request sides[SIDES]) {
 }
 
 bool ab_cli_compare(const cli_options *options, ab_model *model) {
-    ab_model_options wide_options = options->model_options;
+    ab_model_options wide_options = options->load.model_options;
     wide_options.dtype = AB_FLOAT32;
     wide_options.tf32 = false;
     ab_model *wide = NULL;

@@ -103,15 +103,15 @@ static bool report(const stress *self, const ab_stats *before, const ab_stats *a
             ab_cli_error("%s", each->first_fault);
     }
     ab_cli_print("%d threads x %d iterations, merging %s", self->options->threads, self->options->iterations,
-                 self->options->model_options.no_batching ? "off" : "on");
+                 self->options->load.model_options.no_batching ? "off" : "on");
     ab_cli_print("%zu distinct inputs, %zu distinct results", self->trial_count, self->distinct_results);
     ab_cli_print("%" PRIu64 " batches, %" PRIu64 " overlapped another lane's",
                  after->batches - before->batches, after->overlapped_batches - before->overlapped_batches);
     cli_unmerged unmerged = ab_cli_unmerged_between(before, after);
-    if (!self->options->model_options.no_batching)
+    if (!self->options->load.model_options.no_batching)
         ab_cli_print("unmerged: %s", ab_cli_unmerged_describe(&unmerged).text);
     ab_cli_print("%zu wrong, %zu failed", wrong, failed);
-    if (wrong == self->trial_count && !self->options->model_options.reproducible)
+    if (wrong == self->trial_count && !self->options->load.model_options.reproducible)
         ab_cli_print("Every result differs. A model that draws random numbers needs --reproducible.");
     if (wrong || failed)
         ab_cli_print("FAILED");

@@ -8,6 +8,10 @@ static inline bool ab_cli_is_float(ab_dtype dtype) {
     return dtype == AB_FLOAT16 || dtype == AB_BFLOAT16 || dtype == AB_FLOAT32 || dtype == AB_FLOAT64;
 }
 
+static inline bool ab_cli_is_integer(ab_dtype dtype) {
+    return dtype != AB_BOOL && !ab_cli_is_float(dtype);
+}
+
 static inline bool ab_cli_is_signed(ab_dtype dtype) {
     return dtype == AB_INT8 || dtype == AB_INT16 || dtype == AB_INT32 || dtype == AB_INT64;
 }
@@ -38,6 +42,23 @@ static inline void ab_cli_store_integer(ab_dtype dtype, void *data, size_t index
     case 4: ((uint32_t *)data)[index] = (uint32_t)value; break;
     default: ((int64_t *)data)[index] = value; break;
     }
+}
+
+// Copies between tensors of one size and two integer types. Returns the index of the first element whose
+// value would change, or else their number.
+static inline size_t ab_cli_convert_integers(const ab_tensor *from, ab_tensor *to) {
+    ab_dtype given = ab_tensor_dtype(from), wanted = ab_tensor_dtype(to);
+    const void *source = ab_tensor_data(from);
+    void *target = ab_tensor_data(to);
+    bool same_signedness = ab_cli_is_signed(given) == ab_cli_is_signed(wanted);
+    size_t count = ab_cli_element_count(from);
+    for (size_t i = 0; i < count; i++) {
+        int64_t value = ab_cli_load_integer(given, source, i);
+        ab_cli_store_integer(wanted, target, i, value);
+        if (ab_cli_load_integer(wanted, target, i) != value || (value < 0 && !same_signedness))
+            return i;
+    }
+    return count;
 }
 
 static inline double ab_cli_load_number(ab_dtype dtype, const void *data, size_t index) {

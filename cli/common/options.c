@@ -27,11 +27,18 @@ typedef enum flag_id {
     MAX_CONNECTIONS,
     MAX_REQUESTS,
     IDLE_TIMEOUT,
+    MAX_SEQUENCES,
+    SEQUENCE_TIMEOUT,
+    DRAIN_TIMEOUT,
+    ALLOW_LOADING,
+    LOG_REQUESTS,
+    FOR,
     DEVICE,
     DTYPE,
     NO_BATCHING,
     MAX_BATCH,
     PAD,
+    CARRY,
     REPRODUCIBLE,
     TF32,
     MEMORY_LIMIT,
@@ -66,11 +73,19 @@ static const struct flag {
     [MAX_CONNECTIONS] = {"--max-connections", "N", CLI_SERVE, "open connections (default 4096)"},
     [MAX_REQUESTS] = {"--max-requests", "N", CLI_SERVE, "unfinished requests for each model (default 1024)"},
     [IDLE_TIMEOUT] = {"--idle-timeout", "S", CLI_SERVE, "seconds to wait for a silent client (default 75)"},
-    [DEVICE] = {"--device", "NAME", CLI_LOADING_COMMANDS, "auto (default), cpu, cuda[:N] or vulkan[:N]"},
+    [MAX_SEQUENCES] = {"--max-sequences", "N", CLI_SERVE, "sequences that are under way (default 1024)"},
+    [SEQUENCE_TIMEOUT] = {"--sequence-timeout", "S", CLI_SERVE, "seconds that one may be idle (default 60)"},
+    [DRAIN_TIMEOUT] = {"--drain-timeout", "S", CLI_SERVE, "seconds to finish after SIGTERM (default 25)"},
+    [ALLOW_LOADING] = {"--allow-loading", NULL, CLI_SERVE, "let clients with the token load and unload"},
+    [LOG_REQUESTS] = {"--log-requests", NULL, CLI_SERVE, "log every request, and not only failed ones"},
+    [FOR] = {"--for", "MODEL", CLI_SERVE, "the load options after this are for that model alone"},
+    [DEVICE] = {"--device", "NAME", CLI_LOADING_COMMANDS,
+                "auto (default), cpu, cuda[:N], vulkan[:N] or a list"},
     [DTYPE] = {"--dtype", "TYPE", CLI_LOADING_COMMANDS, "compute in float32, float16 or bfloat16"},
     [NO_BATCHING] = {"--no-batching", NULL, CLI_LOADING_COMMANDS, "never merge requests"},
     [MAX_BATCH] = {"--max-batch", "N", CLI_LOADING_COMMANDS, "most rows in a merged batch"},
     [PAD] = {"--pad", "NAME=VALUE", CLI_LOADING_COMMANDS, "fill an input so that different lengths merge"},
+    [CARRY] = {"--carry", "OUTPUT=INPUT", CLI_SERVE | CLI_INSPECT, "a pair of ports that carries state"},
     [REPRODUCIBLE] = {"--reproducible", NULL, CLI_LOADING_COMMANDS, "the same bits whatever is merged"},
     [TF32] = {"--tf32", NULL, CLI_LOADING_COMMANDS, "allow TF32 in a GPU's float32 GEMMs"},
     [MEMORY_LIMIT] = {"--memory-limit", "SIZE", CLI_LOADING_COMMANDS, "in bytes, or with K, M or G"},
@@ -166,21 +181,78 @@ static bool parse_dtype(const char *text, ab_dtype *dtype) {
     return AB_CLI_FAIL("--dtype takes float32, float16 or bfloat16, not '%s'", text);
 }
 
-static bool parse_pad(const char *text, cli_options *options) {
+static bool add_pad(cli_load_options *load, const char *name, size_t length, double value) {
+    char *copy = strndup(name, length);
+    if (copy)
+        load->pad[load->model_options.pad_count++] = (ab_pad){copy, value};
+    return copy || AB_CLI_FAIL("out of memory");
+}
+
+static bool parse_pad(const char *text, cli_load_options *load) {
     const char *equals = strrchr(text, '=');
     char *end = NULL;
     double value = equals ? strtod(equals + 1, &end) : 0;
     if (!equals || end == equals + 1 || *end)
         return AB_CLI_FAIL("--pad takes an input's name and a number, such as input_ids=0, not '%s'", text);
-    char *name = ab_cli_allocate((size_t)(equals - text) + 1, 1);
-    if (!name)
-        return false;
-    options->pad[options->model_options.pad_count++] = (ab_pad){memcpy(name, text, equals - text), value};
-    return true;
+    return add_pad(load, text, (size_t)(equals - text), value);
+}
+
+// `input` lies in the command line, so only `output` needs a copy.
+static bool add_carry(cli_load_options *load, const char *output, size_t length, const char *input) {
+    char *copy = strndup(output, length);
+    if (copy)
+        load->carry[load->model_options.carry_count++] = (ab_carry){copy, input};
+    return copy || AB_CLI_FAIL("out of memory");
+}
+
+static bool parse_carry(const char *text, cli_load_options *load) {
+    const char *equals = strchr(text, '=');
+    if (!equals)
+        return AB_CLI_FAIL("--carry takes an output's and an input's name, such as stateN=state, not '%s'",
+                           text);
+    return add_carry(load, text, (size_t)(equals - text), equals + 1);
+}
+
+// Copies `base`, with room for `capacity` pads and as many carries. `deinit` is needed even after a failure.
+static bool load_options_init(cli_load_options *load, const cli_load_options *base, size_t capacity) {
+    *load = *base;
+    load->model_options.pad = load->pad = ab_cli_allocate(capacity, sizeof(ab_pad));
+    load->model_options.carry = load->carry = ab_cli_allocate(capacity, sizeof(ab_carry));
+    load->model_options.pad_count = load->model_options.carry_count = 0;
+    bool copied = load->pad && load->carry;
+    for (size_t i = 0; copied && i < base->model_options.pad_count; i++)
+        copied = add_pad(load, base->pad[i].name, SIZE_MAX, base->pad[i].value);
+    for (size_t i = 0; copied && i < base->model_options.carry_count; i++)
+        copied = add_carry(load, base->carry[i].output, SIZE_MAX, base->carry[i].input);
+    return copied;
+}
+
+static void load_options_deinit(cli_load_options *load) {
+    for (size_t i = 0; i < load->model_options.pad_count; i++)
+        free((char *)load->pad[i].name);
+    for (size_t i = 0; i < load->model_options.carry_count; i++)
+        free((char *)load->carry[i].output);
+    free(load->pad);
+    free(load->carry);
+}
+
+// A model's own options begin as those for all models, which come before the first --for.
+static bool begin_override(cli_options *options, const char *name) {
+    cli_serve_options *serve = &options->serve;
+    for (size_t i = 0; i < serve->override_count; i++) {
+        if (strcmp(serve->overrides[i].model_name, name) == 0)
+            return AB_CLI_FAIL("--for names '%s' twice", name);
+    }
+    cli_load_options base = options->load;
+    base.model_name = name;
+    return load_options_init(&serve->overrides[serve->override_count++], &base, options->argument_count);
 }
 
 static bool apply_flag(cli_options *options, flag_id id, const char *value) {
-    ab_model_options *model = &options->model_options;
+    cli_serve_options *serve = &options->serve;
+    cli_load_options *load =
+        serve->override_count ? &serve->overrides[serve->override_count - 1] : &options->load;
+    ab_model_options *model = &load->model_options;
     switch (id) {
     case INPUT:
     case SHAPE:
@@ -198,24 +270,31 @@ static bool apply_flag(cli_options *options, flag_id id, const char *value) {
         model->no_batching = false;
         model->reproducible = true;
         break;
-    case HOST: options->serve.host = value; break;
-    case PORT: return parse_port(value, &options->serve.port);
-    case TOKEN_FILE: options->serve.token_file = value; break;
-    case MAX_BODY: return parse_size(id, value, &options->serve.max_body);
-    case MAX_HELD: return parse_size(id, value, &options->serve.max_held);
-    case MAX_CONNECTIONS: return parse_count(id, value, 1000000, &options->serve.max_connections);
-    case MAX_REQUESTS: return parse_count(id, value, 4096, &options->serve.max_requests);
-    case IDLE_TIMEOUT: return parse_count(id, value, 86400, &options->serve.idle_seconds);
-    case DEVICE: options->device = value; break;
+    case HOST: serve->host = value; break;
+    case PORT: return parse_port(value, &serve->port);
+    case TOKEN_FILE: serve->token_file = value; break;
+    case MAX_BODY: return parse_size(id, value, &serve->max_body);
+    case MAX_HELD: return parse_size(id, value, &serve->max_held);
+    case MAX_CONNECTIONS: return parse_count(id, value, 1000000, &serve->max_connections);
+    case MAX_REQUESTS: return parse_count(id, value, 4096, &serve->max_requests);
+    case IDLE_TIMEOUT: return parse_count(id, value, 86400, &serve->idle_seconds);
+    case MAX_SEQUENCES: return parse_count(id, value, 1000000, &serve->max_sequences);
+    case SEQUENCE_TIMEOUT: return parse_count(id, value, 86400, &serve->sequence_seconds);
+    case DRAIN_TIMEOUT: return parse_count(id, value, 86400, &serve->drain_seconds);
+    case ALLOW_LOADING: serve->allow_loading = true; break;
+    case LOG_REQUESTS: serve->log_requests = true; break;
+    case FOR: return begin_override(options, value);
+    case DEVICE: load->device = value; break;
     case DTYPE: return parse_dtype(value, &model->dtype);
     case NO_BATCHING: model->no_batching = true; break;
     case MAX_BATCH: return parse_count(id, value, INT_MAX, &model->max_batch);
-    case PAD: return parse_pad(value, options);
+    case PAD: return parse_pad(value, load);
+    case CARRY: return parse_carry(value, load);
     case REPRODUCIBLE: model->reproducible = true; break;
     case TF32: model->tf32 = true; break;
-    case MEMORY_LIMIT: return parse_size(id, value, &options->device_options.memory_limit);
+    case MEMORY_LIMIT: return parse_size(id, value, &load->device_options.memory_limit);
     case MAX_REQUEST_MEMORY: return parse_size(id, value, &model->request_memory_limit);
-    case CORES: return parse_count(id, value, CLI_MAX_THREADS, &options->device_options.threads);
+    case CORES: return parse_count(id, value, CLI_MAX_THREADS, &load->device_options.threads);
     case TRACE: options->trace_path = value; break;
     default: options->help = true; break;
     }
@@ -250,7 +329,7 @@ static int parse_flag(cli_options *options, cli_command command, char *const *ar
 
 static bool parse_model_path(cli_options *options, cli_command command, const char *text) {
     if (command == CLI_SERVE)
-        options->serve.model_paths[options->serve.model_count++] = text;
+        options->serve.operands[options->serve.operand_count++] = text;
     else if (options->model_path || !(command & CLI_LOADING_COMMANDS))
         return AB_CLI_FAIL("unexpected argument '%s'; try --help", text);
     options->model_path = text;
@@ -262,28 +341,31 @@ bool ab_cli_options_init(cli_options *options, cli_command command, char *const 
     while (arguments[count])
         count++;
     *options = (cli_options){
-        .device = "auto",
-        .device_options = AB_DEVICE_OPTIONS_INIT,
-        .model_options = AB_MODEL_OPTIONS_INIT,
         .assignments = ab_cli_allocate(count, sizeof(cli_assignment)),
-        .pad = ab_cli_allocate(count, sizeof(ab_pad)),
+        .argument_count = count,
         .clients = {1, 8, 32},
         .seconds = 2,
         .threads = 31,
         .iterations = 500,
-        .serve = {.model_paths = ab_cli_allocate(count, sizeof(const char *)),
+        .serve = {.operands = ab_cli_allocate(count, sizeof(const char *)),
+                  .overrides = ab_cli_allocate(count, sizeof(cli_load_options)),
                   .host = "127.0.0.1",
                   .port = 8000,
                   .max_connections = 4096,
                   .max_requests = 1024,
+                  .max_sequences = 1024,
                   .idle_seconds = 75,
+                  .sequence_seconds = 60,
+                  .drain_seconds = 25, // Kubernetes kills after 30
                   .max_body = 64 << 20},
     };
-    options->model_options.no_batching = command == CLI_STRESS;
+    cli_load_options defaults = {
+        .device = "auto", .device_options = AB_DEVICE_OPTIONS_INIT, .model_options = AB_MODEL_OPTIONS_INIT};
+    defaults.model_options.no_batching = command == CLI_STRESS;
     // A server's requests come from other people, and a small one can ask for a huge output.
-    options->model_options.request_memory_limit = command == CLI_SERVE ? (size_t)1 << 30 : 0;
-    options->model_options.pad = options->pad;
-    if (!options->assignments || !options->pad || !options->serve.model_paths)
+    defaults.model_options.request_memory_limit = command == CLI_SERVE ? (size_t)1 << 30 : 0;
+    if (!load_options_init(&options->load, &defaults, count) || !options->assignments ||
+        !options->serve.operands || !options->serve.overrides)
         return false;
     for (int used; *arguments; arguments += used) {
         used = **arguments == '-' ? parse_flag(options, command, arguments)
@@ -299,14 +381,15 @@ bool ab_cli_options_init(cli_options *options, cli_command command, char *const 
 }
 
 void ab_cli_options_deinit(cli_options *options) {
-    for (size_t i = 0; i < options->model_options.pad_count; i++)
-        free((char *)options->pad[i].name);
-    free(options->pad);
+    load_options_deinit(&options->load);
+    for (size_t i = 0; i < options->serve.override_count; i++)
+        load_options_deinit(&options->serve.overrides[i]);
+    free(options->serve.overrides);
+    free(options->serve.operands);
     free(options->assignments);
-    free(options->serve.model_paths);
 }
 
-bool ab_cli_open_device(const cli_options *options, ab_device **device) {
+bool ab_cli_open_device(const cli_load_options *options, ab_device **device) {
     if (!ab_cli_check(ab_device_open(options->device, &options->device_options, device)))
         return false;
     ab_cli_note("device: %s (%s)", ab_device_name(*device), ab_device_description(*device));
@@ -318,9 +401,10 @@ bool ab_cli_open_device(const cli_options *options, ab_device **device) {
 
 bool ab_cli_load(const cli_options *options, ab_model **model) {
     ab_device *device;
-    if (!ab_cli_open_device(options, &device))
+    if (!ab_cli_open_device(&options->load, &device))
         return false;
-    bool loaded = ab_cli_check(ab_model_load(device, options->model_path, &options->model_options, model));
+    bool loaded =
+        ab_cli_check(ab_model_load(device, options->model_path, &options->load.model_options, model));
     ab_device_release(device);
     return loaded;
 }

@@ -24,23 +24,36 @@ typedef struct cli_assignment {
     bool is_shape;
 } cli_assignment;
 
+// Where and how a model is loaded.
+typedef struct cli_load_options {
+    const char *model_name; // of the one model that `--for` gave them to, or NULL
+    const char *device;
+    ab_device_options device_options;
+    ab_model_options model_options;
+    ab_pad *pad; // these two are what `model_options` refers to; they own their names
+    ab_carry *carry;
+} cli_load_options;
+
 typedef struct cli_serve_options {
-    const char **model_paths;
-    size_t model_count;
+    const char **operands; // each a path, or NAME=PATH
+    size_t operand_count;
+    cli_load_options *overrides; // one for each `--for`
+    size_t override_count;
     const char *host, *token_file;
-    int port, max_connections, max_requests, idle_seconds;
+    int port, max_connections, max_requests, max_sequences;
+    int idle_seconds, sequence_seconds, drain_seconds;
     size_t max_body, max_held; // `max_held` is 0 where it was not given
+    bool allow_loading, log_requests;
 } cli_serve_options;
 
 typedef struct cli_options {
     bool help;
-    const char *model_path, *device;
+    const char *model_path;
     const char *trace_path;
-    ab_device_options device_options;
-    ab_model_options model_options;
+    cli_load_options load;
     cli_assignment *assignments;
     size_t assignment_count;
-    ab_pad *pad; // what `model_options` refers to; owns the names
+    size_t argument_count; // which bounds every list here
 
     const char *output_dir; // run
 
@@ -59,7 +72,7 @@ bool ab_cli_options_init(cli_options *options, cli_command command, char *const 
 void ab_cli_options_deinit(cli_options *options);
 
 // Opens the device, and says which it is.
-bool ab_cli_open_device(const cli_options *options, ab_device **device);
+bool ab_cli_open_device(const cli_load_options *options, ab_device **device);
 
 // The same, and loads the model there.
 bool ab_cli_load(const cli_options *options, ab_model **model);

@@ -39,38 +39,29 @@ void ab_cli_request_deinit(cli_request *request) {
     free(request->outputs);
 }
 
-static bool is_integer(ab_dtype dtype) {
-    return dtype != AB_BOOL && !ab_cli_is_float(dtype);
-}
-
-static bool convert_integers(const ab_port *port, const ab_tensor *from, void *to) {
+static bool convert_integers(const ab_port *port, const ab_tensor *from, ab_tensor *to) {
+    size_t unfit = ab_cli_convert_integers(from, to);
+    if (unfit == ab_cli_element_count(from))
+        return true;
     ab_dtype dtype = ab_tensor_dtype(from);
-    const void *data = ab_tensor_data(from);
-    bool same_signedness = ab_cli_is_signed(dtype) == ab_cli_is_signed(port->dtype);
-    for (size_t i = 0, count = ab_cli_element_count(from); i < count; i++) {
-        int64_t value = ab_cli_load_integer(dtype, data, i);
-        ab_cli_store_integer(port->dtype, to, i, value);
-        if (ab_cli_load_integer(port->dtype, to, i) == value && (value >= 0 || same_signedness))
-            continue;
-        bool negative = value < 0 && ab_cli_is_signed(dtype);
-        return AB_CLI_FAIL("input '%s' must be %s, which cannot hold %s%" PRIu64, port->name,
-                           ab_dtype_name(port->dtype), negative ? "-" : "",
-                           negative ? -(uint64_t)value : (uint64_t)value);
-    }
-    return true;
+    int64_t value = ab_cli_load_integer(dtype, ab_tensor_data(from), unfit);
+    bool negative = value < 0 && ab_cli_is_signed(dtype);
+    return AB_CLI_FAIL("input '%s' must be %s, which cannot hold %s%" PRIu64, port->name,
+                       ab_dtype_name(port->dtype), negative ? "-" : "",
+                       negative ? -(uint64_t)value : (uint64_t)value);
 }
 
 // Integers may change type if they keep their values, and float64 may become float32.
 static bool convert(const ab_port *port, const ab_tensor *from, ab_tensor **to) {
     ab_dtype dtype = ab_tensor_dtype(from);
-    bool integers = is_integer(dtype) && is_integer(port->dtype);
+    bool integers = ab_cli_is_integer(dtype) && ab_cli_is_integer(port->dtype);
     if (!integers && !(dtype == AB_FLOAT64 && port->dtype == AB_FLOAT32))
         return AB_CLI_FAIL("input '%s' must be %s, but %s was given", port->name, ab_dtype_name(port->dtype),
                            ab_dtype_name(dtype));
     if (!ab_cli_check(ab_tensor_create(port->dtype, ab_tensor_rank(from), ab_tensor_shape(from), to)))
         return false;
     if (integers)
-        return convert_integers(port, from, ab_tensor_data(*to));
+        return convert_integers(port, from, *to);
     const double *wide = ab_tensor_data(from);
     float *narrow = ab_tensor_data(*to);
     for (size_t i = 0, count = ab_cli_element_count(from); i < count; i++)

@@ -194,6 +194,10 @@ int ab_thread_start(const char *name, void (*body)(void *), void *argument, ab_t
     launch shared = {name, body, argument, STARTING};
     sigset_t all, before;
     sigfillset(&all);
+    // A fault whose signal is blocked kills the process, and passes over the program's handler for it.
+    static const int faults[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = create_thread(thread, &shared);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -82,9 +82,9 @@ typedef struct ab_thread {
     pthread_t native;
 } ab_thread;
 
-// Starts a thread with all signals blocked, so that the program's handlers never run on it. `name` is static
-// and at most 15 bytes. Returns 0 or an errno value; library code calls `ab_spawn`, which makes that a
-// status.
+// Starts a thread with all signals blocked but those of its own faults, so that no other handler runs on it.
+// `name` is static and at most 15 bytes. Returns 0 or an errno value; library code calls `ab_spawn`, which
+// makes that a status.
 int ab_thread_start(const char *name, void (*body)(void *), void *argument, ab_thread *thread);
 void ab_thread_join(ab_thread *thread);
 void ab_thread_detach(ab_thread *thread);

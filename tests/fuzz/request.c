@@ -6,6 +6,7 @@
 #include "common/elements.h"
 #include "fuzz.h"
 #include "serve/models/decode.h"
+#include "serve/protocol/control.h"
 #include "serve/protocol/datatype.h"
 #include "serve/protocol/parse.h"
 #include "serve/protocol/print.h"
@@ -15,25 +16,25 @@ static const ab_dtype dtypes[] = {AB_FLOAT32, AB_FLOAT64, AB_FLOAT16, AB_BFLOAT1
                                   AB_UINT16,  AB_UINT32,  AB_UINT64};
 enum { DTYPE_COUNT = sizeof dtypes / sizeof *dtypes };
 
-static void require(bool condition) {
-    if (!condition)
-        abort();
-}
-
 static bool never_run(void *context, ab_tensor *const *inputs, ab_tensor *const *outputs, char *message,
                       size_t message_size) {
     (void)context, (void)inputs, (void)outputs, (void)message, (void)message_size;
     abort();
 }
 
-// Its inputs and outputs are named after their types.
-static void make_model(serve_model *model, size_t count) {
+// Its inputs and outputs are named after their types, and clients see its INT8 input in another shape.
+static serve_model *make_model(size_t count) {
     ab_port ports[DTYPE_COUNT];
     for (size_t i = 0; i < count; i++)
         ports[i] = (ab_port){ab_serve_datatype(dtypes[i]), dtypes[i], 2, {-1, 2}, {"batch"}, 0};
     ab_function function = {sizeof function, never_run, NULL, NULL, ports, ports, count, count, 0};
     ab_model *made;
-    require(ab_model_from_function(&function, NULL, &made) == AB_OK && ab_serve_model_init(model, "m", made));
+    require(ab_model_from_function(&function, NULL, &made) == AB_OK);
+    serve_port_reshape reshape = {"INT8", false, {{3, {1, 2, -1}}, {2, {-1, 2}}}};
+    serve_model_spec spec = {"m", {{1}, 1}, {.reshapes = &reshape, .reshape_count = count > 1}};
+    serve_model *model = ab_serve_model_create(&spec, 1, made, &(serve_http_error){0});
+    require(model);
+    return model;
 }
 
 static serve_span print(const ab_tensor *tensor) {
@@ -51,7 +52,8 @@ static void check_round_trip(const ab_tensor *tensor) {
     serve_span text = print(tensor);
     require(
         !ab_tensor_create(ab_tensor_dtype(tensor), ab_tensor_rank(tensor), ab_tensor_shape(tensor), &copy));
-    require(ab_serve_parse_elements(text, copy, &error));
+    serve_shape shape = ab_serve_shape(ab_tensor_rank(tensor), ab_tensor_shape(tensor));
+    require(ab_serve_parse_elements(text, &shape, copy, &error));
     require(ab_tensor_bytes(tensor) == 0 || memchr(text.bytes, 'N', text.size) ||
             memcmp(ab_tensor_data(copy), ab_tensor_data(tensor), ab_tensor_bytes(tensor)) == 0);
     free((char *)text.bytes);
@@ -63,8 +65,11 @@ static void decode(const serve_model *model, serve_span body, const char *json_s
     serve_account account = {&budget, 0};
     serve_request request = {0};
     serve_http_error error = {0};
-    bool accepted = ab_serve_decode(model, body, json_size, &account, &request, &error);
-    require(accepted == !error.status && account.held <= 4 * body.size);
+    serve_head head = {0};
+    bool accepted = ab_serve_read_head(body, json_size, &head, &error) &&
+                    ab_serve_decode(model, &head, &account, &request, &error);
+    json_decref(head.root);
+    require(accepted == !error.status && account.held <= sizeof(int64_t) * body.size); // from INT8 to INT64
     for (size_t i = 0; accepted && i < request.input_count; i++)
         check_round_trip(request.inputs[i].tensor);
     json_t *message = ab_serve_text(error.message);
@@ -74,18 +79,20 @@ static void decode(const serve_model *model, serve_span body, const char *json_s
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
-    static serve_model one_input, every_type;
-    if (!one_input.model) {
-        make_model(&one_input, 1);
-        make_model(&every_type, DTYPE_COUNT);
+    static serve_model *one_input, *every_type;
+    if (!one_input) {
+        one_input = make_model(1);
+        every_type = make_model(DTYPE_COUNT);
     }
     const char *text = (const char *)bytes,
                *newline = size > 0 && text[0] == '#' ? memchr(text, '\n', size) : NULL;
     char json_size[32];
     if (newline)
         snprintf(json_size, sizeof json_size, "%.*s", (int)(newline - text - 1), text + 1);
+    ab_serve_check_order((serve_span){text, size}, &(serve_http_error){0});
+    ab_serve_read_index_request((serve_span){text, size}, &(bool){0}, &(serve_http_error){0});
     size_t start = newline ? (size_t)(newline - text + 1) : 0;
-    decode(newline && strcmp(json_size, "0") == 0 ? &one_input : &every_type,
+    decode(newline && strcmp(json_size, "0") == 0 ? one_input : every_type,
            (serve_span){text + start, size - start}, newline ? json_size : NULL);
     return 0;
 }

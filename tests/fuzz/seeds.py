@@ -1,4 +1,4 @@
-"""Writes the fuzzers' first inputs into FOLDER/models, FOLDER/arrays and FOLDER/requests."""
+"""Writes the fuzzers' first inputs into FOLDER, which gets a folder for each kind."""
 
 import json
 import sys
@@ -45,9 +45,14 @@ def write_requests(folder):
         values = [0, 1, *([True, False] if name == "BOOL" else last)]
         forms = [{"data": values}, {"data": [values[:2], values[2:]]}]
         for number, form in enumerate([*forms, {"parameters": {"binary_data_size": bits // 2}}]):
+            step = {
+                "sequence_id": 2**63 + 1 if bits > 8 else "a",
+                "sequence_start": True,
+                "sequence_end": False,
+            }
             request = {
                 "id": "\u00e9",
-                "parameters": {"binary_data_output": True, "timeout": 5, "priority": 2},
+                "parameters": {"binary_data_output": True, "timeout": 5, "priority": 2} | step,
                 "inputs": [{"name": name, "datatype": name, "shape": [2, 2], **form}],
                 "outputs": [{"name": name, "parameters": {"binary_data": False}}],
             }
@@ -55,8 +60,28 @@ def write_requests(folder):
             body = text if "data" in form else f"#{len(text)}\n{text}{'?' * (bits // 2)}"
             (folder / f"{name}-{number}").write_text(body)
     (folder / "raw").write_text("#0\n" + "?" * 16)
+    reshaped = {"name": "INT8", "datatype": "UINT16", "shape": [1, 2, 1], "data": [[[1], [2]]]}
+    (folder / "reshaped").write_text(json.dumps({"inputs": [reshaped]}))
+    (folder / "order").write_text(json.dumps({"ready": True, "parameters": {"config": "", "file:1/a": ""}}))
 
 
-for name, write in {"models": write_models, "arrays": write_arrays, "requests": write_requests}.items():
-    Path(sys.argv[1], name).mkdir(parents=True, exist_ok=True)
-    write(Path(sys.argv[1], name))
+def write_repositories(folder):
+    """See repository.c for the first line."""
+    configs = [
+        """name: "m" platform: "onnxruntime_onnx" default_model_filename: 'a\\x62' "\\143\\u00e9\\n" """,
+        """max_batch_size: 8 input [{name: "x" dims: [1, -1] reshape {shape: [-1]}}] # a comment""",
+        """output <name: "y", dims: 1; reshape: {shape: []}> backend: "onnxruntime" other: -1.5e3""",
+        """sequence_batching {max_sequence_idle_microseconds: 5 control_input [] state {
+           input_name: "a" output_name: "b" initial_state {data_file: "f"}}}""",
+        "version_policy {latest {num_versions: 2}}",
+        "version_policy {specific {versions: [1, 0x2]}}",
+        "version_policy {all {}}",
+    ]
+    for number, config in enumerate(configs):
+        (folder / str(number)).write_text(f"1/ 2/ 02/ 3 x/ 10/\n{config}")
+
+
+for write in (write_models, write_arrays, write_requests, write_repositories):
+    kind = Path(sys.argv[1], write.__name__.removeprefix("write_"))
+    kind.mkdir(parents=True, exist_ok=True)
+    write(kind)

@@ -13,7 +13,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
+
+from onnx_models import make_model, node
 
 parse_metrics = pytest.importorskip("prometheus_client.parser").text_string_to_metric_families
 
@@ -46,6 +49,29 @@ def row(value, **more):
     """A request for the models that double x."""
     x = {"name": "x", "datatype": "FP32", "shape": [1, 4], "data": [value] * 4}
     return json.dumps({"inputs": [x], **more}).encode()
+
+
+def scaler(factor, padding=0):
+    """y = factor * x, in a file that `padding` makes larger."""
+    weights = {
+        "factor": np.eye(4, dtype=np.float32) * factor,
+        "zeros": np.zeros((4, padding + 1), np.float32),
+    }
+    nodes = [
+        node("MatMul", "x factor", "scaled"),
+        node("MatMul", "x zeros", "wide"),
+        node("ReduceMax", "wide", "nothing", axes=[1]),
+        node("Add", "scaled nothing", "y"),
+    ]
+    return make_model(nodes, {"x": (np.float32, ["batch", 4])}, {"y": (np.float32, ["batch", 4])}, weights)
+
+
+def put(path, content):
+    """Writes a file as a deployment should, so that no reader sees half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(".draft")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    return draft.replace(path)
 
 
 def head(path, *headers, method="POST"):
@@ -87,22 +113,24 @@ def server_beside(command):
 class Server:
     """At the end of `with`, it must drain and exit with `status`, and no sanitizer may have spoken."""
 
-    def __init__(self, command, *arguments, rigged=False, status=0, environment=None, **options):
+    def __init__(self, command, *arguments, rigged=False, status=0, environment=None, token=None, **options):
         line = [command.program, "serve"]
         build = server_beside(command).parents[1]
         if rigged:  # see sabotage/rigged_server.c
             line = [build / "tests" / "abreast_rigged_server", "gated.onnx", "--device", "cpu"]
             if not line[0].exists():
                 pytest.skip("needs the command in a CMake build directory, as `make test` has it")
-        self.status, self.headers, self._cleanup = status, {}, contextlib.ExitStack()
+        self.status, self._cleanup = status, contextlib.ExitStack()
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        environment = {"ABREAST_TOKEN": token} if token else environment or {}
         self._log = tempfile.TemporaryFile("a+")  # noqa: SIM115
         self.process = subprocess.Popen(
             [*line, "--port", "0", *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=options.pop("stderr", self._log),
             bufsize=0,
-            env={k: v for k, v in os.environ.items() if k != "ABREAST_TOKEN"} | (environment or {}),
+            env={k: v for k, v in os.environ.items() if k != "ABREAST_TOKEN"} | environment,
             **options,
         )
 
@@ -129,8 +157,26 @@ class Server:
         assert status == self.status and "Sanitizer" not in log and "runtime error" not in log, log
 
     def log(self):
-        self._log.seek(0)
-        return self._log.read()
+        # The server shares the file's position, and writes while this reads.
+        descriptor = self._log.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode()
+
+    def events(self, kind):
+        lines = [json.loads(line) for line in self.log().split("\n")[:-1] if line.startswith("{")]
+        return [line for line in lines if line["event"] == kind]
+
+    def hang_up(self):
+        """Sends SIGHUP, and returns the log's line for the reload."""
+        before = len(self.events("reload"))
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: len(self.events("reload")) > before)
+        return self.events("reload")[-1]
+
+    def order(self, model, action="load", body=b""):
+        return self.request("POST", f"/v2/repository/models/{model}/{action}", body)
+
+    def index(self):
+        return self.request("POST", "/v2/repository/index").json()
 
     def send(self, data=b""):
         """A new connection, on which `data` has been sent."""

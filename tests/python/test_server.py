@@ -97,7 +97,7 @@ def test_health_and_metadata(client, server):
     assert client.is_server_live() and client.is_server_ready()
     assert client.is_model_ready("double") and client.is_model_ready("double", "1")
     assert not client.is_model_ready("double", "2") and not client.is_model_ready("other")
-    extensions = ["binary_tensor_data", "model_configuration"]
+    extensions = ["binary_tensor_data", "model_configuration", "model_repository", "sequence"]
     described = {"name": "abreast", "version": abreast.__version__, "extensions": extensions}
     assert client.get_server_metadata() == server.get("/v2/").json() == described
     assert client.get_model_metadata("embedding") == {
@@ -326,7 +326,7 @@ def test_odd_names_stay_text(client, server, binary):
         assert result.get_response()["model_name"] == model and (result.as_numpy(wanted) == x).all()
         assert server.metric("requests_total", model=model) == before + 1
     server.infer(quote("caf\\xe9"), b'{"inputs":[]}').assert_error(400, "missing input 'in\\xff'")
-    assert 'model: a "b"\\\\x0a{c},%41 é+.v2 (' in server.log()
+    assert {ODD_NAME, "caf\\xe9"} <= {line["model"] for line in server.events("load")}
 
 
 def test_metrics_add_up(server):
@@ -389,7 +389,10 @@ BAD_REQUESTS = {
     "unknown output 'z'": row(1, outputs=[{"name": "z"}]),
     "output 'y' is asked for twice": row(1, outputs=[{"name": "y"}] * 3),
     "'classification' is not supported": row(1, outputs=[{"name": "y", "parameters": {"classification": 3}}]),
-    "'sequence_id' is not supported": row(1, parameters={"sequence_id": "0"}),
+    "'sequence_id' must be an unsigned integer": row(1, parameters={"sequence_id": -1}),
+    "or a string of up to 128 bytes": row(1, parameters={"sequence_id": "x" * 129}),
+    "'sequence_end' must be true or false": row(1, parameters={"sequence_id": 1, "sequence_end": 1}),
+    "the model carries no state": row(1, parameters={"sequence_id": 1, "sequence_start": True}),
     "'parameters' must be an object": row(1, parameters=[]),
     "'binary_data_output' must be true or false": row(1, parameters={"binary_data_output": 1}),
     "'timeout' must be an integer": row(1, parameters={"timeout": -1}),
@@ -435,11 +438,31 @@ def test_the_client_shows_an_error_and_goes_on(client, binary):
     assert (result.as_numpy("y") == 2 * normal(1, 4)).all()
 
 
+@both_forms
+def test_integers_change_type_if_no_value_does(client, binary):
+    for given in INTEGERS.values():
+        for name, wanted in INTEGERS.items():
+            low = max(np.iinfo(given).min, np.iinfo(wanted).min)
+            high = min(np.iinfo(given).max, np.iinfo(wanted).max)
+            y = infer(client, name, {"x": np.array([low, 1, high], given)}, binary).as_numpy("y")
+            assert (y.dtype, y.tolist()) == (wanted, [low, 1, high])
+            for past in (low - 1, high + 1):
+                if np.iinfo(given).min <= past <= np.iinfo(given).max:
+                    with pytest.raises(
+                        triton.InferenceServerException, match=f"element 1 does not fit.*{name}"
+                    ):
+                        infer(client, name, {"x": np.array([0, past], given)}, binary)
+    for name, given in [("INT64", np.float32), ("INT8", np.bool_), ("BOOL", np.uint8), ("FP32", np.int32)]:
+        with pytest.raises(triton.InferenceServerException, match=f"'datatype' must be {name}"):
+            infer(client, name, {"x": np.ones(1, given)}, binary)
+
+
 def test_wrong_routes_and_methods(server):
     server.get("/").assert_error(404, "there is no route /")
     server.get("/v2/models/double/stats").assert_error(404, "there is no route")
-    server.get("/v2/models/double/versions/2").assert_error(404, "only version is 1")
-    for name in ("other", "double%00", "double%2Fready", "x" * 9000):
+    server.get("/v2/models/double/versions/2").assert_error(404, "its latest is 1")
+    server.get("/v2/models/double%2Fready").assert_error(404, "there is no model 'double/ready'")
+    for name in ("other", "double%00", "x" * 9000):
         server.get(f"/v2/models/{name}").assert_error(404, f"there is no model '{name[:100]}'")
     receive(server.send(b"GET /\xff\x1b HTTP/1.0\r\n\r\n")).assert_error(404, "/\\xff\x1b")
     for method, path, allowed in [("GET", "/v2/models/double/infer", "POST"), ("POST", "/v2", "GET, HEAD")]:

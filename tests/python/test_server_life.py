@@ -25,6 +25,7 @@ from served import PATIENCE, Server, eventually, head, is_closed, post, receive,
 
 INFER = "/v2/models/double/infer"
 RAW = "Inference-Header-Content-Length: 0"
+STOPPED = "stopped before all requests had ended"
 LIVE = head("/v2/health/live", method="GET")
 
 
@@ -41,6 +42,11 @@ def serve(command, path):
 def raw(size):
     """The head of a request whose body is `size` bytes of x."""
     return head(INFER, RAW, f"Content-Length: {size}")
+
+
+def endless_request():
+    count = {"name": "count", "datatype": "INT64", "shape": [], "data": [int(ENDLESS["count"])]}
+    return json.dumps({"inputs": [count, *json.loads(row(1))["inputs"]]}).encode()
 
 
 def reset(connection):
@@ -81,6 +87,12 @@ def test_a_failure_to_start_names_its_cause(command, path, saved):
     assert "cannot serve absent.onnx" in complaint(path, "absent.onnx")
     assert "two models would be named 'double'" in complaint(path, saved(doubler(), "double.bin"))
     assert "input of none of the models" in complaint(path, saved(doubler()), "--pad", "z=0")
+    assert "--for names 'other', which is none" in complaint(path, "--for", "other", "--tf32")
+    assert "--for names 'double' twice" in complaint(path, *["--for", "double"] * 2, status=2)
+    assert "--allow-loading needs a token" in complaint(path, "--allow-loading")
+    assert "must have 1 to 255 bytes" in complaint(f"={path}")
+    assert "takes no name" in complaint(f"all={path.parent}")
+    assert "a folder must hold NAME/VERSION/model.onnx" in complaint(path.parent)
     assert "cannot read absent" in complaint(path, "--token-file", "absent")
     assert "must be 1 to 4096 ASCII characters" in complaint(path, "--token-file", saved(b"\n", "token"))
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -94,6 +106,17 @@ def test_a_pad_is_for_the_models_that_have_its_input(command, serve, saved):
         assert server.infer("embedding", body).data() == [4, 5, 6, 7]
     models = saved(doubler()), saved(embedding(), "embedding.onnx")
     assert "pad" in command("serve", *models, "--port", 0, "--pad", "ids=0.5", status=1).stderr
+
+
+def test_models_have_their_own_names_and_options(serve, saved, path):
+    odd = saved(doubler(), "lr=0.1.onnx")
+    options = ["--max-request-memory", "1M", "--for", "small", "--max-request-memory", "1K", "--cores", 1]
+    with serve(f"small={path}", f"same={path}", odd, *options, "--max-body", "2M") as server:
+        many = zeros("x", "FP32", [1000, 4])
+        assert [server.infer(name, many).status for name in ("double", "same", "lr=0.1")] == [200] * 3
+        server.infer("small", many).assert_error(413, "the request needs")
+        assert server.infer("small", row(1)).json()["model_name"] == "small"
+        assert server.metric("device_up") == 2
 
 
 def test_a_trace_is_written_after_the_drain(serve, tmp_path):
@@ -270,11 +293,11 @@ def test_a_client_that_leaves_has_its_request_cancelled(command, leave):
 
 @pytest.mark.parametrize("leave", [socket.socket.close, reset])
 def test_running_requests_spare_other_models_and_end_with_their_clients(serve, saved, leave):
-    count = {"name": "count", "datatype": "INT64", "shape": [], "data": [int(ENDLESS["count"])]}
-    body = json.dumps({"inputs": [count, *json.loads(row(1))["inputs"]]}).encode()
     with serve(saved(endless_loop(), "loop.onnx"), "--cores", 2, "--no-batching") as server:
         idle = cpu_seconds(server.process)
-        clients = [server.send(post("loop", body)) for _ in range(8)]  # more than there are lanes
+        clients = [
+            server.send(post("loop", endless_request())) for _ in range(8)
+        ]  # more than there are lanes
         eventually(lambda: cpu_seconds(server.process) > idle + 0.2)
         assert [server.infer("double", row(i)).data() for i in range(5)] == [[2 * i] * 4 for i in range(5)]
         assert server.metric("requests_total", model="loop") == 0
@@ -390,7 +413,27 @@ def test_a_second_signal_ends_the_drain(command):
         running = server.hold()
         begin_drain(server, signal.SIGINT)
         server.process.send_signal(signal.SIGTERM)
-        assert is_closed(running) and "stopped with 1 connections open" in server.log()
+        assert is_closed(running)
+        assert server.events("drain")[-1].items() >= {"connections": 1, "error": STOPPED}.items()
+
+
+def test_at_the_drains_deadline_requests_are_cancelled_and_transfers_cut_off(serve, saved):
+    with serve(saved(endless_loop(), "loop.onnx"), "--drain-timeout", 1, status=1) as server:
+        running, uploading = server.send(post("loop", endless_request())), server.send(raw(100) + bytes(99))
+        unread = server.send(raw(16 << 20) + bytes(16 << 20))
+        unread.recv(1, socket.MSG_PEEK)
+        begin_drain(server)
+        receive(running).assert_error(503, "--drain-timeout")
+        assert is_closed(uploading)
+        server.process.wait(PATIENCE)
+        assert "--drain-timeout has passed" in server.events("drain")[-1]["error"]
+
+
+def test_a_request_that_cannot_be_cancelled_does_not_outlast_the_drain(command):
+    with Server(command, "--drain-timeout", 1, rigged=True, status=1) as server:
+        running = server.hold()
+        begin_drain(server)
+        assert is_closed(running) and server.events("drain")[-1]["error"] == STOPPED
 
 
 def test_completions_departures_and_the_drain_all_at_once(serve):

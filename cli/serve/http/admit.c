@@ -31,11 +31,11 @@ static bool read_length(serve_connection *connection, int64_t *length) {
 
 // The token is checked before the route, so that an unauthorised client cannot learn which models there are.
 static bool check_route(serve_connection *connection, const char *method, const char *path) {
-    const serve_server *server = connection->server;
+    serve_server *server = connection->server;
     serve_route *route = &connection->exchange.route;
     serve_http_error *error = &connection->exchange.error;
     bool exists = ab_serve_find_route(&server->catalog, path, route, error);
-    if (!ab_serve_is_probe(*route)) {
+    if (!ab_serve_is_probe(route->action)) {
         if (!ab_serve_token_admits(&server->token, ab_serve_header(connection, "Authorization")))
             return AB_SERVE_FAIL(error, SERVE_UNAUTHORIZED, "the bearer token is missing or wrong");
         if (connection->is_surplus)
@@ -45,7 +45,10 @@ static bool check_route(serve_connection *connection, const char *method, const 
     }
     if (!exists)
         return false;
-    const char *wanted = route->action == SERVE_INFER ? "POST" : "GET";
+    if (ab_serve_is_order(route->action) && !server->options.allow_loading)
+        return AB_SERVE_FAIL(error, SERVE_FORBIDDEN,
+                             "clients may not load or unload models (--allow-loading)");
+    const char *wanted = ab_serve_is_posted(route->action) ? "POST" : "GET";
     return strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, wanted) == 0 ||
            AB_SERVE_FAIL(error, SERVE_WRONG_METHOD, "this route takes %s, not %.20s", wanted, method);
 }
@@ -58,7 +61,7 @@ static bool is_a_free_place(serve_connection *connection, int taken) {
 }
 
 bool ab_serve_take_place(serve_connection *connection) {
-    atomic_int *unfinished = &connection->exchange.route.model->unfinished;
+    atomic_int *unfinished = &connection->exchange.route.model->entry->unfinished;
     int taken = atomic_load_explicit(unfinished, memory_order_relaxed);
     do {
         if (!is_a_free_place(connection, taken))
@@ -69,7 +72,7 @@ bool ab_serve_take_place(serve_connection *connection) {
 }
 
 void ab_serve_leave_place(serve_connection *connection) {
-    atomic_fetch_sub_explicit(&connection->exchange.route.model->unfinished, 1, memory_order_relaxed);
+    atomic_fetch_sub_explicit(&connection->exchange.route.model->entry->unfinished, 1, memory_order_relaxed);
 }
 
 bool ab_serve_refuse_large_body(serve_connection *connection) {
@@ -80,7 +83,7 @@ bool ab_serve_refuse_large_body(serve_connection *connection) {
 
 // This reserves nothing, so a client that announces a body and never sends it holds neither memory nor one of
 // the --max-requests places.
-static bool check_inference(serve_connection *connection, int64_t length) {
+static bool check_body(serve_connection *connection, int64_t length) {
     serve_exchange *exchange = &connection->exchange;
     const char *encoding = ab_serve_header(connection, "Content-Encoding");
     if (encoding && strcasecmp(encoding, "identity") != 0)
@@ -91,10 +94,12 @@ static bool check_inference(serve_connection *connection, int64_t length) {
     exchange->body_limit = length < 0 ? most : (size_t)length;
     if (exchange->body_limit > most)
         return ab_serve_refuse_large_body(connection);
-    return ab_serve_check(&exchange->error, ab_device_health(connection->server->catalog.device)) &&
-           ab_serve_can_afford(&exchange->account, length < 0 ? 0 : (size_t)length, &exchange->error) &&
-           is_a_free_place(connection,
-                           atomic_load_explicit(&exchange->route.model->unfinished, memory_order_relaxed));
+    return ab_serve_can_afford(&exchange->account, length < 0 ? 0 : (size_t)length, &exchange->error);
+}
+
+static bool check_model(serve_connection *connection, const serve_model *model) {
+    return ab_serve_check(&connection->exchange.error, ab_device_health(ab_model_device(model->model))) &&
+           is_a_free_place(connection, atomic_load_explicit(&model->entry->unfinished, memory_order_relaxed));
 }
 
 bool ab_serve_admit(serve_connection *connection, const char *method, const char *path, bool *can_go_on) {
@@ -103,6 +108,8 @@ bool ab_serve_admit(serve_connection *connection, const char *method, const char
     if (!read_length(connection, &length))
         return false;
     *can_go_on = length >= 0 && length <= LARGEST_SKIPPED_BODY && !ab_serve_header(connection, "Expect");
+    const serve_route *route = &connection->exchange.route;
     return check_route(connection, method, path) &&
-           (connection->exchange.route.action != SERVE_INFER || check_inference(connection, length));
+           (!ab_serve_is_posted(route->action) || check_body(connection, length)) &&
+           (route->action != SERVE_INFER || check_model(connection, route->model));
 }

@@ -10,6 +10,18 @@
 #define TIME_FOR_A_BYTE (AB_CLI_SECOND / 4096)
 #define SURPLUS_TIMEOUT (2 * AB_CLI_SECOND)
 
+void ab_serve_drop_body(serve_exchange *exchange) {
+    ab_serve_refund(&exchange->account, exchange->body_capacity);
+    free(exchange->body);
+    exchange->body = NULL;
+    exchange->body_size = exchange->body_capacity = 0;
+}
+
+void ab_serve_post_back(void *context) {
+    serve_connection *connection = context;
+    ab_serve_post(connection->mailbox, &connection->message);
+}
+
 static int64_t idle_deadline(const serve_connection *connection) {
     int64_t timeout = connection->server->options.idle_seconds * AB_CLI_SECOND;
     return ab_cli_now() + (connection->is_surplus ? SURPLUS_TIMEOUT : timeout);

@@ -6,8 +6,8 @@
 #include <microhttpd.h>
 
 #include "common/clock.h"
-#include "serve/http/mailbox.h"
 #include "serve/http/route.h"
+#include "serve/http/server.h"
 #include "serve/models/encode.h"
 
 #define SERVE_NEVER INT64_MAX
@@ -16,21 +16,26 @@ typedef enum serve_phase {
     SERVE_ARRIVING,  // on its way to its loop
     SERVE_WAITING,   // for a request's headers
     SERVE_RECEIVING, // its body
-    SERVE_RUNNING,   // suspended. Nothing closes it or times it out, until the callback has posted it back
+    SERVE_RUNNING,   // suspended. Nothing closes it or times it out, until it has been posted back
     SERVE_REPLYING,
     SERVE_LINGERING, // libmicrohttpd has done with it, and the client has yet to close its side
 } serve_phase;
 
 // One request and its reply.
 typedef struct serve_exchange {
+    int64_t start;
+    char method[16], path[256]; // their beginnings, for the log
     serve_route route;
     serve_account account;
     serve_http_error error;
     char *body;
     size_t body_size, body_capacity;
     size_t body_limit; // its stated length, or for a chunked one --max-body
+    serve_head head;
     serve_request request;
-    ab_future *future;
+    serve_sequence *sequence;
+    ab_future *future; // while it runs; NULL for an order
+    serve_order order;
     serve_result result;
 } serve_exchange;
 
@@ -40,6 +45,7 @@ typedef struct serve_connection {
     serve_server *server;
     struct serve_connection *previous, *next; // among its loop's
     int socket;
+    struct sockaddr_storage client;
     struct MHD_Connection *http;
     serve_phase phase;
     int64_t deadline;   // when it is cut off
@@ -48,6 +54,15 @@ typedef struct serve_connection {
     bool has_left;      // the client has closed its side
     serve_exchange exchange;
 } serve_connection;
+
+static inline serve_span ab_serve_body(const serve_exchange *exchange) {
+    return (serve_span){exchange->body ? exchange->body : "", exchange->body_size};
+}
+
+void ab_serve_drop_body(serve_exchange *exchange);
+
+// Hands a connection that is running back to its loop. Any thread.
+void ab_serve_post_back(void *context);
 
 // Sets the connection's deadline to --idle-timeout from now.
 void ab_serve_allow_time(serve_connection *connection);

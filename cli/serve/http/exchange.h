@@ -10,7 +10,7 @@ bool ab_serve_on_headers(serve_connection *connection, const char *method, const
 void ab_serve_on_piece(serve_connection *connection, serve_span piece);
 bool ab_serve_on_body(serve_connection *connection);
 
-// Called when the future's callback has posted the connection back to its loop.
+// Called when the future's callback or the loader has posted the connection back to its loop.
 void ab_serve_on_completion(serve_connection *connection);
 
 // Called when the reply has been sent, or the connection is closing, but never in the phase SERVE_RUNNING.

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -13,45 +12,31 @@
 #include "common/console.h"
 #include "serve/http/address.h"
 #include "serve/http/loop.h"
+#include "serve/support/log.h"
+#include "serve/support/signals.h"
 
 // With two loops or more, one large body does not hold up everybody.
 enum { MIN_LOOPS = 2, MAX_LOOPS = 16 };
-enum { OTHER_DESCRIPTORS = 256 };                 // the loops' and the drivers'
-enum { SHORT_WAIT = 10, HEALTH_INTERVAL = 1000 }; // milliseconds
+enum { OTHER_DESCRIPTORS = 256 };                // the loops' and the drivers'
+enum { SHORT_WAIT = 10, UPKEEP_INTERVAL = 250 }; // milliseconds
+
+// After --drain-timeout, how long cancelled requests and their replies may take.
+#define TIME_TO_CANCEL (2 * AB_CLI_SECOND)
 
 typedef struct serve_listener {
     serve_server *server;
-    int socket;
+    int socket, stops;
     serve_loop *loops[MAX_LOOPS];
     int loop_count, next_loop;
-    bool device_is_lost;
+    int64_t next_upkeep;
+    bool *is_lost; // for each single device: whether the log has told of its loss
 } serve_listener;
 
-// An eventfd that counts signals. It is set before the handler is installed, and is never closed.
-static int signals;
-
-static void count_signal(int number) {
-    (void)number;
-    int saved = errno;
-    if (write(signals, &(eventfd_t){1}, sizeof(eventfd_t)) < 0)
-        errno = saved;
-}
-
-static bool catch_signals(void) {
-    signals = eventfd(0, EFD_SEMAPHORE | EFD_NONBLOCK | EFD_CLOEXEC);
-    struct sigaction count = {.sa_handler = count_signal, .sa_flags = SA_RESTART};
-    if (signals >= 0 && sigaction(SIGTERM, &count, NULL) == 0 && sigaction(SIGINT, &count, NULL) == 0 &&
-        sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL) == 0)
-        return true;
-    ab_cli_system_error("catch", "signals");
-    return false;
-}
-
-// Returns whether a signal came. `socket` may be -1.
-static bool await(int socket, int milliseconds) {
-    struct pollfd watched[] = {{.fd = signals, .events = POLLIN}, {.fd = socket, .events = POLLIN}};
+// Returns whether a signal to stop came. `socket` may be -1.
+static bool await(const serve_listener *listener, int socket, int milliseconds) {
+    struct pollfd watched[] = {{.fd = listener->stops, .events = POLLIN}, {.fd = socket, .events = POLLIN}};
     poll(watched, 2, milliseconds);
-    return eventfd_read(signals, &(eventfd_t){0}) == 0;
+    return eventfd_read(listener->stops, &(eventfd_t){0}) == 0;
 }
 
 // Raises the limit on open files to fit --max-connections, or else lowers that option. Connections past the
@@ -84,9 +69,11 @@ static bool start_loops(serve_listener *listener) {
 // Accepts one connection. On false, errno is EAGAIN if no client was waiting, and anything else if there is
 // no room for now.
 static bool accept_one(serve_listener *listener) {
+    struct sockaddr_storage client;
     errno = EMFILE;
-    int socket =
-        ab_serve_has_room(listener->server) ? accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC) : -1;
+    int socket = ab_serve_has_room(listener->server) ? accept4(listener->socket, (struct sockaddr *)&client,
+                                                               &(socklen_t){sizeof client}, SOCK_CLOEXEC)
+                                                     : -1;
     if (socket < 0)
         return errno == ECONNABORTED;
     serve_connection *connection = ab_serve_connection_create(listener->server, socket);
@@ -94,23 +81,39 @@ static bool accept_one(serve_listener *listener) {
         close(socket);
         return false;
     }
+    connection->client = client;
     ab_serve_loop_give(listener->loops[listener->next_loop], connection);
     listener->next_loop = (listener->next_loop + 1) % listener->loop_count;
     return true;
 }
 
-static void check_device(serve_listener *listener) {
-    if (listener->device_is_lost || ab_device_health(listener->server->catalog.device) == AB_OK)
+static void check_devices(const serve_listener *listener) {
+    ab_device *device;
+    for (size_t i = 0; (device = ab_serve_single_device(&listener->server->placements, i)); i++) {
+        if (listener->is_lost[i] || ab_device_health(device) == AB_OK)
+            continue;
+        listener->is_lost[i] = true;
+        ab_serve_log("device", json_pack("{ss,ss,so}", "device", ab_device_name(device), "message",
+                                         "the device is lost until the server is restarted", "error",
+                                         ab_serve_text(ab_error_message())));
+    }
+}
+
+static void keep_up(serve_listener *listener) {
+    int64_t now = ab_cli_now();
+    if (now < listener->next_upkeep)
         return;
-    listener->device_is_lost = true;
-    ab_cli_error("the device is lost, and the server must be restarted: %s", ab_error_message());
+    listener->next_upkeep = now + AB_MILLISECONDS(UPKEEP_INTERVAL);
+    check_devices(listener);
+    ab_serve_expire_sequences(&listener->server->sequences);
 }
 
 static void accept_until_signalled(serve_listener *listener) {
     bool is_blocked = false;
-    while (!(is_blocked ? await(-1, SHORT_WAIT) : await(listener->socket, HEALTH_INTERVAL))) {
+    while (!(is_blocked ? await(listener, -1, SHORT_WAIT)
+                        : await(listener, listener->socket, UPKEEP_INTERVAL))) {
         is_blocked = !accept_one(listener) && errno != EAGAIN;
-        check_device(listener);
+        keep_up(listener);
     }
 }
 
@@ -127,32 +130,67 @@ static void stop_accepting(serve_listener *listener) {
     }
 }
 
-// Waits for the open connections to finish. A second signal ends the process, and all its running requests
-// with it. It calls nothing in the library first, since the reason for the signal may be a device that hangs.
-static void drain(const serve_server *server) {
-    ab_cli_note("draining; a second signal ends the server at once");
-    while (count_connections(server) > 0) {
-        if (await(-1, SHORT_WAIT)) {
-            ab_cli_error("stopped with %d connections open", count_connections(server));
-            _Exit(EXIT_FAILURE);
-        }
+static void log_drain(const serve_server *server, const char *key, const char *text) {
+    ab_serve_log("drain", json_pack("{si,ss}", "connections", count_connections(server), key, text));
+}
+
+static bool is_busy(const serve_server *server) {
+    return count_connections(server) > 0 || ab_serve_is_reloading(&server->loader);
+}
+
+// Ends the process, and all its running requests with it. It calls nothing in the library first, since the
+// reason may be a device that hangs.
+static _Noreturn void give_up(const serve_server *server) {
+    log_drain(server, "error", "stopped before all requests had ended");
+    ab_serve_log_flush();
+    _Exit(EXIT_FAILURE);
+}
+
+static bool await_idleness(const serve_listener *listener, int64_t span) {
+    for (int64_t deadline = ab_cli_now() + span; is_busy(listener->server) && ab_cli_now() < deadline;) {
+        if (await(listener, -1, SHORT_WAIT))
+            give_up(listener->server);
     }
+    return !is_busy(listener->server);
+}
+
+// Returns whether the open connections finished in time.
+static bool drain(const serve_listener *listener) {
+    serve_server *server = listener->server;
+    log_drain(server, "message", "draining; a second signal ends the server at once");
+    if (await_idleness(listener, server->options.drain_seconds * AB_CLI_SECOND))
+        return true;
+    log_drain(server, "error", "--drain-timeout has passed, so what is left is cancelled");
+    atomic_store_explicit(&server->overdue, true, memory_order_relaxed);
+    if (!await_idleness(listener, TIME_TO_CANCEL))
+        give_up(server);
+    return false;
+}
+
+static bool start(serve_listener *listener) {
+    size_t devices = 0;
+    while (ab_serve_single_device(&listener->server->placements, devices))
+        devices++;
+    listener->is_lost = ab_cli_allocate(devices, sizeof(bool));
+    listener->stops = ab_serve_catch_stops();
+    fit_descriptors(&listener->server->options);
+    return listener->is_lost && listener->stops >= 0 && start_loops(listener) &&
+           ab_serve_listen(listener->socket, listener->server->token.size > 0);
 }
 
 bool ab_serve_until_signalled(serve_server *server, int socket) {
     serve_listener listener = {.server = server, .socket = socket};
-    fit_descriptors(&server->options);
-    bool started =
-        catch_signals() && start_loops(&listener) && ab_serve_listen(socket, server->token.size > 0);
+    bool started = start(&listener);
     if (started) {
         accept_until_signalled(&listener);
         stop_accepting(&listener);
     }
     close(socket);
-    if (started)
-        drain(server);
+    bool drained = started && drain(&listener);
     for (int i = 0; i < listener.loop_count; i++)
         ab_serve_loop_stop(listener.loops[i]);
-    check_device(&listener);
-    return started && !listener.device_is_lost;
+    if (started)
+        check_devices(&listener);
+    free(listener.is_lost);
+    return drained && ab_serve_health(&server->placements) == AB_OK;
 }

@@ -4,7 +4,8 @@
 
 #include "serve/http/server.h"
 
-// Takes over `socket`, which is bound. It says why it failed. A second signal ends the process.
+// Takes over `socket`, which is bound. It says why it failed. A second signal ends the process, and so
+// does a drain that neither finishes nor can be cancelled.
 bool ab_serve_until_signalled(serve_server *server, int socket);
 
 #endif

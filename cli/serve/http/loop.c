@@ -160,11 +160,13 @@ static void notice_socket(serve_loop *loop, serve_connection *connection) {
         return;
     }
     connection->has_left = true;
-    if (connection->phase == SERVE_RUNNING)
+    if (connection->exchange.future)
         ab_future_cancel(connection->exchange.future);
 }
 
 static bool is_expendable(const serve_connection *connection) {
+    if (connection->phase != SERVE_RUNNING && ab_serve_is_overdue(connection->server))
+        return true;
     if (connection->phase == SERVE_RUNNING || connection->phase == SERVE_REPLYING)
         return false;
     return connection->has_left ||
@@ -180,7 +182,9 @@ static void sweep(serve_loop *loop) {
     loop->next_sweep = now + AB_MILLISECONDS(SWEEP_MILLISECONDS);
     for (serve_connection *connection = loop->connections, *next; connection; connection = next) {
         next = connection->next;
-        if (connection->phase == SERVE_REPLYING)
+        if (ab_serve_is_overdue(loop->server) && connection->exchange.future)
+            ab_future_cancel(connection->exchange.future);
+        if (!ab_serve_is_overdue(loop->server) && connection->phase == SERVE_REPLYING)
             ab_serve_credit_delivery(connection);
         if (is_expendable(connection))
             ab_serve_hurry(connection, LAST_CHANCE);

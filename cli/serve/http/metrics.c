@@ -3,11 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "serve/support/log.h"
+
 typedef struct metrics_page {
     FILE *out;
     const char *family; // the metric being written
-    const serve_catalog *catalog;
-    ab_stats *stats; // one snapshot for each model
+    const serve_tally *tallies;
 } metrics_page;
 
 static void begin_family(metrics_page *page, const char *name, const char *type, const char *help) {
@@ -21,10 +22,10 @@ static void write_gauge(metrics_page *page, const char *name, const char *help, 
 }
 
 // `labels` are further ones, each after a comma.
-static void write_sample(const metrics_page *page, const char *suffix, size_t model, const char *labels,
-                         double value) {
+static void write_sample(const metrics_page *page, const char *suffix, const serve_tally *model,
+                         const char *labels, double value) {
     fprintf(page->out, "abreast_%s%s{model=\"", page->family, suffix);
-    for (const char *at = page->catalog->models[model].name.text; *at; at++) {
+    for (const char *at = model->name; *at; at++) {
         if (strchr("\\\"\n", *at))
             fputc('\\', page->out);
         fputc(*at == '\n' ? 'n' : *at, page->out);
@@ -47,9 +48,9 @@ static void write_totals(metrics_page *page) {
     };
     for (const struct total *total = totals; total < totals + sizeof totals / sizeof *totals; total++) {
         begin_family(page, total->name, total->type, total->help);
-        for (size_t model = 0; model < page->catalog->count; model++) {
+        for (const serve_tally *model = page->tallies; model->name; model++) {
             uint64_t value;
-            memcpy(&value, (const char *)&page->stats[model] + total->field, sizeof value);
+            memcpy(&value, (const char *)&model->stats + total->field, sizeof value);
             write_sample(page, "", model, "", (double)value * total->unit);
         }
     }
@@ -57,19 +58,19 @@ static void write_totals(metrics_page *page) {
 
 static void write_batches(metrics_page *page) {
     begin_family(page, "batches_total", "counter", "Batches, by their requests, rounded up to a power of 2.");
-    for (size_t model = 0; model < page->catalog->count; model++) {
+    for (const serve_tally *model = page->tallies; model->name; model++) {
         for (int bin = 0; bin < AB_BATCH_SIZE_BINS; bin++) {
             char labels[32];
             snprintf(labels, sizeof labels, ",size=\"%d\"", 1 << bin);
-            write_sample(page, "", model, labels, (double)page->stats[model].batch_sizes[bin]);
+            write_sample(page, "", model, labels, (double)model->stats.batch_sizes[bin]);
         }
     }
 }
 
 static void write_unmerged(metrics_page *page) {
     begin_family(page, "unmerged_requests_total", "counter", "Requests that ran alone, by the reason.");
-    for (size_t model = 0; model < page->catalog->count; model++) {
-        const ab_stats *stats = &page->stats[model];
+    for (const serve_tally *model = page->tallies; model->name; model++) {
+        const ab_stats *stats = &model->stats;
         write_sample(page, "", model, ",reason=\"model\"", (double)stats->unmerged_by_model);
         write_sample(page, "", model, ",reason=\"shape\"", (double)stats->unmerged_by_shape);
         write_sample(page, "", model, ",reason=\"size\"", (double)stats->unmerged_by_size);
@@ -79,8 +80,8 @@ static void write_unmerged(metrics_page *page) {
 
 static void write_latencies(metrics_page *page) {
     begin_family(page, "request_duration_seconds", "histogram", "From entering the queue to completion.");
-    for (size_t model = 0; model < page->catalog->count; model++) {
-        const ab_stats *stats = &page->stats[model];
+    for (const serve_tally *model = page->tallies; model->name; model++) {
+        const ab_stats *stats = &model->stats;
         uint64_t count = 0;
         for (int bin = 0; bin < AB_LATENCY_BINS - 1; bin++) {
             char labels[32];
@@ -93,7 +94,43 @@ static void write_latencies(metrics_page *page) {
     }
 }
 
-static void write_server(metrics_page *page, const serve_server *server) {
+static void write_versions(metrics_page *page) {
+    begin_family(page, "model_versions", "gauge",
+                 "Loaded versions that serve, or that are replaced and still held.");
+    for (const serve_tally *model = page->tallies; model->name; model++) {
+        write_sample(page, "", model, ",state=\"serving\"", model->serving);
+        write_sample(page, "", model, ",state=\"replaced\"", model->replaced);
+    }
+}
+
+static double reserved_bytes(ab_device *device) {
+    ab_memory_stats memory = AB_MEMORY_STATS_INIT;
+    ab_device_memory_stats(device, AB_MEMORY_DEVICE, &memory);
+    return (double)memory.reserved;
+}
+
+static double is_up(ab_device *device) {
+    return ab_device_health(device) == AB_OK;
+}
+
+// Two instances of one device have the same name, so a second label tells them apart.
+static void write_devices(const metrics_page *page, const serve_placements *placements,
+                          double (*measure)(ab_device *)) {
+    ab_device *device;
+    for (size_t i = 0; (device = ab_serve_single_device(placements, i)); i++)
+        fprintf(page->out, "abreast_%s{device=\"%s\",index=\"%zu\"} %.15g\n", page->family,
+                ab_device_name(device), i, measure(device));
+}
+
+static void write_loads(metrics_page *page, const serve_loader *loader) {
+    begin_family(page, "loads_total", "counter", "Loads and reloads of models, by their outcome.");
+    fprintf(page->out,
+            "abreast_loads_total{outcome=\"loaded\"} %lu\nabreast_loads_total{outcome=\"failed\"} %lu\n",
+            atomic_load_explicit(&loader->loads, memory_order_relaxed),
+            atomic_load_explicit(&loader->failed_loads, memory_order_relaxed));
+}
+
+static void write_server(metrics_page *page, serve_server *server) {
     begin_family(page, "http_replies_total", "counter", "Replies by status; 499 if the client had left.");
     for (int status = SERVE_OK; status < SERVE_STATUS_END; status++) {
         unsigned long count = atomic_load_explicit(&server->replies[status], memory_order_relaxed);
@@ -104,33 +141,33 @@ static void write_server(metrics_page *page, const serve_server *server) {
                 atomic_load_explicit(&server->connections, memory_order_relaxed));
     write_gauge(page, "http_held_bytes", "Memory of requests and replies.",
                 (double)atomic_load_explicit(&server->budget.held, memory_order_relaxed));
-    ab_memory_stats memory = AB_MEMORY_STATS_INIT;
-    ab_device_memory_stats(server->catalog.device, AB_MEMORY_DEVICE, &memory);
-    write_gauge(page, "device_memory_bytes", "Weights, activations and caches.", (double)memory.reserved);
-    write_gauge(page, "device_up", "0 once the device is lost.",
-                ab_device_health(server->catalog.device) == AB_OK);
+    write_gauge(page, "sequences", "Sequences that are under way.",
+                ab_serve_count_sequences(&server->sequences));
+    begin_family(page, "log_dropped_lines_total", "counter", "Lines for which the log had no room.");
+    fprintf(page->out, "abreast_%s %.15g\n", page->family, (double)ab_serve_log_dropped());
+    begin_family(page, "device_memory_bytes", "gauge", "Weights, activations and caches.");
+    write_devices(page, &server->placements, reserved_bytes);
+    begin_family(page, "device_up", "gauge", "0 once the device is lost.");
+    write_devices(page, &server->placements, is_up);
 }
 
-char *ab_serve_metrics(const serve_server *server) {
+char *ab_serve_metrics(serve_server *server) {
     char *text = NULL;
     size_t size;
-    metrics_page page = {.catalog = &server->catalog,
-                         .stats = calloc(server->catalog.count, sizeof(ab_stats))};
-    page.out = page.stats ? open_memstream(&text, &size) : NULL;
+    serve_tally *tallies = ab_serve_tallies_create(&server->catalog);
+    metrics_page page = {.out = tallies ? open_memstream(&text, &size) : NULL, .tallies = tallies};
     if (!page.out) {
-        free(page.stats);
+        ab_serve_tallies_destroy(tallies);
         return NULL;
-    }
-    for (size_t i = 0; i < server->catalog.count; i++) {
-        page.stats[i].size = sizeof(ab_stats);
-        ab_model_stats(server->catalog.models[i].model, &page.stats[i]);
     }
     write_totals(&page);
     write_batches(&page);
     write_unmerged(&page);
     write_latencies(&page);
+    write_versions(&page);
+    write_loads(&page, &server->loader);
     write_server(&page, server);
-    free(page.stats);
+    ab_serve_tallies_destroy(tallies);
     bool failed = ferror(page.out);
     if (fclose(page.out) == 0 && !failed)
         return text;

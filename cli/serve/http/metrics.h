@@ -7,6 +7,6 @@
 #define SERVE_METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
 // For `free`; NULL if memory ran out. Any thread.
-char *ab_serve_metrics(const serve_server *server);
+char *ab_serve_metrics(serve_server *server);
 
 #endif

@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "serve/http/answer.h"
 #include "serve/http/metrics.h"
+#include "serve/http/request_log.h"
 
 #define JSON_TYPE "application/json"
 
@@ -11,28 +13,30 @@ static bool add_header(struct MHD_Response *response, const char *name, const ch
     return MHD_add_response_header(response, name, value) == MHD_YES;
 }
 
-static bool add_status_headers(struct MHD_Response *response, serve_status status, serve_route route) {
+static bool add_status_headers(struct MHD_Response *response, serve_status status, serve_action action) {
     switch (status) {
     case SERVE_UNAUTHORIZED: return add_header(response, "WWW-Authenticate", "Bearer");
     case SERVE_WRONG_METHOD:
-        return add_header(response, "Allow", route.action == SERVE_INFER ? "POST" : "GET, HEAD");
+        return add_header(response, "Allow", ab_serve_is_posted(action) ? "POST" : "GET, HEAD");
     case SERVE_WRONG_ENCODING: return add_header(response, "Accept-Encoding", "identity");
     case SERVE_UNAVAILABLE: return add_header(response, "Retry-After", "1");
     default: return true;
     }
 }
 
-// Takes over `response`, which is NULL if it could not be made.
-static bool send_reply(serve_connection *connection, serve_status status, const char *type,
-                       struct MHD_Response *response) {
+// Takes over `response`, which is NULL if it could not be made. The status is that of the exchange's error,
+// if it has one.
+static bool send_reply(serve_connection *connection, const char *type, struct MHD_Response *response) {
+    serve_status status = connection->exchange.error.status ? connection->exchange.error.status : SERVE_OK;
     connection->phase = SERVE_REPLYING;
     ab_serve_allow_time(connection);
+    ab_serve_log_request(connection);
     if (!response)
         return false;
     atomic_fetch_add_explicit(&connection->server->replies[status], 1, memory_order_relaxed);
     bool is_last = connection->is_surplus || ab_serve_is_draining(connection->server);
     bool queued = add_header(response, "Content-Type", type) &&
-                  add_status_headers(response, status, connection->exchange.route) &&
+                  add_status_headers(response, status, connection->exchange.route.action) &&
                   (!is_last || add_header(response, "Connection", "close")) &&
                   MHD_queue_response(connection->http, status, response) == MHD_YES;
     MHD_destroy_response(response);
@@ -40,23 +44,22 @@ static bool send_reply(serve_connection *connection, serve_status status, const 
 }
 
 // Takes over `text`, which is NULL if it could not be made.
-static bool send_text(serve_connection *connection, serve_status status, const char *type, char *text) {
+static bool send_text(serve_connection *connection, const char *type, char *text) {
     struct MHD_Response *response =
         text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY) : NULL;
     free(text);
-    return send_reply(connection, status, type, response);
+    return send_reply(connection, type, response);
 }
 
 bool ab_serve_reply_error(serve_connection *connection) {
-    const serve_http_error *error = &connection->exchange.error;
-    return send_text(connection, error->status, JSON_TYPE, ab_serve_explain(error));
+    return send_text(connection, JSON_TYPE, ab_serve_explain(&connection->exchange.error));
 }
 
 bool ab_serve_reply_answer(serve_connection *connection) {
-    serve_route route = connection->exchange.route;
-    serve_status status;
-    char *text = ab_serve_answer(connection->server, route, &status);
-    return send_text(connection, status, route.action == SERVE_METRICS ? SERVE_METRICS_TYPE : JSON_TYPE,
+    serve_exchange *exchange = &connection->exchange;
+    char *text =
+        ab_serve_answer(connection->server, &exchange->route, ab_serve_body(exchange), &exchange->error);
+    return send_text(connection, exchange->route.action == SERVE_METRICS ? SERVE_METRICS_TYPE : JSON_TYPE,
                      text);
 }
 
@@ -85,5 +88,5 @@ bool ab_serve_reply_result(serve_connection *connection) {
         MHD_destroy_response(response);
         response = NULL;
     }
-    return send_reply(connection, SERVE_OK, is_binary ? "application/octet-stream" : JSON_TYPE, response);
+    return send_reply(connection, is_binary ? "application/octet-stream" : JSON_TYPE, response);
 }

@@ -1,8 +1,8 @@
-// What a request's path asks for, and the answers to all but inference.
+// What a request's path asks for.
 #ifndef ABREAST_SERVE_ROUTE_H
 #define ABREAST_SERVE_ROUTE_H
 
-#include "serve/http/server.h"
+#include "serve/models/catalog.h"
 
 typedef enum serve_action {
     SERVE_NOTHING,
@@ -13,27 +13,34 @@ typedef enum serve_action {
     SERVE_DESCRIBE_MODEL,
     SERVE_MODEL_CONFIG,
     SERVE_MODEL_READY,
-    SERVE_INFER,
+    SERVE_INFER, // this and the rest are POSTed
+    SERVE_INDEX,
+    SERVE_LOAD,
+    SERVE_UNLOAD,
 } serve_action;
 
 typedef struct serve_route {
     serve_action action;
-    serve_model *model; // for the actions that have one
+    serve_model *model; // retained, for the actions that need a loaded one
+    bool names_version;
+    char name[NAME_MAX * (sizeof "\\xNN" - 1) + 1]; // of the model, if the path has one
 } serve_route;
 
 // `path` is still percent-encoded, since a name's escapes must not be taken for the path's own structure.
-bool ab_serve_find_route(const serve_catalog *catalog, const char *path, serve_route *route,
+bool ab_serve_find_route(serve_catalog *catalog, const char *path, serve_route *route,
                          serve_http_error *error);
 
 // Health probes are always answered: they carry no token, and a server that is full must not look dead.
-static inline bool ab_serve_is_probe(serve_route route) {
-    return route.action == SERVE_LIVE || route.action == SERVE_READY;
+static inline bool ab_serve_is_probe(serve_action action) {
+    return action == SERVE_LIVE || action == SERVE_READY;
 }
 
-// The text for any action but SERVE_INFER, for `free`; NULL if memory ran out.
-char *ab_serve_answer(const serve_server *server, serve_route route, serve_status *status);
+static inline bool ab_serve_is_posted(serve_action action) {
+    return action >= SERVE_INFER;
+}
 
-// Returns the body of an error reply, for `free`; NULL if memory ran out.
-char *ab_serve_explain(const serve_http_error *error);
+static inline bool ab_serve_is_order(serve_action action) {
+    return action == SERVE_LOAD || action == SERVE_UNLOAD;
+}
 
 #endif

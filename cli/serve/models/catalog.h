@@ -1,21 +1,76 @@
-// The models that the command line names, all on one device.
+// The models by name. A request holds a reference to its model from its headers to its reply, so a reload
+// only changes which model later requests find. A replaced model is destroyed after its last reference, by
+// the loader, since freeing weights would stall a loop.
+//
+// Only the loader changes the catalog: the main thread at first, and then the loader's own.
 #ifndef ABREAST_SERVE_CATALOG_H
 #define ABREAST_SERVE_CATALOG_H
 
-#include "common/options.h"
 #include "serve/models/model.h"
+#include "serve/repository/sources.h"
+
+// What belongs to a name, across reloads. It outlives its models.
+typedef struct serve_entry {
+    char *name;            // immutable
+    atomic_int unfinished; // requests that are queued or running; relaxed: a count that guards no data
+
+    // The catalog's lock.
+    struct serve_entry *next;
+    serve_model *models; // those that serve, the latest version first, and then those that are still held
+    char *reason;        // why the last load failed, or NULL
+    bool is_loading, is_unloaded;
+    ab_stats totals; // of its models that are gone, so that counters never go back
+
+    bool is_barred; // the loader's own: a client has unloaded it, so SIGHUP leaves it alone
+} serve_entry;
 
 typedef struct serve_catalog {
-    ab_device *device;
-    serve_model *models;
-    size_t count;
+    pthread_mutex_t lock; // only the library's own locks are taken under it
+    serve_entry *entries; // `lock`
+    serve_mailbox unused; // models whose last reference has gone
 } serve_catalog;
 
-// Fills in a zeroed catalog. It says why it failed, and `deinit` is needed even then.
-bool ab_serve_catalog_init(serve_catalog *catalog, const cli_options *options);
+// It says why it failed, and `deinit` is needed even then. By `deinit`, no reference may be left.
+bool ab_serve_catalog_init(serve_catalog *catalog);
 void ab_serve_catalog_deinit(serve_catalog *catalog);
 
-// The first of that name, or NULL.
-serve_model *ab_serve_find_model(const serve_catalog *catalog, serve_span name);
+// Any thread. The caller owns a reference to the result. With no bytes in `version`, it is the latest.
+serve_model *ab_serve_acquire_model(serve_catalog *catalog, const char *name, serve_span version,
+                                    serve_http_error *error);
+void ab_serve_retain_model(serve_model *model);
+void ab_serve_release_model(serve_catalog *catalog, serve_model *model); // accepts NULL
+
+// Triton's repository index, of the catalog and of the sources that it has not met. Any thread. NULL if
+// memory ran out.
+json_t *ab_serve_index(serve_catalog *catalog, const serve_sources *sources, bool only_ready);
+
+typedef struct serve_tally {
+    char *name;
+    ab_stats stats;
+    int serving, replaced; // numbers of loaded versions
+} serve_tally;
+
+// A snapshot for each name, which ends with a NULL name. Any thread. NULL if memory ran out.
+serve_tally *ab_serve_tallies_create(serve_catalog *catalog);
+void ab_serve_tallies_destroy(serve_tally *tallies);
+
+// The rest is for the loader alone, which may also read the entries without the lock.
+
+serve_entry *ab_serve_find_entry(const serve_catalog *catalog, const char *name);
+
+// Finds or makes the entry, and marks it as loading. NULL if memory ran out.
+serve_entry *ab_serve_begin_load(serve_catalog *catalog, const char *name);
+
+// Ends a load. `models` is a list, which takes the place of those that serve; or NULL, for a `reason`.
+void ab_serve_end_load(serve_catalog *catalog, serve_entry *entry, serve_model *models, const char *reason);
+
+// Returns whether any model was serving.
+bool ab_serve_withdraw(serve_catalog *catalog, serve_entry *entry);
+
+// Destroys the unused models, and returns whether there were any.
+bool ab_serve_destroy_unused(serve_catalog *catalog);
+
+// Removes an entry that has no models.
+void ab_serve_forget_entry(serve_catalog *catalog, serve_entry *entry);
 
 #endif

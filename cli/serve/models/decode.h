@@ -2,7 +2,7 @@
 #ifndef ABREAST_SERVE_DECODE_H
 #define ABREAST_SERVE_DECODE_H
 
-#include "serve/models/model.h"
+#include "serve/models/head.h"
 #include "serve/protocol/budget.h"
 #include "serve/protocol/json_skeleton.h"
 
@@ -19,12 +19,18 @@ typedef struct serve_request {
     size_t input_count, output_count;
     ab_timeout start_within;
     int64_t priority;
+    bool is_step; // of a sequence
 } serve_request;
 
-// Fills in a zeroed request, which needs `deinit` even after a failure. `json_size` is the value of
-// SERVE_JSON_SIZE_HEADER, or NULL. The library checks the shapes, and that no input is missing.
-bool ab_serve_decode(const serve_model *model, serve_span body, const char *json_size, serve_account *account,
+// Fills in a zeroed request, which needs `deinit` even after a failure. The library checks the shapes, and
+// that no input is missing.
+bool ab_serve_decode(const serve_model *model, const serve_head *head, serve_account *account,
                      serve_request *request, serve_http_error *error);
+
+// Whether the output of that index goes to the request's state, and not to its client.
+static inline bool ab_serve_is_kept(const serve_model *model, const serve_request *request, size_t index) {
+    return request->is_step && ab_model_output_carried(model->model, index);
+}
 
 // What the request has for one of its model's inputs, or for the output of that index; or NULL.
 const ab_tensor *ab_serve_given_input(const serve_request *request, const ab_port *port);

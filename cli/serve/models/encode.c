@@ -17,8 +17,8 @@ static size_t frame_bound(const serve_model *model, const serve_request *request
     bound += request->quoted_id ? strlen(request->quoted_id) : 0;
     for (size_t i = 0; i < request->output_count; i++) {
         size_t index = request->outputs[i].index;
-        bound += FRAME_BOUND + strlen(model->outputs.names[index].quoted) +
-                 ab_serve_array_bound(AB_INT64, ab_model_output(model->model, index)->rank);
+        bound += FRAME_BOUND + strlen(model->outputs.items[index].name.quoted) +
+                 ab_serve_array_bound(AB_INT64, AB_MAX_RANK);
     }
     return bound;
 }
@@ -48,13 +48,13 @@ static size_t foresee_count(const serve_model *model, const serve_request *reque
     return count;
 }
 
-// The library makes every output, whether or not it is wanted.
+// The library makes every output, whether or not it is wanted. A state's count against the device's memory.
 bool ab_serve_reserve_reply(const serve_model *model, const serve_request *request, serve_account *account,
                             serve_http_error *error) {
     for (size_t i = 0; i < model->outputs.count; i++) {
         const ab_port *port = ab_model_output(model->model, i);
         const serve_output *wanted = ab_serve_wanted_output(request, i);
-        size_t count = foresee_count(model, request, port);
+        size_t count = ab_serve_is_kept(model, request, i) ? 0 : foresee_count(model, request, port);
         size_t text = wanted && !wanted->is_binary ? ab_serve_array_bound(port->dtype, count) : 0;
         if (!ab_serve_charge(account, count * ab_dtype_size(port->dtype) + text, error))
             return false;
@@ -66,12 +66,19 @@ static char *print_member(char *at, const char *key, const char *value) {
     return stpcpy(stpcpy(at, key), value);
 }
 
-static char *print_output(char *at, const serve_name *name, const ab_tensor *tensor, bool is_binary) {
+static bool find_outer_shape(const serve_port *port, const ab_tensor *tensor, serve_shape *shape) {
+    *shape = ab_serve_shape(ab_tensor_rank(tensor), ab_tensor_shape(tensor));
+    return !port->is_reshaped || ab_serve_translate_shape(&port->reshape.inner, &port->reshape.outer, shape);
+}
+
+static char *print_output(char *at, const serve_port *port, const ab_tensor *tensor, bool is_binary) {
     ab_dtype dtype = ab_tensor_dtype(tensor);
-    at = print_member(at, "{\"name\":", name->quoted);
+    serve_shape shape;
+    find_outer_shape(port, tensor, &shape);
+    at = print_member(at, "{\"name\":", port->name.quoted);
     at = print_member(at, ",\"datatype\":\"", ab_serve_datatype(dtype));
     at = stpcpy(at, "\",\"shape\":");
-    at = ab_serve_print_array(at, AB_INT64, ab_tensor_shape(tensor), ab_tensor_rank(tensor));
+    at = ab_serve_print_array(at, AB_INT64, shape.sizes, shape.rank);
     if (is_binary)
         return at + sprintf(at, ",\"parameters\":{\"binary_data_size\":%zu}}", ab_tensor_bytes(tensor));
     at = stpcpy(at, ",\"data\":");
@@ -80,14 +87,14 @@ static char *print_output(char *at, const serve_name *name, const ab_tensor *ten
 
 static char *print_reply(char *at, const serve_model *model, const serve_request *request,
                          const ab_future *future) {
-    at = print_member(at,
-                      "{\"model_version\":\"" SERVE_MODEL_VERSION "\",\"model_name\":", model->name.quoted);
+    at = print_member(at, "{\"model_version\":\"", model->version);
+    at = print_member(at, "\",\"model_name\":", model->name.quoted);
     if (request->quoted_id)
         at = print_member(at, ",\"id\":", request->quoted_id);
     at = stpcpy(at, ",\"outputs\":[");
     for (size_t i = 0; i < request->output_count; i++) {
         serve_output output = request->outputs[i];
-        at = print_output(stpcpy(at, i ? "," : ""), &model->outputs.names[output.index],
+        at = print_output(stpcpy(at, i ? "," : ""), &model->outputs.items[output.index],
                           ab_future_output(future, output.index), output.is_binary);
     }
     return stpcpy(at, "]}");
@@ -102,6 +109,10 @@ bool ab_serve_encode(const serve_model *model, const serve_request *request, con
     for (size_t i = 0; i < request->output_count; i++) {
         serve_output output = request->outputs[i];
         ab_tensor *tensor = ab_future_output(future, output.index);
+        const serve_port *port = &model->outputs.items[output.index];
+        if (!find_outer_shape(port, tensor, &(serve_shape){0}))
+            return AB_SERVE_FAIL(error, SERVE_INTERNAL_ERROR,
+                                 "output '%.200s' does not have the shape of its 'reshape'", port->name.text);
         if (output.is_binary) {
             binary_size += ab_tensor_bytes(tensor);
             ab_tensor_retain(result->tensors[result->tensor_count++] = tensor);

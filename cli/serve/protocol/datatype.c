@@ -18,3 +18,13 @@ const char *ab_serve_datatype(ab_dtype dtype) {
     default: return ab_dtype_name(dtype);
     }
 }
+
+ab_dtype ab_serve_integer_named(serve_span name) {
+    static const ab_dtype integers[] = {AB_INT8,  AB_INT16,  AB_INT32,  AB_INT64,
+                                        AB_UINT8, AB_UINT16, AB_UINT32, AB_UINT64};
+    for (size_t i = 0; i < sizeof integers / sizeof *integers; i++) {
+        if (ab_serve_span_is(name, ab_serve_datatype(integers[i])))
+            return integers[i];
+    }
+    return AB_DTYPE_NONE;
+}

@@ -1,5 +1,6 @@
 #include "serve/protocol/http_error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -43,4 +44,16 @@ static serve_status status_for(ab_status status) {
 
 bool ab_serve_check(serve_http_error *error, ab_status status) {
     return status == AB_OK || AB_SERVE_FAIL(error, status_for(status), "%s", ab_error_message());
+}
+
+bool ab_serve_check_load(serve_http_error *error, ab_status status) {
+    bool may_pass = status == AB_OUT_OF_MEMORY || status == AB_EXHAUSTED || status == AB_DEVICE_ERROR;
+    return status == AB_OK ||
+           AB_SERVE_FAIL(error, may_pass ? SERVE_UNAVAILABLE : SERVE_BAD_REQUEST, "%s", ab_error_message());
+}
+
+bool ab_serve_cannot_read(serve_http_error *error, const char *path) {
+    char reason[128] = "";
+    strerror_r(errno, reason, sizeof reason);
+    return AB_SERVE_REFUSE(error, "cannot read %.500s: %s", path, reason);
 }

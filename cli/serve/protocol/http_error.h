@@ -9,6 +9,7 @@ typedef enum serve_status {
     SERVE_OK = 200,
     SERVE_BAD_REQUEST = 400,
     SERVE_UNAUTHORIZED = 401,
+    SERVE_FORBIDDEN = 403,
     SERVE_NOT_FOUND = 404,
     SERVE_WRONG_METHOD = 405,
     SERVE_TOO_LARGE = 413,
@@ -34,7 +35,11 @@ void ab_serve_report(serve_http_error *error, serve_status status, const char *f
 // Puts, say, "input 'x': " before the message.
 void ab_serve_locate(serve_http_error *error, const char *role, const char *name);
 
-// Whether the library's call succeeded.
+// Whether the library's call succeeded: one for a request, or one that loads a model.
 bool ab_serve_check(serve_http_error *error, ab_status status);
+bool ab_serve_check_load(serve_http_error *error, ab_status status);
+
+// Reports errno's cause, and returns false.
+bool ab_serve_cannot_read(serve_http_error *error, const char *path);
 
 #endif

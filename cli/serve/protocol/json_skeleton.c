@@ -47,9 +47,32 @@ static size_t lift_array(json_scan *outer, char *piece, size_t room) {
     return size < room ? size : 0;
 }
 
+// Returns the number of digits of a member's value that is a uint64 and no int64, as half of all random
+// sequence ids are; or 0.
+static size_t large_integer_size(const json_scan *scan) {
+    static const char least[] = "9223372036854775808";
+    const char *start = scan->json.bytes + scan->at;
+    size_t size = 0, left = scan->json.size - scan->at;
+    if (scan->in_string || scan->at == 0 || (start[-1] != ':' && !ab_serve_is_space(start[-1])))
+        return 0;
+    while (size < left && size <= sizeof least && start[size] >= '0' && start[size] <= '9')
+        size++;
+    bool is_large = size == sizeof least || (size == sizeof least - 1 && memcmp(start, least, size) >= 0);
+    return is_large && size < left && !strchr(".eE", start[size]) ? size : 0;
+}
+
+// Jansson would refuse the whole text for such a number, so it gets the digits as a string.
+static size_t quote_integer(json_scan *scan, char *piece, size_t room) {
+    size_t digits = large_integer_size(scan);
+    size_t size = (size_t)snprintf(piece, room, "\"%.*s\"", (int)digits, scan->json.bytes + scan->at);
+    scan->at += digits;
+    return size < room ? size : 0;
+}
+
 static size_t copy_text(json_scan *scan, char *piece, size_t room) {
     size_t size = 0;
-    for (; size < room && has_more(scan) && !is_at_array_to_lift(scan); step(scan))
+    for (; size < room && has_more(scan) && !is_at_array_to_lift(scan) && !large_integer_size(scan);
+         step(scan))
         piece[size++] = scan->json.bytes[scan->at];
     return size;
 }
@@ -59,7 +82,9 @@ static size_t next_piece(void *piece, size_t room, void *context) {
     json_scan *scan = context;
     if (!has_more(scan) || scan->given > SERVE_MAX_SKELETON)
         return 0;
-    size_t size = is_at_array_to_lift(scan) ? lift_array(scan, piece, room) : copy_text(scan, piece, room);
+    size_t size = is_at_array_to_lift(scan)  ? lift_array(scan, piece, room)
+                  : large_integer_size(scan) ? quote_integer(scan, piece, room)
+                                             : copy_text(scan, piece, room);
     scan->given += size;
     scan->shift = scan->at - scan->given;
     return size;
@@ -87,8 +112,7 @@ static bool ends_at(serve_span json, size_t end, serve_http_error *error) {
 }
 
 json_t *ab_serve_json_skeleton(serve_span json, serve_http_error *error) {
-    bool has_byte_order_mark = json.size >= 3 && memcmp(json.bytes, "\xEF\xBB\xBF", 3) == 0;
-    json_scan scan = {.json = json, .at = has_byte_order_mark ? 3 : 0};
+    json_scan scan = {.json = json, .at = ab_serve_byte_order_mark_size(json)};
     json_error_t syntax;
     json_t *root = json_load_callback(
         next_piece, &scan, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DISABLE_EOF_CHECK, &syntax);

@@ -168,23 +168,24 @@ static bool read_exactly(array_reader *reader, const int64_t *shape, int rank) {
                            length, shape[0]);
 }
 
-bool ab_serve_parse_shape(serve_span array, int64_t shape[static AB_MAX_RANK], int *rank,
-                          serve_http_error *error) {
-    array_reader reader = {array.bytes + 1, array.bytes + array.size, "shape", AB_INT64, shape, 0, error};
+bool ab_serve_parse_shape(serve_span array, serve_shape *shape, serve_http_error *error) {
+    array_reader reader = {
+        array.bytes + 1, array.bytes + array.size, "shape", AB_INT64, shape->sizes, 0, error};
     int64_t length;
     if (!read_items(&reader, NULL, 0, AB_MAX_RANK, &length))
         return false;
     if (length > AB_MAX_RANK)
         return AB_SERVE_REFUSE(error, "shape has more than %d sizes", AB_MAX_RANK);
-    *rank = (int)length;
-    for (int axis = 0; axis < *rank; axis++) {
-        if (shape[axis] < 0)
-            return AB_SERVE_REFUSE(error, "shape has the negative size %" PRId64, shape[axis]);
+    shape->rank = (int)length;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->sizes[axis] < 0)
+            return AB_SERVE_REFUSE(error, "shape has the negative size %" PRId64, shape->sizes[axis]);
     }
     return true;
 }
 
-bool ab_serve_parse_elements(serve_span array, ab_tensor *tensor, serve_http_error *error) {
+bool ab_serve_parse_elements(serve_span array, const serve_shape *shape, ab_tensor *tensor,
+                             serve_http_error *error) {
     array_reader reader = {array.bytes + 1,
                            array.bytes + array.size,
                            "data",
@@ -192,9 +193,9 @@ bool ab_serve_parse_elements(serve_span array, ab_tensor *tensor, serve_http_err
                            ab_tensor_data(tensor),
                            0,
                            error};
-    bool is_nested = peek(&reader) == '[' && ab_tensor_rank(tensor) > 1;
+    bool is_nested = peek(&reader) == '[' && shape->rank > 1;
     reader.at = array.bytes;
     if (is_nested)
-        return read_exactly(&reader, ab_tensor_shape(tensor), ab_tensor_rank(tensor));
+        return read_exactly(&reader, shape->sizes, shape->rank);
     return read_exactly(&reader, &(int64_t){(int64_t)ab_cli_element_count(tensor)}, 1);
 }

@@ -3,12 +3,13 @@
 #define ABREAST_SERVE_PARSE_H
 
 #include "serve/protocol/http_error.h"
+#include "serve/protocol/reshape.h"
 #include "serve/protocol/text.h"
 
-bool ab_serve_parse_shape(serve_span array, int64_t shape[static AB_MAX_RANK], int *rank,
-                          serve_http_error *error);
+bool ab_serve_parse_shape(serve_span array, serve_shape *shape, serve_http_error *error);
 
-// The array is flat, or nested exactly as the tensor's shape is.
-bool ab_serve_parse_elements(serve_span array, ab_tensor *tensor, serve_http_error *error);
+// The array is flat, or nested exactly as `shape` is, which has as many elements as the tensor.
+bool ab_serve_parse_elements(serve_span array, const serve_shape *shape, ab_tensor *tensor,
+                             serve_http_error *error);
 
 #endif

@@ -24,6 +24,13 @@ json_t *ab_serve_text(const char *bytes) {
     return text;
 }
 
+json_t *ab_serve_append(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
 char *ab_serve_dump(json_t *value) {
     char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
     json_decref(value);

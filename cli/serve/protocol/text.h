@@ -12,6 +12,14 @@ typedef struct serve_span {
     size_t size;
 } serve_span;
 
+static inline serve_span ab_serve_span_of(const char *text) {
+    return (serve_span){text, strlen(text)};
+}
+
+static inline size_t ab_serve_byte_order_mark_size(serve_span text) {
+    return text.size >= 3 && memcmp(text.bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+}
+
 static inline bool ab_serve_span_is(serve_span span, const char *text) {
     return span.size == strlen(text) && memcmp(span.bytes, text, span.size) == 0;
 }
@@ -28,6 +36,9 @@ static inline int ab_serve_quoted_size(serve_span span) {
 // A JSON string in which each byte that is not UTF-8 is spelled \xNN, as the command prints it. NULL if
 // memory ran out.
 json_t *ab_serve_text(const char *bytes);
+
+// Takes over both, and returns the array. Like `json_pack`, it passes on a failure as NULL.
+json_t *ab_serve_append(json_t *array, json_t *item);
 
 // Compact JSON for `free`, which takes over `value`. NULL if that is NULL, or memory ran out.
 char *ab_serve_dump(json_t *value);

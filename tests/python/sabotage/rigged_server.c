@@ -1,5 +1,7 @@
 // A server whose timing and health a test controls. The model gated.onnx computes y = 2x, but each batch
 // first prints a line, and waits for a byte or the end of standard input. An 'x' there ruins the device.
+// A large file named shrinking.onnx is truncated just after it has been mapped.
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +10,7 @@
 #include <abreast/abreast.h>
 
 #include "base/status.h"
+#include "os/system.h"
 
 typedef ab_status load_function(ab_device *device, const char *path, const ab_model_options *options,
                                 ab_model **model);
@@ -15,6 +18,15 @@ load_function ab_rigged_load __asm__("__wrap_ab_model_load");
 load_function ab_real_load __asm__("__real_ab_model_load");
 ab_status ab_rigged_health(ab_device *device) __asm__("__wrap_ab_device_health");
 ab_status ab_real_health(ab_device *device) __asm__("__real_ab_device_health");
+
+int ab_rigged_map(const char *path, ab_mapping *mapping) __asm__("__wrap_ab_mapping_open");
+int ab_real_map(const char *path, ab_mapping *mapping) __asm__("__real_ab_mapping_open");
+
+int ab_rigged_map(const char *path, ab_mapping *mapping) {
+    int error = ab_real_map(path, mapping);
+    bool shrinks = !error && strstr(path, "/shrinking.onnx") && mapping->size > 1 << 20;
+    return shrinks && truncate(path, (off_t)mapping->size / 2) != 0 ? errno : error;
+}
 
 static atomic_bool is_ruined; // relaxed: it guards no data
 

@@ -1,4 +1,5 @@
-// The one way by which other threads reach a loop. Posting never allocates, fails or waits for the loop.
+// The one way by which other threads reach a loop or the loader. Posting never allocates, fails or waits for
+// the receiver.
 #ifndef ABREAST_SERVE_MAILBOX_H
 #define ABREAST_SERVE_MAILBOX_H
 
@@ -22,7 +23,7 @@ void ab_serve_mailbox_deinit(serve_mailbox *mailbox);
 
 void ab_serve_post(serve_mailbox *mailbox, serve_message *message);
 
-// Tells the loop that nothing more will come.
+// Tells the receiver that nothing more will come.
 void ab_serve_mailbox_close(serve_mailbox *mailbox);
 
 // Takes all the messages, oldest first.

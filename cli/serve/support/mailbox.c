@@ -1,6 +1,6 @@
-// The eventfd is written under the lock. So once a loop has collected a message, its sender has finished with
-// the mailbox, and the loop may destroy it.
-#include "serve/http/mailbox.h"
+// The eventfd is written under the lock. So once a message has been collected, its sender has finished with
+// the mailbox, and the receiver may destroy it.
+#include "serve/support/mailbox.h"
 
 #include <sys/eventfd.h>
 #include <unistd.h>
