@@ -33,6 +33,7 @@ optimum = scripts/export-with-optimum.sh $(interpreter)
 export_smollm2 = $(optimum) HuggingFaceTB/SmolLM2-135M-Instruct text-generation-with-past $(MODELS)/optimum/smollm2
 export_whisper = $(optimum) openai/whisper-tiny automatic-speech-recognition-with-past $(MODELS)/optimum/whisper
 export_t5 = $(optimum) google-t5/t5-small text2text-generation-with-past $(MODELS)/optimum/t5
+export_reranker = $(optimum) cross-encoder/ms-marco-MiniLM-L6-v2 text-classification $(MODELS)/optimum/reranker
 record_sentences = mkdir -p $(BUILD)/recordings && for n in 1 2 3 4 5 6 7 8; do \
     sed -n $${n}p examples/sentences.txt | espeak-ng -v en-us -s 140 -w $(BUILD)/recordings/$$n.wav; done
 analysis_budget = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
@@ -84,6 +85,17 @@ transcribe:
 	@$(export_whisper)
 	@$(if $(ARGS),,$(record_sentences))
 	@$(python) examples/transcribe.py $(MODELS)/optimum/whisper --device $(DEVICE) $(or $(ARGS),$(BUILD)/recordings/*.wav)
+
+.PHONY: embedding-service test-embedding-service
+embedding-service:
+	$(call prepare,embedding-service,$(with_python))
+	@$(export_reranker)
+	@$(python) examples/embedding_service.py --reranker $(MODELS)/optimum/reranker --device $(DEVICE) $(ARGS)
+
+test-embedding-service:
+	$(call prepare,embedding-clients,$(with_python))
+	@$(export_reranker)
+	RERANKER=$(MODELS)/optimum/reranker $(python) -m pytest tests/python/embeddings --device=$(DEVICE) -s $(PYTEST_FLAGS)
 
 test:
 	$(call run_tests,--label-exclude '^vulkan$$')

@@ -2,6 +2,7 @@
 # Installs whatever a make target needs and this machine lacks, and prints the Python interpreter to use.
 #
 #     scripts/setup.sh build|c-tests|arm|macos|verify|demo|speech|serving|test|vulkan|fuzz|lint|ml|ray|workloads|models|packages|drop-in|states|wheel
+#     scripts/setup.sh embedding-service|embedding-clients
 #
 # With PYTHON set, that interpreter is used as it is. A failed installation is only a warning, so that a machine
 # with no network gets as far as the tools that it has.
@@ -11,17 +12,20 @@ exec 3>&1 1>&2
 
 hub="huggingface_hub tokenizers==0.*" # version 1 has another API
 tests="numpy onnx onnxruntime ml_dtypes pycparser pytest tritonclient[http] prometheus_client $hub"
+web="fastapi starlette==1.* uvicorn"
 case "$1" in
 build | c-tests | arm | verify) wanted="" ;;
 demo | speech | serving) wanted="numpy onnx $hub" ;;
 test | vulkan | packages | fuzz) wanted="$tests" ;;
-lint) wanted="numpy ruff==0.17.8 mypy==2.5.0" ;;
+lint) wanted="numpy ruff==0.17.8 mypy==2.5.0 $web" ;;
 wheel) wanted="onnx" ;;
 macos) wanted="ziglang==0.17.*" ;;
 ml) wanted="$tests skl2onnx onnxmltools lightgbm xgboost" ;;
 # Later versions of openwakeword leave their models out of the wheel.
 drop-in) wanted="numpy onnxruntime silero_vad rapidocr magika fastembed piper-tts openwakeword==0.4.0 $hub" ;;
 states) wanted="numpy onnx onnxruntime onnxscript torch transformers requests soundfile soxr silero_vad" ;;
+embedding-service) wanted="numpy onnx onnxruntime onnxscript torch transformers requests $web $hub" ;; # PyTorch exports the reranker
+embedding-clients) wanted="$tests onnxscript torch transformers requests $web openai sentence_transformers" ;;
 ray) wanted="$tests ray[data]" ;;
 workloads | models) wanted="$tests onnxscript torch torchvision transformers timm matplotlib openvino" ;;
 *) echo "setup: there is no target '$1'" && exit 2 ;;
