@@ -205,6 +205,7 @@ test-states:
 	$(call prepare,states,$(with_python))
 	@$(export_smollm2) && $(export_whisper) && $(export_t5) && $(record_sentences)
 	$(python_with_examples) bench/state_agreement.py $(MODELS)/optimum $(BUILD)/recordings/*.wav --device $(DEVICE)
+	$(python) -m pytest tests/python/test_server_sequences.py -k silero
 
 bench-states:
 	$(call prepare,states,$(with_python))

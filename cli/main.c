@@ -44,7 +44,7 @@ static void print_overview(void (*print)(const char *, ...)) {
 static void print_help(const struct command *command) {
     const char *operands = command->with_model ? " MODEL [OPTIONS]" : "";
     ab_cli_print("Usage: abreast %s%s", command->name,
-                 command->id == CLI_SERVE ? " MODEL... [OPTIONS]" : operands);
+                 command->id == CLI_SERVE ? " [NAME=]PATH... [OPTIONS]" : operands);
     ab_cli_print("%s.", command->summary);
     ab_cli_print("%s", "");
     ab_cli_print_flags(command->id);

@@ -23,7 +23,7 @@ macos) wanted="ziglang==0.17.*" ;;
 ml) wanted="$tests skl2onnx onnxmltools lightgbm xgboost" ;;
 # Later versions of openwakeword leave their models out of the wheel.
 drop-in) wanted="numpy onnxruntime silero_vad rapidocr magika fastembed piper-tts openwakeword==0.4.0 $hub" ;;
-states) wanted="numpy onnx onnxruntime onnxscript torch transformers requests soundfile soxr silero_vad" ;;
+states) wanted="$tests onnxscript torch transformers requests soundfile soxr silero_vad" ;;
 embedding-service) wanted="numpy onnx onnxruntime onnxscript torch transformers requests $web $hub" ;; # PyTorch exports the reranker
 embedding-clients) wanted="$tests onnxscript torch transformers requests $web openai sentence_transformers" ;;
 ray) wanted="$tests ray[data]" ;;
@@ -108,7 +108,7 @@ if [ -n "$wanted" ]; then
     [ -n "${PYTHON:-}" ] || need python3-venv has_modules python3 ensurepip
 fi
 case "$1" in test | vulkan | c-tests | arm | macos | fuzz | lint) [ "${C_TESTS:-}" = OFF ] || need libcmocka-dev has_header cmocka.h ;; esac
-case "$1" in build | test | packages | fuzz | lint | serving)
+case "$1" in build | test | packages | fuzz | lint | serving | states)
     need libmicrohttpd-dev has_header microhttpd.h
     need libjansson-dev has_header jansson.h
     ;;

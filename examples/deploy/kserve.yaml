@@ -1,7 +1,6 @@
 # The server under KServe. NOT RUN: this has not been applied to a cluster.
 #
-# Set `image` to where you pushed the Dockerfile's image, and `storageUri` to a folder that holds minilm.onnx.
-# A model's name is its file's stem, so the file is named after the InferenceService.
+# Set `image` to where you pushed the Dockerfile's image, and `storageUri` to a folder that holds model.onnx.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
 metadata:
@@ -17,7 +16,7 @@ spec:
   containers:
     - name: kserve-container
       image: abreast
-      args: ["/mnt/models/{{.Name}}.onnx", "--port=8080"]
+      args: ["{{.Name}}=/mnt/models/model.onnx", "--port=8080"]
       ports:
         - containerPort: 8080
           protocol: TCP
