@@ -2,6 +2,8 @@
 #ifndef ABREAST_CLI_ELEMENTS_H
 #define ABREAST_CLI_ELEMENTS_H
 
+#include <string.h>
+
 #include "common/half.h"
 
 static inline bool ab_cli_is_float(ab_dtype dtype) {
@@ -18,6 +20,11 @@ static inline bool ab_cli_is_signed(ab_dtype dtype) {
 
 static inline size_t ab_cli_element_count(const ab_tensor *tensor) {
     return ab_tensor_bytes(tensor) / ab_dtype_size(ab_tensor_dtype(tensor));
+}
+
+static inline void ab_cli_fill_with_zeros(ab_tensor *tensor) {
+    if (ab_tensor_bytes(tensor) > 0)
+        memset(ab_tensor_data(tensor), 0, ab_tensor_bytes(tensor));
 }
 
 // A uint64 past INT64_MAX comes back negative.

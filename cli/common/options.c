@@ -253,6 +253,8 @@ static bool apply_flag(cli_options *options, flag_id id, const char *value) {
     cli_load_options *load =
         serve->override_count ? &serve->overrides[serve->override_count - 1] : &options->load;
     ab_model_options *model = &load->model_options;
+    if (serve->override_count > 0 && id >= HOST && id < FOR)
+        return AB_CLI_FAIL("%s is for the whole server, so it must come before --for", flags[id].name);
     switch (id) {
     case INPUT:
     case SHAPE:

@@ -204,29 +204,40 @@ static void choose(const chooser *self, cli_guess guess) {
     }
 }
 
-static bool create(const chooser *self, const ab_port *port, ab_tensor **tensor) {
-    int64_t shape[AB_MAX_RANK];
+static void fill_in_shape(const chooser *self, ab_port *port) {
     for (int axis = 0; axis < port->rank; axis++) {
         const char *name = name_of(port, axis);
-        shape[axis] = port->shape[axis] >= 0 ? port->shape[axis] : size_of_name(self, name, strlen(name));
-        if (shape[axis] < 0) // its formula comes to no size
-            shape[axis] = SEQUENCE_LENGTH;
+        if (port->shape[axis] < 0)
+            port->shape[axis] = size_of_name(self, name, strlen(name));
+        if (port->shape[axis] < 0) // its formula comes to no size
+            port->shape[axis] = SEQUENCE_LENGTH;
     }
-    return ab_cli_check(ab_tensor_create(port->dtype, port->rank, shape, tensor));
+}
+
+ab_port *ab_cli_choose_shapes(const cli_request *request, cli_guess guess) {
+    chooser self = {.dimensions = ab_cli_allocate(request->input_count * AB_MAX_RANK, sizeof(dimension))};
+    ab_port *ports = self.dimensions ? ab_cli_allocate(request->input_count, sizeof *ports) : NULL;
+    for (size_t i = 0; ports && i < request->input_count; i++)
+        collect(&self, ab_model_input(request->model, i), request->inputs[i].tensor);
+    if (ports) {
+        classify(&self, guess);
+        choose(&self, guess);
+    }
+    for (size_t i = 0; ports && i < request->input_count; i++) {
+        ports[i] = *ab_model_input(request->model, i);
+        fill_in_shape(&self, &ports[i]);
+    }
+    free(self.dimensions);
+    return ports;
 }
 
 bool ab_cli_create_missing_inputs(cli_request *request, cli_guess guess) {
-    chooser self = {.dimensions = ab_cli_allocate(request->input_count * AB_MAX_RANK, sizeof(dimension))};
-    if (!self.dimensions)
-        return false;
-    for (size_t i = 0; i < request->input_count; i++)
-        collect(&self, ab_model_input(request->model, i), request->inputs[i].tensor);
-    classify(&self, guess);
-    choose(&self, guess);
-    bool made = true;
+    ab_port *ports = ab_cli_choose_shapes(request, guess);
+    bool made = ports != NULL;
     for (size_t i = 0; made && i < request->input_count; i++)
         made = request->inputs[i].tensor ||
-               create(&self, ab_model_input(request->model, i), &request->inputs[i].tensor);
-    free(self.dimensions);
+               ab_cli_check(ab_tensor_create(ports[i].dtype, ports[i].rank, ports[i].shape,
+                                             &request->inputs[i].tensor));
+    free(ports);
     return made;
 }

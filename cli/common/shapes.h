@@ -19,7 +19,10 @@ bool ab_cli_mentions(const char *name, const char *word);
 
 bool ab_cli_has_past(const ab_model *model);
 
-// Creates the inputs that the request lacks, in shapes that suit those that it has.
+// Returns a copy of each input's port, for `free`, with a shape that suits the tensors that the request has.
+ab_port *ab_cli_choose_shapes(const cli_request *request, cli_guess guess);
+
+// Creates the inputs that the request lacks, in those shapes.
 bool ab_cli_create_missing_inputs(cli_request *request, cli_guess guess);
 
 #endif

@@ -7,6 +7,7 @@
 #include "common/tracing.h"
 #include "serve/http/address.h"
 #include "serve/http/listener.h"
+#include "serve/models/startup.h"
 #include "serve/support/log.h"
 #include "serve/support/signals.h"
 
@@ -42,7 +43,8 @@ static bool load_and_serve(serve_server *server, int socket, int hangups) {
     ab_serve_sequences_init(&server->sequences, &server->catalog, server->options.max_sequences,
                             server->options.sequence_seconds * AB_CLI_SECOND);
     bool succeeded = ab_serve_catalog_init(&server->catalog) &&
-                     ab_serve_loader_start(&server->loader, server->options.allow_loading);
+                     ab_serve_load_at_start(&server->loader, server->options.allow_loading) &&
+                     ab_serve_loader_start(&server->loader);
     if (succeeded) {
         succeeded = ab_serve_until_signalled(server, socket);
         ab_serve_loader_stop(&server->loader);

@@ -392,7 +392,6 @@ BAD_REQUESTS = {
     "'sequence_id' must be an unsigned integer": row(1, parameters={"sequence_id": -1}),
     "or a string of up to 128 bytes": row(1, parameters={"sequence_id": "x" * 129}),
     "'sequence_end' must be true or false": row(1, parameters={"sequence_id": 1, "sequence_end": 1}),
-    "the model carries no state": row(1, parameters={"sequence_id": 1, "sequence_start": True}),
     "'parameters' must be an object": row(1, parameters=[]),
     "'binary_data_output' must be true or false": row(1, parameters={"binary_data_output": 1}),
     "'timeout' must be an integer": row(1, parameters={"timeout": -1}),

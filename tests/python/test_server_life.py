@@ -89,6 +89,7 @@ def test_a_failure_to_start_names_its_cause(command, path, saved):
     assert "input of none of the models" in complaint(path, saved(doubler()), "--pad", "z=0")
     assert "--for names 'other', which is none" in complaint(path, "--for", "other", "--tf32")
     assert "--for names 'double' twice" in complaint(path, *["--for", "double"] * 2, status=2)
+    assert "must come before --for" in complaint(path, "--for", "double", "--max-body", 9, status=2)
     assert "--allow-loading needs a token" in complaint(path, "--allow-loading")
     assert "must have 1 to 255 bytes" in complaint(f"={path}")
     assert "takes no name" in complaint(f"all={path.parent}")
@@ -111,7 +112,7 @@ def test_a_pad_is_for_the_models_that_have_its_input(command, serve, saved):
 def test_models_have_their_own_names_and_options(serve, saved, path):
     odd = saved(doubler(), "lr=0.1.onnx")
     options = ["--max-request-memory", "1M", "--for", "small", "--max-request-memory", "1K", "--cores", 1]
-    with serve(f"small={path}", f"same={path}", odd, *options, "--max-body", "2M") as server:
+    with serve(f"small={path}", f"same={path}", odd, *options) as server:
         many = zeros("x", "FP32", [1000, 4])
         assert [server.infer(name, many).status for name in ("double", "same", "lr=0.1")] == [200] * 3
         server.infer("small", many).assert_error(413, "the request needs")

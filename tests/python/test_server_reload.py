@@ -29,6 +29,12 @@ def factor(server, model="a"):
     return server.infer(model, row(1)).data()[0]
 
 
+def order(model, action):
+    return head(
+        f"/v2/repository/models/{model}/{action}", "Content-Length: 0", "Authorization: Bearer s3cret"
+    )
+
+
 def test_sighup_reloads_a_file_and_a_broken_one_changes_nothing(command, tmp_path):
     path = put(tmp_path / "a.onnx", scaler(2))
     with Server(command, path, "--device", "cpu") as server:
@@ -58,6 +64,7 @@ def test_sighup_follows_a_repository(serve, models):
 
         away = models.rename(models.with_name("away"))
         assert "cannot read" in server.hang_up()["error"] and factor(server, "b") == 4
+        assert [line["state"] for line in server.index()] == ["READY"] * 2
         away.rename(models)
         shutil.rmtree(models / "a/2")
         shutil.rmtree(models / "a/1")
@@ -89,6 +96,33 @@ def test_tritons_client_lists_loads_and_unloads(serve, models):
             client.load_model("a", **token)
         client.load_model("b", **token)
         assert (factor(server), factor(server, "b")) == (2, 3)
+
+
+def test_a_model_that_comes_later_has_its_options_and_may_be_kept_out(serve, models):
+    with serve("--allow-loading", "--for", "b", "--max-request-memory", 1) as server:
+        assert "none of the models so far" in server.log()
+        for name in "bc":
+            put(models / name / "1/model.onnx", scaler(3))
+        assert server.order("c", "unload").status == 200
+        server.hang_up()
+        assert [server.infer(name, row(1)).status for name in "abc"] == [200, 413, 404]
+
+
+def test_orders_that_wait_together_share_a_load_but_keep_their_order(command, models):
+    """The rigged server's load of slow.onnx waits for a byte of standard input."""
+    slow = put(models.parent / "slow.onnx", scaler(1))
+    with Server(command, models, slow, "--allow-loading", rigged=True, token="s3cret") as server:
+        waiting = [server.send(order("slow", "load"))]
+        assert server.next_batch() == 0
+        for action in ["load"] * 5 + ["unload"] + ["load"] * 5:
+            waiting.append(server.send(order("a", action)))
+            server.await_metric("http_connections", len(waiting) + 1)
+            for _ in range(32):  # a round of every loop, so that the order has been read
+                server.get("/v2")
+        server.gate.close()
+        assert {receive(connection).status for connection in waiting} == {200} and factor(server) == 2
+        eventually(lambda: len(server.events("load")) == 6)
+        assert server.metric("loads_total") == 6 and len(server.events("unload")) == 1
 
 
 def test_changes_are_off_unless_asked_for(serve):
@@ -183,8 +217,7 @@ def test_100_reloads_under_64_connections_lose_no_request(serve, models):
 
 def test_a_burst_of_signals_and_orders_ends_with_the_drain(serve):
     with serve("--allow-loading") as server:
-        order = head("/v2/repository/models/a/load", "Content-Length: 0", "Authorization: Bearer s3cret")
-        waiting = [server.send(order) for _ in range(20)]
+        waiting = [server.send(order("a", "load")) for _ in range(20)]
         for connection in waiting[10:]:
             connection.close()
         for _ in range(50):

@@ -68,6 +68,8 @@ FAULTS = {
     "needs its 'input_name'": 'sequence_batching { state { output_name: "y" } }',
     "'data_file' is not supported": """sequence_batching { state {
         input_name: "x" output_name: "y" initial_state { data_file: "start" } } }""",
+    "has another shape than the model's": """sequence_batching { state {
+        input_name: "x" output_name: "y" initial_state { dims: [1, 5] } } }""",
     "a model for 'python'": 'backend: "python"',
 }
 
@@ -115,12 +117,40 @@ def test_the_policy_chooses_the_versions(serve, models):
 def test_what_is_no_onnx_model_is_passed_over(serve, models):
     put(models / "pipeline/config.pbtxt", 'platform: "ensemble" ensemble_scheduling { step [] }')
     put(models / "engine/1/model.plan", "")
+    put(models / "engine/config.pbtxt", "max_batch_size: 8")
+    put(models / "lost+found/1/model.onnx", "")
     put(models / ".git/1/model.onnx", "")
     put(models / "README.md", "")
     with serve(models) as server:
         states = {line["name"]: line["state"] for line in server.index()}
         assert states == {"a": "READY", "engine": "UNAVAILABLE", "pipeline": "UNAVAILABLE"}
         assert "'ensemble'" in server.index()[2]["reason"] and server.hang_up()["failures"] == 0
+        assert server.metric("loads_total", outcome="failed") == 0
+        assert b"engine" not in server.get("/metrics").body
+        put(models / "a/config.pbtxt", 'backend: "onnxruntim"')
+        assert server.hang_up()["failures"] == 1 and served_versions(server) == [10]
+
+
+@pytest.mark.parametrize("name", ["a", "a/10", "a/config.pbtxt"])
+def test_a_link_that_leads_nowhere_for_now_changes_nothing(serve, models, name):
+    put(models / "a/config.pbtxt", "version_policy { latest { num_versions: 2 } }")
+    target = (models / name).rename(models / ".target")
+    (models / name).symlink_to(target)
+    with serve(models) as server:
+        target.rename(models / ".away")
+        assert server.hang_up()["failures"] == 1 and served_versions(server) == [2, 10]
+        assert f"cannot read {models / name}: No such file" in server.index()[0]["reason"]
+
+
+def test_only_models_clash_by_name_and_only_with_each_other(serve, tmp_path):
+    for name in ("one/logs/x", "two/logs/x", "one/a/notes/x"):
+        put(tmp_path / name, "")
+    put(tmp_path / "two/a/1/model.onnx", scaler(1))
+    put(tmp_path / "two/b/1/model.onnx", scaler(1))
+    with serve(tmp_path / "one", tmp_path / "two") as server:
+        put(tmp_path / "one/b/1/model.onnx", scaler(2))
+        server.order("b").assert_error(400, "two models would be named 'b'")
+        assert server.order("a").status == 200 and server.infer("b", row(1)).data() == [1] * 4
 
 
 def test_a_broken_model_stops_the_start(command, models):
@@ -175,5 +205,5 @@ def test_a_faulty_config_names_its_cause_and_changes_nothing(serve, models):
     with serve(models) as server:
         for cause, content in FAULTS.items():
             put(models / "a/config.pbtxt", content)
-            server.order("a").assert_error(501 if "python" in cause else 400, cause)
+            server.order("a").assert_error(400, cause)
         assert served_versions(server) == [10]

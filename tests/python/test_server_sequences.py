@@ -10,7 +10,7 @@ import pytest
 
 import abreast
 from onnx_models import make_model, node, normal
-from served import Server, eventually, put, row
+from served import Server, eventually, head, put, receive, row, scaler
 
 triton = pytest.importorskip("tritonclient.http")
 
@@ -59,6 +59,7 @@ def test_a_start_begins_anew_and_a_failed_step_changes_nothing(serve):
         assert server.metric("sequences") == 0
         assert [step(server, 1, value, start=True).data()[0] for value in (5, 1)] == [5, 1]
         step(server, 1, "text", end=True).assert_error(400, "element 0")
+        step(server, 1, 1, start=True, inputs=[]).assert_error(400, "missing input 'x'")
         step(server, 1, 1, outputs=[{"name": "new_state"}]).assert_error(400, "stays in the server")
         step(server, 1, 1, inputs=[]).assert_error(400, "missing input 'x'")
         assert step(server, 1, 2).data() == [3] * 4
@@ -103,7 +104,8 @@ def test_a_sequence_stays_with_its_model_through_a_reload(serve, models):
         ]
         step(server, 1, 1, model="sum/versions/2").assert_error(400, "began on version 1")
         assert server.metric("model_versions", state="replaced") == 1
-        assert step(server, 1, 1, end=True).data() == [3] * 4
+        step(server, 3, 1, start=True, model="sum/versions/1").assert_error(404, "its latest is 2")
+        assert step(server, 1, 1, end=True, model="sum/versions/1").data() == [3] * 4
         server.await_metric("model_versions", 1)
         assert server.order("sum", "unload").status == 200 and server.metric("sequences") == 0
         server.await_metric("model_versions", 0)
@@ -117,6 +119,39 @@ def test_a_config_or_an_option_names_the_state(serve, models):
     with serve("--for", "flagged", "--carry", "b=a") as server:
         for name in ("configured", "flagged"):
             assert [step(server, 1, 2, start, model=name).data()[0] for start in (True, False)] == [2, 4]
+
+
+def test_an_initial_state_gives_a_growing_one_its_first_size(serve, models):
+    ports = [
+        {name: (np.float32, ["batch", size]) for name, size in sizes}
+        for sizes in ([("x", 4), ("past", "seen")], [("present", "total"), ("y", "total")])
+    ]
+    nodes = [node("Concat", "past x", "present", axis=1), node("Neg", "present", "y")]
+    put(models / "sum/1/model.onnx", make_model(nodes, *ports))
+    state = 'input_name: "past" output_name: "present" dims: [-1] initial_state { dims: [2] zero_data: true }'
+    put(models / "sum/config.pbtxt", f"max_batch_size: 8 sequence_batching {{ state {{ {state} }} }}")
+    with serve() as server:
+        assert step(server, 1, 1, start=True).data() == [0] * 2 + [-1] * 4
+        assert step(server, 1, 2).data() == [0] * 2 + [-1] * 4 + [-2] * 4
+
+
+def test_a_model_with_no_state_takes_steps_as_ordinary_requests(serve, models):
+    put(models / "sum/1/model.onnx", scaler(2))
+    with serve() as server:
+        assert [step(server, 1, 1, start).data()[0] for start in (False, True, False)] == [2] * 3
+        assert server.metric("sequences") == 0
+
+
+def test_a_start_that_an_unload_overtakes_leaves_no_sequence(serve):
+    body = row(1, parameters={"sequence_id": 1, "sequence_start": True})
+    with serve() as server:
+        lines = f"Content-Length: {len(body)}", "Authorization: Bearer s3cret", "Expect: 100-continue"
+        begun = server.send(head("/v2/models/sum/infer", *lines))
+        assert b" 100 " in begun.recv(100)
+        assert server.order("sum", "unload").status == server.order("sum").status == 200
+        begun.sendall(body)
+        assert receive(begun).status == 200
+        step(server, 1, 1).assert_error(400, "has ended")
 
 
 def test_starts_ends_reloads_and_expiry_all_at_once(serve, models):

@@ -1,6 +1,7 @@
 #include "serve/http/answer.h"
 
 #include "serve/http/metrics.h"
+#include "serve/models/inventory.h"
 #include "serve/protocol/control.h"
 
 // A health probe is answered in both the status and the body, since clients differ in which they read.
@@ -23,13 +24,15 @@ static char *describe_server(void) {
                                    "model_repository", "sequence"));
 }
 
+// A repository that cannot be read only leaves out the folders that are not loaded.
 static char *list_models(serve_server *server, serve_span body, serve_http_error *error) {
     serve_sources sources = {0};
     bool only_ready;
-    bool is_listed = ab_serve_read_index_request(body, &only_ready, error) &&
-                     (only_ready || ab_serve_list_sources(&sources, &server->roots, error));
-    char *text = is_listed ? ab_serve_dump(ab_serve_index(&server->catalog, &sources, only_ready))
-                           : ab_serve_explain(error);
+    if (!ab_serve_read_index_request(body, &only_ready, error))
+        return ab_serve_explain(error);
+    bool is_listed = !only_ready && ab_serve_list_sources(&sources, &server->roots, &(serve_http_error){0});
+    char *text = ab_serve_dump(
+        ab_serve_index(&server->catalog, is_listed ? &sources : &(serve_sources){0}, only_ready));
     ab_serve_sources_deinit(&sources);
     return text;
 }

@@ -13,18 +13,23 @@ static bool is_still_wanted(serve_connection *connection) {
                                                   "the client closed its side of the connection");
 }
 
-// The request goes on with its sequence's model, which a reload may have replaced.
+// The request goes on with its sequence's model, which a reload may have replaced. As in Triton, a step for a
+// model with no state is an ordinary request.
 static bool join_sequence(serve_connection *connection) {
     serve_exchange *exchange = &connection->exchange;
     serve_route *route = &exchange->route;
-    exchange->sequence = ab_serve_join_sequence(&connection->server->sequences, route->model,
-                                                &exchange->head.step, &exchange->error);
-    if (!exchange->sequence)
+    serve_step *step = &exchange->head.step;
+    if (route->model->carries_state || !step->starts)
+        exchange->sequence =
+            ab_serve_join_sequence(&connection->server->sequences, route->model, step, &exchange->error);
+    if (!exchange->sequence && route->model->carries_state)
         return false;
+    if (!exchange->sequence) {
+        exchange->error.status = 0;
+        *step = (serve_step){0};
+        return true;
+    }
     serve_model *own = exchange->sequence->model;
-    if (route->names_version && strcmp(own->version, route->model->version) != 0)
-        return AB_SERVE_REFUSE(&exchange->error, "the sequence began on version %s of the model",
-                               own->version);
     ab_serve_retain_model(own);
     ab_serve_release_model(&connection->server->catalog, route->model);
     route->model = own;
@@ -42,13 +47,22 @@ static void leave_sequence(serve_connection *connection, bool has_run, bool has_
     exchange->sequence = NULL;
 }
 
+static bool check_version(serve_exchange *exchange) {
+    const char *asked = exchange->route.version, *own = exchange->route.model->version;
+    if (!*asked || strcmp(asked, own) == 0)
+        return true;
+    if (exchange->sequence && !exchange->head.step.starts)
+        return AB_SERVE_REFUSE(&exchange->error, "the sequence began on version %s of the model", own);
+    return ab_serve_refuse_version(ab_serve_span_of(asked), exchange->route.model, &exchange->error);
+}
+
 static bool decode(serve_connection *connection) {
     serve_exchange *exchange = &connection->exchange;
     serve_head *head = &exchange->head;
     bool is_decoded =
         ab_serve_read_head(ab_serve_body(exchange), ab_serve_header(connection, SERVE_JSON_SIZE_HEADER), head,
                            &exchange->error) &&
-        (!*head->step.id || join_sequence(connection)) &&
+        (!*head->step.id || join_sequence(connection)) && check_version(exchange) &&
         ab_serve_decode(exchange->route.model, head, &exchange->account, &exchange->request,
                         &exchange->error);
     json_decref(head->root);
@@ -77,8 +91,11 @@ static bool submit(serve_connection *connection) {
 bool ab_serve_start_inference(serve_connection *connection) {
     if (!is_still_wanted(connection) || !ab_serve_take_place(connection))
         return false;
-    if (decode(connection) && submit(connection))
+    if (decode(connection) && submit(connection)) {
+        if (connection->exchange.head.step.starts)
+            ab_serve_list_sequence(&connection->server->sequences, connection->exchange.sequence);
         return true;
+    }
     leave_sequence(connection, false, false);
     ab_serve_leave_place(connection);
     return false;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "serve/models/inventory.h"
 #include "serve/support/log.h"
 
 typedef struct metrics_page {

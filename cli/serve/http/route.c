@@ -1,6 +1,7 @@
 #include "serve/http/route.h"
 
 #include <microhttpd.h>
+#include <stdio.h>
 
 typedef struct path_entry {
     const char *path;
@@ -53,6 +54,21 @@ static bool read_name(serve_span escaped, serve_route *route) {
     return true;
 }
 
+// A sequence may go on with a version that is no longer served, which only the body can tell. Until then,
+// such a request has the latest.
+static bool find_model(serve_catalog *catalog, serve_span version, serve_route *route,
+                       serve_http_error *error) {
+    route->model = ab_serve_acquire_model(catalog, route->name, version, error);
+    bool may_be_one = version.size > 0 && version.size < sizeof route->version;
+    snprintf(route->version, sizeof route->version, "%.*s", may_be_one ? (int)version.size : 0,
+             may_be_one ? version.bytes : "");
+    if (!route->model && may_be_one && route->action == SERVE_INFER) {
+        error->status = 0;
+        route->model = ab_serve_acquire_model(catalog, route->name, (serve_span){0}, error);
+    }
+    return route->model != NULL;
+}
+
 bool ab_serve_find_route(serve_catalog *catalog, const char *path, serve_route *route,
                          serve_http_error *error) {
     const char *rest = path;
@@ -61,14 +77,13 @@ bool ab_serve_find_route(serve_catalog *catalog, const char *path, serve_route *
     const path_entry *paths = take_segment(&rest, "/v2/models/", &name)              ? model_paths
                               : take_segment(&rest, "/v2/repository/models/", &name) ? repository_paths
                                                                                      : server_paths;
-    route->names_version = paths == model_paths && take_segment(&rest, "/versions/", &version);
+    if (paths == model_paths)
+        take_segment(&rest, "/versions/", &version);
     route->action = look_up(paths, rest);
     if (route->action == SERVE_NOTHING)
         return AB_SERVE_FAIL(error, SERVE_NOT_FOUND, "there is no route %.200s", path);
     if (name.bytes && !read_name(name, route))
         return AB_SERVE_FAIL(error, SERVE_NOT_FOUND, "there is no model '%.*s'", ab_serve_quoted_size(name),
                              name.bytes);
-    if (paths == model_paths)
-        route->model = ab_serve_acquire_model(catalog, route->name, version, error);
-    return paths != model_paths || route->model;
+    return paths != model_paths || find_model(catalog, version, route, error);
 }

@@ -21,9 +21,9 @@ typedef enum serve_action {
 
 typedef struct serve_route {
     serve_action action;
-    serve_model *model; // retained, for the actions that need a loaded one
-    bool names_version;
-    char name[NAME_MAX * (sizeof "\\xNN" - 1) + 1]; // of the model, if the path has one
+    serve_model *model;                                 // retained, for the actions that need a loaded one
+    char version[sizeof((serve_model *)NULL)->version]; // empty unless the path has one
+    char name[NAME_MAX * (sizeof "\\xNN" - 1) + 1];     // of the model, if the path has one
 } serve_route;
 
 // `path` is still percent-encoded, since a name's escapes must not be taken for the path's own structure.

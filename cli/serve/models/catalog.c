@@ -30,19 +30,20 @@ serve_entry *ab_serve_find_entry(const serve_catalog *catalog, const char *name)
     return entry;
 }
 
-static bool serves(const serve_model *model) {
-    return model && model->is_serving;
+bool ab_serve_refuse_version(serve_span version, const serve_model *latest, serve_http_error *error) {
+    return AB_SERVE_FAIL(error, SERVE_NOT_FOUND,
+                         "version '%.*s' of the model is not served; its latest is %s",
+                         ab_serve_quoted_size(version), version.bytes, latest->version);
 }
 
 static serve_model *find_version(const serve_entry *entry, serve_span version, serve_http_error *error) {
     serve_model *model = entry->models;
-    while (serves(model) && version.bytes && !ab_serve_span_is(version, model->version))
+    while (ab_serve_is_serving(model) && version.bytes && !ab_serve_span_is(version, model->version))
         model = model->next;
-    if (serves(model))
+    if (ab_serve_is_serving(model))
         return model;
-    if (serves(entry->models))
-        ab_serve_report(error, SERVE_NOT_FOUND, "version '%.*s' of the model is not served; its latest is %s",
-                        ab_serve_quoted_size(version), version.bytes, entry->models->version);
+    if (ab_serve_is_serving(entry->models))
+        ab_serve_refuse_version(version, entry->models, error);
     else
         ab_serve_report(error, SERVE_NOT_FOUND, "the model '%s' is not loaded; the repository index says why",
                         entry->name);
@@ -102,10 +103,10 @@ static int replace(serve_catalog *catalog, serve_entry *entry, serve_model *mode
     }
     int count = 0;
     pthread_mutex_lock(&catalog->lock);
-    for (serve_model *old = *end = entry->models; serves(old); old = old->next, count++)
+    for (serve_model *old = *end = entry->models; ab_serve_is_serving(old); old = old->next, count++)
         old->is_serving = false;
     entry->models = models;
-    entry->is_unloaded = !serves(models);
+
     pthread_mutex_unlock(&catalog->lock);
     serve_model *old = *end;
     for (int i = 0; i < count; i++, old = old->next)
@@ -120,16 +121,20 @@ void ab_serve_end_load(serve_catalog *catalog, serve_entry *entry, serve_model *
     pthread_mutex_lock(&catalog->lock);
     free(entry->reason);
     entry->reason = copy;
-    entry->is_loading = entry->is_unloaded = false;
+    entry->is_loading = false;
     pthread_mutex_unlock(&catalog->lock);
 }
 
 bool ab_serve_withdraw(serve_catalog *catalog, serve_entry *entry) {
-    return replace(catalog, entry, NULL) > 0;
+    for (serve_model *model = entry->models; model; model = model->next)
+        atomic_store_explicit(&model->is_unloaded, true, memory_order_relaxed);
+    int count = replace(catalog, entry, NULL);
+    ab_serve_end_load(catalog, entry, NULL, "unloaded");
+    return count > 0;
 }
 
 // All that follows `size` is counters.
-static void add_stats(ab_stats *totals, const serve_model *model) {
+void ab_serve_add_stats(ab_stats *totals, const serve_model *model) {
     ab_stats stats = AB_STATS_INIT;
     ab_model_stats(model->model, &stats);
     for (size_t at = offsetof(ab_stats, requests); at < sizeof stats; at += sizeof(uint64_t))
@@ -145,7 +150,7 @@ bool ab_serve_destroy_unused(serve_catalog *catalog) {
         while (*link != model)
             link = &(*link)->next;
         *link = model->next;
-        add_stats(&model->entry->totals, model);
+        ab_serve_add_stats(&model->entry->totals, model);
         pthread_mutex_unlock(&catalog->lock);
         ab_serve_model_destroy(model);
     }
@@ -162,63 +167,4 @@ void ab_serve_forget_entry(serve_catalog *catalog, serve_entry *entry) {
     free(entry->reason);
     free(entry->name);
     free(entry);
-}
-
-static json_t *index_line(const serve_entry *entry, const char *version, const char *state) {
-    const char *reason = entry->is_unloaded ? "unloaded" : entry->reason;
-    return json_pack("{ss,ss*,ss,so*}", "name", entry->name, "version", version, "state", state, "reason",
-                     reason ? ab_serve_text(reason) : NULL);
-}
-
-static json_t *index_entry(json_t *index, const serve_entry *entry, bool only_ready) {
-    for (const serve_model *model = entry->models; serves(model); model = model->next)
-        index = ab_serve_append(index, index_line(entry, model->version, "READY"));
-    if (only_ready || serves(entry->models))
-        return index;
-    const char *state = entry->is_loading ? "LOADING" : entry->models ? "UNLOADING" : "UNAVAILABLE";
-    return ab_serve_append(index, index_line(entry, NULL, state));
-}
-
-json_t *ab_serve_index(serve_catalog *catalog, const serve_sources *sources, bool only_ready) {
-    json_t *index = json_array();
-    pthread_mutex_lock(&catalog->lock);
-    for (const serve_entry *entry = catalog->entries; entry; entry = entry->next)
-        index = index_entry(index, entry, only_ready);
-    for (size_t i = 0; !only_ready && i < sources->count; i++) {
-        if (!ab_serve_find_entry(catalog, sources->items[i].name))
-            index = ab_serve_append(index, json_pack("{ss}", "name", sources->items[i].name));
-    }
-    pthread_mutex_unlock(&catalog->lock);
-    return index;
-}
-
-static bool tally_init(serve_tally *tally, const serve_entry *entry) {
-    *tally = (serve_tally){.name = strdup(entry->name), .stats = entry->totals};
-    for (const serve_model *model = entry->models; model; model = model->next) {
-        add_stats(&tally->stats, model);
-        ++*(model->is_serving ? &tally->serving : &tally->replaced);
-    }
-    return tally->name != NULL;
-}
-
-serve_tally *ab_serve_tallies_create(serve_catalog *catalog) {
-    size_t count = 0;
-    pthread_mutex_lock(&catalog->lock);
-    for (const serve_entry *entry = catalog->entries; entry; entry = entry->next)
-        count++;
-    serve_tally *tallies = calloc(count + 1, sizeof *tallies), *next = tallies;
-    bool succeeded = tallies != NULL;
-    for (const serve_entry *entry = catalog->entries; succeeded && entry; entry = entry->next)
-        succeeded = tally_init(next++, entry);
-    pthread_mutex_unlock(&catalog->lock);
-    if (succeeded)
-        return tallies;
-    ab_serve_tallies_destroy(tallies);
-    return NULL;
-}
-
-void ab_serve_tallies_destroy(serve_tally *tallies) {
-    for (serve_tally *tally = tallies; tally && tally->name; tally++)
-        free(tally->name);
-    free(tallies);
 }

@@ -7,7 +7,6 @@
 #define ABREAST_SERVE_CATALOG_H
 
 #include "serve/models/model.h"
-#include "serve/repository/sources.h"
 
 // What belongs to a name, across reloads. It outlives its models.
 typedef struct serve_entry {
@@ -17,11 +16,11 @@ typedef struct serve_entry {
     // The catalog's lock.
     struct serve_entry *next;
     serve_model *models; // those that serve, the latest version first, and then those that are still held
-    char *reason;        // why the last load failed, or NULL
-    bool is_loading, is_unloaded;
+    char *reason;        // why the last load failed, or "unloaded"; or NULL
+    bool is_loading;
     ab_stats totals; // of its models that are gone, so that counters never go back
 
-    bool is_barred; // the loader's own: a client has unloaded it, so SIGHUP leaves it alone
+    bool stays_unloaded; // the loader's own: a client has unloaded it, so SIGHUP leaves it alone
 } serve_entry;
 
 typedef struct serve_catalog {
@@ -40,19 +39,15 @@ serve_model *ab_serve_acquire_model(serve_catalog *catalog, const char *name, se
 void ab_serve_retain_model(serve_model *model);
 void ab_serve_release_model(serve_catalog *catalog, serve_model *model); // accepts NULL
 
-// Triton's repository index, of the catalog and of the sources that it has not met. Any thread. NULL if
-// memory ran out.
-json_t *ab_serve_index(serve_catalog *catalog, const serve_sources *sources, bool only_ready);
+// Sets the error, and returns false.
+bool ab_serve_refuse_version(serve_span version, const serve_model *latest, serve_http_error *error);
 
-typedef struct serve_tally {
-    char *name;
-    ab_stats stats;
-    int serving, replaced; // numbers of loaded versions
-} serve_tally;
+// For the lock's holder. It accepts NULL, which ends an entry's list.
+static inline bool ab_serve_is_serving(const serve_model *model) {
+    return model && model->is_serving;
+}
 
-// A snapshot for each name, which ends with a NULL name. Any thread. NULL if memory ran out.
-serve_tally *ab_serve_tallies_create(serve_catalog *catalog);
-void ab_serve_tallies_destroy(serve_tally *tallies);
+void ab_serve_add_stats(ab_stats *totals, const serve_model *model);
 
 // The rest is for the loader alone, which may also read the entries without the lock.
 
@@ -64,7 +59,7 @@ serve_entry *ab_serve_begin_load(serve_catalog *catalog, const char *name);
 // Ends a load. `models` is a list, which takes the place of those that serve; or NULL, for a `reason`.
 void ab_serve_end_load(serve_catalog *catalog, serve_entry *entry, serve_model *models, const char *reason);
 
-// Returns whether any model was serving.
+// Unloads the entry, and returns whether any model was serving.
 bool ab_serve_withdraw(serve_catalog *catalog, serve_entry *entry);
 
 // Destroys the unused models, and returns whether there were any.

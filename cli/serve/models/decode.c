@@ -4,6 +4,7 @@
 
 #include "common/elements.h"
 #include "serve/protocol/datatype.h"
+#include "serve/protocol/parameters.h"
 #include "serve/protocol/parse.h"
 
 typedef struct request_decoder {
@@ -195,6 +196,20 @@ static bool read_inputs(request_decoder *decoder, const json_t *inputs) {
                            decoder->binary.size);
 }
 
+static bool add_initial_states(const request_decoder *decoder) {
+    for (size_t i = 0; i < decoder->model->inputs.count; i++) {
+        const serve_port *port = &decoder->model->inputs.items[i];
+        const ab_port *own = ab_model_input(decoder->model->model, i);
+        if (!port->has_initial_state || ab_serve_given_input(decoder->request, own))
+            continue;
+        ab_tensor **zeros = add_input(decoder, own);
+        if (!create_tensor(decoder, own->dtype, &port->initial_state, zeros))
+            return false;
+        ab_cli_fill_with_zeros(*zeros);
+    }
+    return true;
+}
+
 static bool read_output(const request_decoder *decoder, const json_t *object, bool is_binary) {
     serve_request *request = decoder->request;
     serve_output output = {.is_binary = is_binary};
@@ -293,7 +308,9 @@ bool ab_serve_decode(const serve_model *model, const serve_head *head, serve_acc
     if (!request->inputs || !request->outputs)
         return AB_SERVE_NO_MEMORY(error);
     request_decoder decoder = {model, head->json, head->binary, account, request, error};
-    return head->root ? read_json(&decoder, head->root) : read_raw(&decoder);
+    if (!head->root)
+        return read_raw(&decoder);
+    return read_json(&decoder, head->root) && (!head->step.starts || add_initial_states(&decoder));
 }
 
 const ab_tensor *ab_serve_given_input(const serve_request *request, const ab_port *port) {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/elements.h"
 #include "common/shapes.h"
 #include "serve/models/file_guard.h"
 
@@ -10,8 +11,11 @@ typedef struct model_load {
     ab_device *device;
     ab_model_options options;
     serve_model_spec spec;
+    bool *is_foreign;
     serve_http_error *error;
 } model_load;
+
+enum { LARGEST_SAMPLE = 256 << 20 }; // bytes of an input to warm up with
 
 bool ab_serve_has_input(const ab_model *model, const char *name) {
     for (size_t i = 0; i < ab_model_input_count(model); i++) {
@@ -32,12 +36,13 @@ static ab_model *load_file(const model_load *load, const char *path, const ab_pa
 // Each --pad is for the models that have such an input, which only loading can tell.
 static ab_model *load_with_own_pads(const model_load *load, const char *path) {
     const ab_model_options *given = &load->options;
-    ab_model *model = load_file(load, path, given->pad, given->pad_count);
-    if (model || given->pad_count == 0)
-        return model;
-    ab_pad *own = calloc(given->pad_count, sizeof *own);
+    ab_pad *own = calloc(given->pad_count + 1, sizeof *own);
+    if (!own) {
+        (void)AB_SERVE_NO_MEMORY(load->error);
+        return NULL;
+    }
     size_t count = 0;
-    model = own ? load_file(load, path, NULL, 0) : NULL;
+    ab_model *model = load_file(load, path, NULL, 0);
     for (size_t i = 0; model && i < given->pad_count; i++) {
         if (ab_serve_has_input(model, given->pad[i].name))
             own[count++] = given->pad[i];
@@ -50,19 +55,27 @@ static ab_model *load_with_own_pads(const model_load *load, const char *path) {
     return model;
 }
 
+static bool make_sample(cli_request *sample) {
+    ab_port *ports = ab_cli_choose_shapes(sample, CLI_ONE_NEW_TOKEN);
+    bool made = ports != NULL;
+    for (size_t i = 0; made && i < sample->input_count; i++) {
+        ab_tensor **tensor = &sample->inputs[i].tensor;
+        made = ab_tensor_create(ports[i].dtype, ports[i].rank, ports[i].shape, tensor) == AB_OK &&
+               ab_tensor_bytes(*tensor) <= LARGEST_SAMPLE;
+        if (made)
+            ab_cli_fill_with_zeros(*tensor);
+    }
+    free(ports);
+    return made;
+}
+
 // The shapes are a guess. So a model that refuses them, or has no room for them, is no worse for it.
 static bool warm_up(const model_load *load, ab_model *model) {
     cli_request sample;
     ab_status status = AB_OK;
-    if (ab_cli_request_init(&sample, model) && ab_cli_create_missing_inputs(&sample, CLI_ONE_NEW_TOKEN)) {
-        for (size_t i = 0; i < sample.input_count; i++) {
-            ab_tensor *tensor = sample.inputs[i].tensor;
-            if (ab_tensor_bytes(tensor) > 0)
-                memset(ab_tensor_data(tensor), 0, ab_tensor_bytes(tensor));
-        }
+    if (ab_cli_request_init(&sample, model) && make_sample(&sample))
         status =
             ab_model_warmup_interruptible(model, sample.inputs, sample.input_count, load->options.interrupt);
-    }
     bool is_sound =
         (status != AB_DEVICE_ERROR && status != AB_CANCELLED) || ab_serve_check_load(load->error, status);
     ab_cli_request_deinit(&sample);
@@ -102,14 +115,17 @@ static serve_model *load_versions(const model_load *load) {
 static bool read_folder(model_load *load) {
     const char *folder = load->source->path;
     serve_config *config = &load->spec.config;
-    if (!ab_serve_is_model_folder(folder))
-        return AB_SERVE_FAIL(load->error, SERVE_NOT_IMPLEMENTED,
-                             "%.500s has neither a VERSION/model.onnx nor a " SERVE_CONFIG_NAME, folder);
     if (!ab_serve_read_config(folder, config, load->error))
         return false;
+    bool is_onnx = config->names_onnx || config->file_name;
+    if (!is_onnx && !config->other_backend && !ab_serve_has_usual_file(folder, &is_onnx, load->error))
+        return false;
+    *load->is_foreign = !is_onnx;
     if (config->other_backend)
-        return AB_SERVE_FAIL(load->error, SERVE_NOT_IMPLEMENTED,
-                             "it is a model for '%.100s', and not an ONNX one", config->other_backend);
+        return AB_SERVE_REFUSE(load->error, "it is a model for '%.100s', and not an ONNX one",
+                               config->other_backend);
+    if (!is_onnx)
+        return AB_SERVE_REFUSE(load->error, "%.500s has no VERSION/model.onnx", folder);
     if (load->options.carry_count == 0) {
         load->options.carry = config->carry;
         load->options.carry_count = config->carry_count;
@@ -118,11 +134,21 @@ static bool read_folder(model_load *load) {
 }
 
 serve_model *ab_serve_load(const serve_source *source, const serve_placement *placement,
-                           ab_interrupt interrupt, json_t *details, serve_http_error *error) {
+                           ab_interrupt interrupt, json_t *details, bool *is_foreign,
+                           serve_http_error *error) {
+    *is_foreign = false;
+    if (source->namesake) {
+        ab_serve_report(
+            error, SERVE_BAD_REQUEST,
+            "two models would be named '%s', %.300s and %.300s: rename one, or give it as NAME=PATH",
+            source->name, source->path, source->namesake);
+        return NULL;
+    }
     model_load load = {source,
                        placement->device,
                        placement->options->model_options,
                        {.name = source->name, .versions = {{1}, 1}},
+                       is_foreign,
                        error};
     load.options.interrupt = interrupt;
     serve_model *models = source->kind == SERVE_FILE || read_folder(&load) ? load_versions(&load) : NULL;

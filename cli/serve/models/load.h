@@ -6,11 +6,12 @@
 #include "serve/models/placement.h"
 #include "serve/repository/sources.h"
 
-// Returns a list with the latest version first, which the caller owns; or NULL, if any version fails. The
-// error's status is SERVE_NOT_IMPLEMENTED for a folder that holds no ONNX model. `details` is an object,
-// which gets fields for the log.
+// Returns a list with the latest version first, which the caller owns; or NULL, if any version fails. Then
+// `is_foreign` tells whether the folder holds no ONNX model at all. `details` is an object, which gets fields
+// for the log, and `error` has no status yet.
 serve_model *ab_serve_load(const serve_source *source, const serve_placement *placement,
-                           ab_interrupt interrupt, json_t *details, serve_http_error *error);
+                           ab_interrupt interrupt, json_t *details, bool *is_foreign,
+                           serve_http_error *error);
 
 bool ab_serve_has_input(const ab_model *model, const char *name);
 

@@ -21,32 +21,38 @@ static void destroy_unused(const serve_loader *loader) {
         malloc_trim(0);
 }
 
-static bool load(serve_loader *loader, const serve_source *source, serve_http_error *error) {
+serve_load_outcome ab_serve_load_source(serve_loader *loader, const serve_source *source,
+                                        serve_http_error *error) {
     serve_entry *entry = ab_serve_begin_load(loader->catalog, source->name);
-    if (!entry)
-        return AB_SERVE_NO_MEMORY(error);
+    if (!entry) {
+        (void)AB_SERVE_NO_MEMORY(error);
+        return SERVE_LOAD_FAILED;
+    }
+    entry->stays_unloaded = false;
     const serve_placement *placement = ab_serve_placement_of(loader->placements, source->name);
     json_t *details = json_pack("{ss,so,ss}", "model", source->name, "path", ab_serve_text(source->path),
                                 "device", ab_device_name(placement->device));
     int64_t start = ab_cli_now();
+    bool is_foreign;
     serve_model *models =
-        ab_serve_load(source, placement, (ab_interrupt){is_draining, loader}, details, error);
+        ab_serve_load(source, placement, (ab_interrupt){is_draining, loader}, details, &is_foreign, error);
+    bool is_passed_over =
+        is_foreign && source->kind == SERVE_REPOSITORY_FOLDER && !ab_serve_is_serving(entry->models);
     ab_serve_end_load(loader->catalog, entry, models, error->message);
-    if (models)
-        error->status = 0; // which an attempt with other pads may have set
-    else
+    if (!is_passed_over)
+        atomic_fetch_add_explicit(models ? &loader->loads : &loader->failed_loads, 1, memory_order_relaxed);
+    if (!models)
         json_object_set_new(details, "error", ab_serve_text(error->message));
-    atomic_fetch_add_explicit(models ? &loader->loads : &loader->failed_loads, 1, memory_order_relaxed);
     json_object_set_new(details, "seconds", ab_serve_seconds(ab_cli_now() - start));
     ab_serve_log("load", details);
     destroy_unused(loader);
-    return models != NULL;
+    return models ? SERVE_LOADED : is_passed_over ? SERVE_PASSED_OVER : SERVE_LOAD_FAILED;
 }
 
 static void unload(const serve_loader *loader, serve_entry *entry) {
     if (ab_serve_withdraw(loader->catalog, entry))
         ab_serve_log("unload", json_pack("{ss}", "model", entry->name));
-    ab_serve_end_sequences_of(loader->sequences, entry);
+    ab_serve_expire_sequences(loader->sequences);
     destroy_unused(loader);
 }
 
@@ -72,40 +78,78 @@ static void reload_all(serve_loader *loader) {
         unload_removed(loader, &sources);
     for (size_t i = 0; is_listed && i < sources.count && !is_draining(loader); i++) {
         const serve_entry *entry = ab_serve_find_entry(loader->catalog, sources.items[i].name);
-        if (!(entry && entry->is_barred))
-            failures += !load(loader, &sources.items[i], &error) && error.status != SERVE_NOT_IMPLEMENTED;
+        if (!(entry && entry->stays_unloaded))
+            failures +=
+                ab_serve_load_source(loader, &sources.items[i], &(serve_http_error){0}) == SERVE_LOAD_FAILED;
     }
     ab_serve_log("reload", is_listed ? json_pack("{si}", "failures", failures)
                                      : json_pack("{so}", "error", ab_serve_text(error.message)));
     ab_serve_sources_deinit(&sources);
 }
 
-static bool carry_out(serve_loader *loader, const serve_order *order, serve_sources *sources) {
-    serve_entry *entry = ab_serve_find_entry(loader->catalog, order->name);
-    if (entry)
-        entry->is_barred = order->unloads;
-    if (entry && order->unloads) {
-        unload(loader, entry);
-        return true;
-    }
+static const serve_source *find_source(const serve_loader *loader, const serve_order *order,
+                                       serve_sources *sources) {
     if (!ab_serve_list_sources(sources, loader->roots, order->error))
-        return false;
+        return NULL;
     const serve_source *source = ab_serve_find_source(sources, order->name);
     if (!source)
-        return AB_SERVE_FAIL(order->error, SERVE_NOT_FOUND, "there is no model '%.100s'", order->name);
-    return order->unloads || load(loader, source, order->error);
+        ab_serve_report(order->error, SERVE_NOT_FOUND, "there is no model '%.100s'", order->name);
+    return source;
+}
+
+// A folder that has not been loaded gets an entry too, which keeps SIGHUP from loading it.
+static void unload_by_order(const serve_loader *loader, const serve_order *order, serve_sources *sources) {
+    serve_entry *entry = ab_serve_find_entry(loader->catalog, order->name);
+    if (!entry && !find_source(loader, order, sources))
+        return;
+    entry = entry ? entry : ab_serve_begin_load(loader->catalog, order->name);
+    if (!entry) {
+        (void)AB_SERVE_NO_MEMORY(order->error);
+        return;
+    }
+    entry->stays_unloaded = true;
+    unload(loader, entry);
+}
+
+static void carry_out(serve_loader *loader, const serve_order *order) {
+    serve_sources sources = {0};
+    const serve_source *source = order->unloads ? NULL : find_source(loader, order, &sources);
+    if (source)
+        ab_serve_load_source(loader, source, order->error);
+    if (order->unloads)
+        unload_by_order(loader, order, &sources);
+    ab_serve_sources_deinit(&sources);
+}
+
+// Orders that were waiting when an equal one began are answered by it, so that a client's retries cost
+// nothing.
+static void answer_repeats(const serve_order *first, serve_message **link) {
+    while (*link) {
+        serve_order *order = (serve_order *)*link;
+        if (strcmp(order->name, first->name) != 0) {
+            link = &(*link)->next;
+            continue;
+        }
+        if (order->unloads != first->unloads)
+            return;
+        *link = (*link)->next;
+        *order->error = *first->error;
+        order->done(order->context);
+    }
 }
 
 // Returns false once the mailbox is closed.
 static bool take_orders(serve_loader *loader) {
     bool is_closed;
-    for (serve_message *message = ab_serve_collect(&loader->orders, &is_closed); message;) {
-        serve_order *order = (serve_order *)message;
-        serve_sources sources = {0};
-        message = message->next;
-        if (is_draining(loader) || (!carry_out(loader, order, &sources) && is_draining(loader)))
+    for (serve_message *waiting = ab_serve_collect(&loader->orders, &is_closed); waiting;) {
+        serve_order *order = (serve_order *)waiting;
+        waiting = waiting->next;
+        bool is_too_late = is_draining(loader);
+        if (!is_too_late)
+            carry_out(loader, order);
+        if (is_too_late || (order->error->status && is_draining(loader)))
             ab_serve_report(order->error, SERVE_UNAVAILABLE, "the server is shutting down");
-        ab_serve_sources_deinit(&sources);
+        answer_repeats(order, &waiting);
         order->done(order->context);
     }
     return !is_closed;
@@ -128,57 +172,7 @@ static void *run(void *context) {
     return NULL;
 }
 
-// A repository may hold other servers' models too, and folders that are none.
-static bool load_at_start(serve_loader *loader, const serve_source *source) {
-    serve_http_error error = {0};
-    if (load(loader, source, &error) ||
-        (source->kind == SERVE_REPOSITORY_FOLDER && error.status == SERVE_NOT_IMPLEMENTED))
-        return true;
-    ab_serve_log_flush();
-    return AB_CLI_FAIL("cannot serve %s: %s", source->path, error.message);
-}
-
-static bool is_an_input(const serve_catalog *catalog, const char *name) {
-    for (const serve_entry *entry = catalog->entries; entry; entry = entry->next) {
-        for (const serve_model *model = entry->models; model; model = model->next) {
-            if (ab_serve_has_input(model->model, name))
-                return true;
-        }
-    }
-    return false;
-}
-
-// Catches the slips in the options that loading alone would pass over.
-static bool check_options(const serve_loader *loader, const cli_load_options *options) {
-    if (options->model_name && !ab_serve_find_entry(loader->catalog, options->model_name))
-        return AB_CLI_FAIL("--for names '%s', which is none of the models", options->model_name);
-    for (size_t i = 0; i < options->model_options.pad_count; i++) {
-        if (!is_an_input(loader->catalog, options->pad[i].name))
-            return AB_CLI_FAIL("--pad names '%s', which is an input of none of the models",
-                               options->pad[i].name);
-    }
-    return true;
-}
-
-static bool load_all_at_start(serve_loader *loader, bool may_be_empty) {
-    serve_sources sources = {0};
-    serve_http_error error;
-    bool succeeded =
-        ab_serve_list_sources(&sources, loader->roots, &error) || AB_CLI_FAIL("%s", error.message);
-    for (size_t i = 0; succeeded && i < sources.count; i++)
-        succeeded = load_at_start(loader, &sources.items[i]);
-    ab_serve_sources_deinit(&sources);
-    ab_serve_log_flush();
-    for (size_t i = 0; succeeded && i < loader->placements->count; i++)
-        succeeded = check_options(loader, loader->placements->items[i].options);
-    return succeeded &&
-           (may_be_empty || atomic_load_explicit(&loader->loads, memory_order_relaxed) > 0 ||
-            AB_CLI_FAIL("there is no ONNX model to serve: a folder must hold NAME/VERSION/model.onnx"));
-}
-
-bool ab_serve_loader_start(serve_loader *loader, bool may_be_empty) {
-    if (!load_all_at_start(loader, may_be_empty))
-        return false;
+bool ab_serve_loader_start(serve_loader *loader) {
     if (ab_serve_mailbox_init(&loader->orders)) {
         errno = pthread_create(&loader->thread, NULL, run, loader);
         if (errno == 0)

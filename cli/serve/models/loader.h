@@ -5,6 +5,7 @@
 
 #include "serve/models/placement.h"
 #include "serve/models/sequences.h"
+#include "serve/repository/sources.h"
 
 // A client's request to load or unload. It is the loader's from `ab_serve_order` until `done` is called.
 typedef struct serve_order {
@@ -32,9 +33,19 @@ typedef struct serve_loader {
     atomic_ulong loads, failed_loads;
 } serve_loader;
 
-// Loads every model on the calling thread, and starts the loader's. The fields before `orders` must be set.
+typedef enum serve_load_outcome {
+    SERVE_LOADED,
+    SERVE_PASSED_OVER, // a repository may hold other servers' models too, and folders that are none
+    SERVE_LOAD_FAILED,
+} serve_load_outcome;
+
+// Loads, publishes and logs one model. The fields before `orders` must be set, and `error` has no status yet.
+// It is for the main thread until the loader has started, and then for the loader's alone.
+serve_load_outcome ab_serve_load_source(serve_loader *loader, const serve_source *source,
+                                        serve_http_error *error);
+
 // It says why it failed. Main thread only, as is `stop`.
-bool ab_serve_loader_start(serve_loader *loader, bool may_be_empty);
+bool ab_serve_loader_start(serve_loader *loader);
 
 // For a loader that has started, when no more orders can come.
 void ab_serve_loader_stop(serve_loader *loader);

@@ -57,6 +57,13 @@ static void ports_deinit(serve_ports *ports) {
     free(ports->items);
 }
 
+static bool fits(const serve_shape *shape, const ab_port *own) {
+    bool agrees = shape->rank == own->rank;
+    for (int axis = 0; agrees && axis < own->rank; axis++)
+        agrees = own->shape[axis] < 0 || shape->sizes[axis] < 0 || own->shape[axis] == shape->sizes[axis];
+    return agrees;
+}
+
 static bool apply_reshape(serve_model *model, const serve_port_reshape *wanted, serve_http_error *error) {
     serve_ports *ports = wanted->is_output ? &model->outputs : &model->inputs;
     size_t index = ab_serve_find_port(ports, ab_serve_span_of(wanted->name));
@@ -64,14 +71,23 @@ static bool apply_reshape(serve_model *model, const serve_port_reshape *wanted, 
         return AB_SERVE_REFUSE(error, SERVE_CONFIG_NAME " reshapes '%.200s', which the model lacks",
                                wanted->name);
     const ab_port *own = (wanted->is_output ? ab_model_output : ab_model_input)(model->model, index);
-    const serve_shape *inner = &wanted->reshape.inner;
-    bool fits = inner->rank == own->rank;
-    for (int axis = 0; fits && axis < own->rank; axis++)
-        fits = own->shape[axis] < 0 || inner->sizes[axis] < 0 || own->shape[axis] == inner->sizes[axis];
     ports->items[index].is_reshaped = true;
     ports->items[index].reshape = wanted->reshape;
-    return fits ||
+    return fits(&wanted->reshape.inner, own) ||
            AB_SERVE_REFUSE(error, SERVE_CONFIG_NAME " reshapes '%.200s' to another shape than the model's",
+                           wanted->name);
+}
+
+static bool apply_initial_state(serve_model *model, const serve_initial_state *wanted,
+                                serve_http_error *error) {
+    size_t index = ab_serve_find_port(&model->inputs, ab_serve_span_of(wanted->name));
+    if (index == model->inputs.count)
+        return AB_SERVE_REFUSE(error, SERVE_CONFIG_NAME " has a state for '%.200s', which is no input",
+                               wanted->name);
+    model->inputs.items[index].has_initial_state = true;
+    model->inputs.items[index].initial_state = wanted->shape;
+    return fits(&wanted->shape, ab_model_input(model->model, index)) ||
+           AB_SERVE_REFUSE(error, "the 'initial_state' of '%.200s' has another shape than the model's",
                            wanted->name);
 }
 
@@ -127,6 +143,12 @@ static bool fill_in(serve_model *model, const serve_model_spec *spec, serve_http
         if (!apply_reshape(model, &spec->config.reshapes[i], error))
             return false;
     }
+    for (size_t i = 0; i < spec->config.initial_state_count; i++) {
+        if (!apply_initial_state(model, &spec->config.initial_states[i], error))
+            return false;
+    }
+    for (size_t i = 0; i < model->outputs.count; i++)
+        model->carries_state = model->carries_state || ab_model_output_carried(loaded, i);
     model->metadata = write_metadata(model, &spec->versions);
     model->config = write_config(model);
     return (model->metadata && model->config) || AB_SERVE_NO_MEMORY(error);

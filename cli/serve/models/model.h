@@ -14,8 +14,9 @@ typedef struct serve_name {
 
 typedef struct serve_port {
     serve_name name;
-    bool is_reshaped;
+    bool is_reshaped, has_initial_state;
     serve_reshape reshape;
+    serve_shape initial_state;
 } serve_port;
 
 typedef struct serve_ports {
@@ -29,6 +30,7 @@ typedef struct serve_model {
     struct serve_model *next; // the catalog's lock
     bool is_serving;          // the catalog's lock
     atomic_int references;
+    atomic_bool is_unloaded; // which ends its sequences; relaxed: their table's lock orders it
 
     // The rest is immutable once published. It holds no Jansson values, so that threads can share it.
     struct serve_entry *entry;
@@ -36,6 +38,7 @@ typedef struct serve_model {
     serve_name name;
     char version[24];
     serve_ports inputs, outputs;
+    bool carries_state;
     char *metadata, *config;  // JSON
     int64_t sequence_timeout; // nanoseconds, or 0 for --sequence-timeout
 } serve_model;

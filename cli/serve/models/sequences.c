@@ -22,19 +22,8 @@ static serve_sequence *find_locked(const serve_sequences *table, const serve_seq
     return found ? *found : NULL;
 }
 
-static bool list_locked(serve_sequences *table, serve_sequence *sequence, serve_http_error *error) {
-    if (table->count == table->most)
-        return AB_SERVE_FAIL(error, SERVE_UNAVAILABLE,
-                             "overloaded: the server has %d sequences (--max-sequences)", table->most);
-    if (!tsearch(sequence, &table->tree, compare))
-        return AB_SERVE_NO_MEMORY(error);
-    sequence->is_listed = true;
-    sequence->next = table->first;
-    if (table->first)
-        table->first->previous = sequence;
-    table->first = sequence;
-    table->count++;
-    return true;
+static bool is_unloaded(const serve_sequence *sequence) {
+    return atomic_load_explicit(&sequence->model->is_unloaded, memory_order_relaxed);
 }
 
 // A sequence that is neither listed nor has requests joins `*finished`, to be destroyed outside the lock.
@@ -44,9 +33,9 @@ static void unlist_locked(serve_sequences *table, serve_sequence *sequence, serv
         *(sequence->previous ? &sequence->previous->next : &table->first) = sequence->next;
         if (sequence->next)
             sequence->next->previous = sequence->previous;
-        sequence->is_listed = false;
-        table->count--;
     }
+    table->count -= sequence->is_listed || sequence->is_starting;
+    sequence->is_listed = sequence->is_starting = false;
     if (sequence->requests == 0) {
         sequence->next = *finished;
         *finished = sequence;
@@ -62,28 +51,50 @@ static void destroy_all(const serve_sequences *table, serve_sequence *sequence) 
     }
 }
 
+// One that will replace another may pass the limit until it does.
+static bool take_place(serve_sequences *table, serve_sequence *sequence, serve_http_error *error) {
+    pthread_mutex_lock(&table->lock);
+    bool has_room = table->count < table->most || find_locked(table, sequence);
+    sequence->is_starting = has_room;
+    table->count += has_room;
+    pthread_mutex_unlock(&table->lock);
+    return has_room ||
+           AB_SERVE_FAIL(error, SERVE_UNAVAILABLE,
+                         "overloaded: the server has %d sequences (--max-sequences)", table->most);
+}
+
 static serve_sequence *start(serve_sequences *table, const serve_sequence *key, serve_http_error *error) {
-    serve_sequence *sequence = malloc(sizeof *sequence), *finished = NULL;
+    serve_sequence *sequence = malloc(sizeof *sequence);
     if (!sequence) {
         (void)AB_SERVE_NO_MEMORY(error);
         return NULL;
     }
     *sequence = *key;
     ab_serve_retain_model(sequence->model);
-    bool is_started = ab_serve_check(error, ab_model_new_state(sequence->model->model, &sequence->state));
-    if (is_started) {
-        pthread_mutex_lock(&table->lock);
-        serve_sequence *earlier = find_locked(table, key);
-        if (earlier)
-            unlist_locked(table, earlier, &finished);
-        is_started = list_locked(table, sequence, error);
-        pthread_mutex_unlock(&table->lock);
-    }
-    destroy_all(table, finished);
-    if (is_started)
+    if (ab_serve_check(error, ab_model_new_state(sequence->model->model, &sequence->state)) &&
+        take_place(table, sequence, error))
         return sequence;
     destroy_all(table, sequence);
     return NULL;
+}
+
+// A sequence that cannot be listed ends with its first step, and the next is told that it has.
+void ab_serve_list_sequence(serve_sequences *table, serve_sequence *sequence) {
+    serve_sequence *finished = NULL;
+    pthread_mutex_lock(&table->lock);
+    serve_sequence *earlier = find_locked(table, sequence);
+    if (earlier)
+        unlist_locked(table, earlier, &finished);
+    if (!is_unloaded(sequence) && tsearch(sequence, &table->tree, compare)) {
+        sequence->is_starting = false;
+        sequence->is_listed = true;
+        sequence->next = table->first;
+        if (table->first)
+            table->first->previous = sequence;
+        table->first = sequence;
+    }
+    pthread_mutex_unlock(&table->lock);
+    destroy_all(table, finished);
 }
 
 serve_sequence *ab_serve_join_sequence(serve_sequences *table, serve_model *model, const serve_step *step,
@@ -118,27 +129,18 @@ void ab_serve_leave_sequence(serve_sequences *table, serve_sequence *sequence, b
     destroy_all(table, finished);
 }
 
-// Ends the sequences of `entry`, and those that are past their time at `now`.
-static void end_sequences(serve_sequences *table, const serve_entry *entry, int64_t now) {
+void ab_serve_expire_sequences(serve_sequences *table) {
     serve_sequence *finished = NULL;
+    int64_t now = ab_cli_now();
     pthread_mutex_lock(&table->lock);
     for (serve_sequence *sequence = table->first, *next; sequence; sequence = next) {
         next = sequence->next;
         int64_t own = sequence->model->sequence_timeout, timeout = own ? own : table->timeout;
-        if (sequence->model->entry == entry ||
-            (sequence->requests == 0 && now - sequence->idle_since >= timeout))
+        if (is_unloaded(sequence) || (sequence->requests == 0 && now - sequence->idle_since >= timeout))
             unlist_locked(table, sequence, &finished);
     }
     pthread_mutex_unlock(&table->lock);
     destroy_all(table, finished);
-}
-
-void ab_serve_expire_sequences(serve_sequences *table) {
-    end_sequences(table, NULL, ab_cli_now());
-}
-
-void ab_serve_end_sequences_of(serve_sequences *table, const serve_entry *entry) {
-    end_sequences(table, entry, ab_cli_now());
 }
 
 int ab_serve_count_sequences(serve_sequences *table) {
@@ -149,7 +151,9 @@ int ab_serve_count_sequences(serve_sequences *table) {
 }
 
 void ab_serve_sequences_deinit(serve_sequences *table) {
+    serve_sequence *finished = NULL;
     while (table->first)
-        ab_serve_end_sequences_of(table, table->first->model->entry);
+        unlist_locked(table, table->first, &finished);
+    destroy_all(table, finished);
     pthread_mutex_destroy(&table->lock);
 }

@@ -21,7 +21,7 @@ typedef struct serve_sequence {
 
     // The table's lock.
     struct serve_sequence *previous, *next;
-    bool is_listed;
+    bool is_starting, is_listed;
     int requests; // that have joined, and not left
     int64_t idle_since;
 } serve_sequence;
@@ -34,22 +34,24 @@ typedef struct serve_sequences {
     pthread_mutex_t lock;  // nothing is taken under it
     void *tree;            // `lock`: of `tsearch`, whose time no choice of ids can spoil
     serve_sequence *first; // `lock`
-    int count;             // `lock`
+    int count;             // `lock`: those that are listed or starting
 } serve_sequences;
 
 // By `deinit`, every request must have left. The other functions are for any thread.
 void ab_serve_sequences_init(serve_sequences *table, serve_catalog *catalog, int most, int64_t timeout);
 void ab_serve_sequences_deinit(serve_sequences *table);
 
-// Starts the step's sequence on `model`, in place of any with that id; or finds it, on whichever model of
-// that name it started. It stays valid until the request leaves it.
+// Makes a sequence on `model` for a step that starts one; or finds the step's, on whichever model of that
+// name it started. It stays valid until the request leaves it.
 serve_sequence *ab_serve_join_sequence(serve_sequences *table, serve_model *model, const serve_step *step,
                                        serve_http_error *error);
 void ab_serve_leave_sequence(serve_sequences *table, serve_sequence *sequence, bool ends);
 
-// These end the sequences that have been idle for too long, and those of one name.
+// Once its first step has been accepted, a new sequence takes the place of any with its id.
+void ab_serve_list_sequence(serve_sequences *table, serve_sequence *sequence);
+
+// Ends the sequences that have been idle for too long, and those whose model has been unloaded.
 void ab_serve_expire_sequences(serve_sequences *table);
-void ab_serve_end_sequences_of(serve_sequences *table, const serve_entry *entry);
 
 int ab_serve_count_sequences(serve_sequences *table);
 

@@ -52,10 +52,11 @@ static bool read_backend(serve_config *config, serve_http_error *error) {
     if (!read_string(config->root, "platform", &platform, error) ||
         !read_string(config->root, "backend", &backend, error))
         return false;
-    if (platform && strcmp(platform, "onnxruntime_onnx") != 0)
+    if (platform && strcmp(platform, "onnxruntime_onnx") != 0 && strcmp(platform, "onnx_onnxv1") != 0)
         config->other_backend = platform;
     if (backend && strcmp(backend, "onnxruntime") != 0)
         config->other_backend = backend;
+    config->names_onnx = (platform || backend) && !config->other_backend;
     return true;
 }
 
@@ -90,18 +91,59 @@ static bool read_version_policy(serve_config *config, serve_http_error *error) {
                     : read_count(latest, "num_versions", &config->latest_count, error);
 }
 
-// A state always starts as zeros here, so one that should start otherwise would give wrong answers.
-static bool read_state(const json_t *state, ab_carry *pair, serve_http_error *error) {
+// With a `max_batch_size` above 0, Triton's shapes leave out a first axis for the batch.
+static bool read_max_batch_size(serve_config *config, serve_http_error *error) {
+    int64_t most = 0;
+    bool succeeded = read_count(config->root, "max_batch_size", &most, error);
+    config->has_batch = most > 0;
+    return succeeded;
+}
+
+static bool read_shape(const json_t *message, const char *field, bool has_batch, serve_shape *shape,
+                       serve_http_error *error) {
+    const json_t *sizes = json_object_get(message, field);
+    *shape = (serve_shape){has_batch, {-1}};
+    if (has_batch + json_array_size(sizes) > AB_MAX_RANK)
+        return AB_SERVE_REFUSE(error, "'%s' makes more than %d axes", field, AB_MAX_RANK);
+    for (size_t i = 0; i < json_array_size(sizes); i++) {
+        if (!parse_integer(json_array_get(sizes, i), field, -1, &shape->sizes[shape->rank++], error))
+            return false;
+    }
+    return true;
+}
+
+// A sequence's requests have one row.
+static bool read_initial_state(serve_config *config, const json_t *initial, const char *name,
+                               serve_http_error *error) {
+    if (json_object_get(initial, "data_file"))
+        return AB_SERVE_REFUSE(error,
+                               "an 'initial_state' from a 'data_file' is not supported; remove it, and send "
+                               "that input in a sequence's first request");
+    if (!json_object_get(initial, "dims"))
+        return true;
+    serve_initial_state *entry = &config->initial_states[config->initial_state_count++];
+    entry->name = name;
+    if (!read_shape(initial, "dims", config->has_batch, &entry->shape, error))
+        return false;
+    for (int axis = 0; axis < entry->shape.rank; axis++) {
+        if (axis == 0 && config->has_batch)
+            entry->shape.sizes[axis] = 1;
+        if (entry->shape.sizes[axis] < 0)
+            return AB_SERVE_REFUSE(error, "the 'dims' of an 'initial_state' may not have -1");
+    }
+    return true;
+}
+
+static bool read_state(serve_config *config, const json_t *state, serve_http_error *error) {
+    ab_carry *pair = &config->carry[config->carry_count++];
+    const json_t *initial = NULL;
     if (!read_string(state, "input_name", &pair->input, error) ||
         !read_string(state, "output_name", &pair->output, error))
         return false;
     if (!pair->input || !pair->output)
         return AB_SERVE_REFUSE(error, "a 'state' needs its 'input_name' and its 'output_name'");
-    const json_t *initial = json_array_get(json_object_get(state, "initial_state"), 0);
-    return !json_object_get(initial, "data_file") ||
-           AB_SERVE_REFUSE(error,
-                           "an 'initial_state' from a 'data_file' is not supported; remove it, and send "
-                           "that input in a sequence's first request");
+    return read_single(state, "initial_state", JSON_OBJECT, &initial, error) &&
+           read_initial_state(config, initial, pair->input, error);
 }
 
 static bool read_sequence_batching(serve_config *config, serve_http_error *error) {
@@ -116,31 +158,17 @@ static bool read_sequence_batching(serve_config *config, serve_http_error *error
             error, "'control_input' is not supported; remove it, and have clients send those inputs");
     const json_t *states = json_object_get(batching, "state");
     config->carry = calloc(json_array_size(states) + 1, sizeof *config->carry);
-    if (!config->carry)
+    config->initial_states = calloc(json_array_size(states) + 1, sizeof *config->initial_states);
+    if (!config->carry || !config->initial_states)
         return AB_SERVE_NO_MEMORY(error);
-    for (size_t *i = &config->carry_count; *i < json_array_size(states); ++*i) {
-        if (!read_state(json_array_get(states, *i), &config->carry[*i], error))
+    for (size_t i = 0; i < json_array_size(states); i++) {
+        if (!read_state(config, json_array_get(states, i), error))
             return false;
     }
     return true;
 }
 
-// With a `max_batch_size` above 0, Triton's shapes leave out a first axis for the batch.
-static bool read_shape(const json_t *message, const char *field, bool has_batch, serve_shape *shape,
-                       serve_http_error *error) {
-    const json_t *sizes = json_object_get(message, field);
-    *shape = (serve_shape){has_batch, {-1}};
-    if (has_batch + json_array_size(sizes) > AB_MAX_RANK)
-        return AB_SERVE_REFUSE(error, "'%s' makes more than %d axes", field, AB_MAX_RANK);
-    for (size_t i = 0; i < json_array_size(sizes); i++) {
-        if (!parse_integer(json_array_get(sizes, i), field, -1, &shape->sizes[shape->rank++], error))
-            return false;
-    }
-    return true;
-}
-
-static bool read_reshape(serve_config *config, const json_t *port, bool is_output, bool has_batch,
-                         serve_http_error *error) {
+static bool read_reshape(serve_config *config, const json_t *port, bool is_output, serve_http_error *error) {
     const json_t *reshape = NULL;
     if (!read_single(port, "reshape", JSON_OBJECT, &reshape, error))
         return false;
@@ -149,8 +177,8 @@ static bool read_reshape(serve_config *config, const json_t *port, bool is_outpu
     serve_port_reshape *entry = &config->reshapes[config->reshape_count++];
     *entry = (serve_port_reshape){.name = "", .is_output = is_output};
     return read_string(port, "name", &entry->name, error) &&
-           read_shape(port, "dims", has_batch, &entry->reshape.outer, error) &&
-           read_shape(reshape, "shape", has_batch, &entry->reshape.inner, error) &&
+           read_shape(port, "dims", config->has_batch, &entry->reshape.outer, error) &&
+           read_shape(reshape, "shape", config->has_batch, &entry->reshape.inner, error) &&
            (ab_serve_reshape_is_valid(&entry->reshape) ||
             AB_SERVE_REFUSE(error, "the 'reshape' of '%.200s' has another size than its 'dims'",
                             entry->name));
@@ -158,16 +186,13 @@ static bool read_reshape(serve_config *config, const json_t *port, bool is_outpu
 
 static bool read_reshapes(serve_config *config, serve_http_error *error) {
     const json_t *lists[] = {json_object_get(config->root, "input"), json_object_get(config->root, "output")};
-    int64_t max_batch = 0;
-    if (!read_count(config->root, "max_batch_size", &max_batch, error))
-        return false;
     config->reshapes =
         calloc(json_array_size(lists[0]) + json_array_size(lists[1]) + 1, sizeof *config->reshapes);
     if (!config->reshapes)
         return AB_SERVE_NO_MEMORY(error);
     for (int is_output = 0; is_output < 2; is_output++) {
         for (size_t i = 0; i < json_array_size(lists[is_output]); i++) {
-            if (!read_reshape(config, json_array_get(lists[is_output], i), is_output, max_batch > 0, error))
+            if (!read_reshape(config, json_array_get(lists[is_output], i), is_output, error))
                 return false;
         }
     }
@@ -198,14 +223,16 @@ bool ab_serve_config_init(serve_config *config, serve_span text, serve_http_erro
     config->root = ab_serve_parse_pbtxt(text, error);
     if (!config->root || !read_backend(config, error))
         return false;
-    return config->other_backend || (read_file_name(config, error) && read_version_policy(config, error) &&
-                                     read_sequence_batching(config, error) && read_reshapes(config, error) &&
-                                     list_ignored(config, error));
+    return config->other_backend ||
+           (read_file_name(config, error) && read_max_batch_size(config, error) &&
+            read_version_policy(config, error) && read_sequence_batching(config, error) &&
+            read_reshapes(config, error) && list_ignored(config, error));
 }
 
 void ab_serve_config_deinit(serve_config *config) {
     json_decref(config->ignored);
     free(config->reshapes);
+    free(config->initial_states);
     free(config->carry);
     free(config->versions);
     json_decref(config->root);

@@ -20,9 +20,14 @@ bool ab_serve_join_path(char path[static PATH_MAX], const char *folder, const ch
            AB_SERVE_REFUSE(error, "a path in %.500s is too long", folder);
 }
 
-bool ab_serve_is_folder(const char *path) {
+serve_presence ab_serve_look_at(const char *path, serve_http_error *error) {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    if (lstat(path, &status) != 0 && errno == ENOENT)
+        return SERVE_ABSENT;
+    if (stat(path, &status) == 0)
+        return S_ISDIR(status.st_mode) ? SERVE_FOLDER : SERVE_NO_FOLDER;
+    ab_serve_cannot_read(error, path);
+    return SERVE_UNREADABLE;
 }
 
 // As in Triton, a version's folder has a decimal name with no leading zero.
@@ -39,24 +44,28 @@ static int latest_first(const struct dirent **one, const struct dirent **other) 
     return strlen(a) != strlen(b) ? (int)strlen(b) - (int)strlen(a) : strcmp(b, a);
 }
 
-// Calls `visit` for each version, the latest first, for as long as it returns true. False, with errno set, if
-// the folder cannot be read.
-static bool visit_versions(const char *folder, bool (*visit)(int64_t version, void *context), void *context) {
+// Returns whether to go on to the next version.
+typedef bool version_visitor(int64_t version, void *context, serve_http_error *error);
+
+// Visits the versions, the latest first. It fails if the visitor has reported an error.
+static bool visit_versions(const char *folder, version_visitor *visit, void *context,
+                           serve_http_error *error) {
     struct dirent **entries;
     int count = scandir(folder, &entries, is_version, latest_first);
+    if (count < 0)
+        return ab_serve_cannot_read(error, folder);
     bool goes_on = true;
     for (int i = 0; i < count; i++) {
         char path[PATH_MAX];
         int64_t version;
-        if (goes_on && parse_version(entries[i]->d_name, &version) &&
-            ab_serve_join_path(path, folder, entries[i]->d_name, &(serve_http_error){0}) &&
-            ab_serve_is_folder(path))
-            goes_on = visit(version, context);
+        if (goes_on && !error->status && parse_version(entries[i]->d_name, &version) &&
+            ab_serve_join_path(path, folder, entries[i]->d_name, error) &&
+            ab_serve_look_at(path, error) == SERVE_FOLDER)
+            goes_on = visit(version, context, error);
         free(entries[i]);
     }
-    if (count >= 0)
-        free(entries);
-    return count >= 0;
+    free(entries);
+    return !error->status;
 }
 
 typedef struct file_search {
@@ -64,21 +73,28 @@ typedef struct file_search {
     bool is_found;
 } file_search;
 
-static bool look_for_file(int64_t version, void *context) {
+static bool look_for_file(int64_t version, void *context, serve_http_error *error) {
     file_search *search = context;
     char path[PATH_MAX];
-    search->is_found =
-        ab_serve_version_path(path, search->folder, &(serve_config){0}, version, &(serve_http_error){0}) &&
-        access(path, F_OK) == 0;
+    search->is_found = ab_serve_version_path(path, search->folder, &(serve_config){0}, version, error) &&
+                       ab_serve_look_at(path, error) != SERVE_ABSENT;
     return !search->is_found;
+}
+
+bool ab_serve_has_usual_file(const char *folder, bool *has_one, serve_http_error *error) {
+    file_search search = {folder, false};
+    bool succeeded = visit_versions(folder, look_for_file, &search, error);
+    *has_one = search.is_found;
+    return succeeded;
 }
 
 bool ab_serve_is_model_folder(const char *path) {
     char config[PATH_MAX];
-    file_search search = {path, false};
-    return (ab_serve_join_path(config, path, SERVE_CONFIG_NAME, &(serve_http_error){0}) &&
-            access(config, F_OK) == 0) ||
-           (visit_versions(path, look_for_file, &search) && search.is_found);
+    serve_http_error unused = {0};
+    bool has_file;
+    return !ab_serve_join_path(config, path, SERVE_CONFIG_NAME, &unused) ||
+           ab_serve_look_at(config, &unused) != SERVE_ABSENT ||
+           !ab_serve_has_usual_file(path, &has_file, &unused) || has_file;
 }
 
 // Reads one byte past the limit, so that the parser refuses such a file.
@@ -100,9 +116,11 @@ bool ab_serve_read_config(const char *folder, serve_config *config, serve_http_e
     char path[PATH_MAX];
     if (!ab_serve_join_path(path, folder, SERVE_CONFIG_NAME, error))
         return false;
+    if (ab_serve_look_at(path, error) == SERVE_ABSENT)
+        return true;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // a pipe would wait for a writer
     if (descriptor < 0)
-        return errno == ENOENT || ab_serve_cannot_read(error, path);
+        return ab_serve_cannot_read(error, path);
     bool succeeded = read_config_file(descriptor, config, error);
     close(descriptor);
     if (!succeeded)
@@ -113,7 +131,6 @@ bool ab_serve_read_config(const char *folder, serve_config *config, serve_http_e
 typedef struct version_choice {
     const serve_config *config;
     serve_versions *chosen;
-    bool has_too_many;
 } version_choice;
 
 static bool contains(const int64_t *numbers, size_t count, int64_t number) {
@@ -122,27 +139,23 @@ static bool contains(const int64_t *numbers, size_t count, int64_t number) {
     return count > 0;
 }
 
-static bool choose_version(int64_t version, void *context) {
+static bool choose_version(int64_t version, void *context, serve_http_error *error) {
     version_choice *choice = context;
     const serve_config *config = choice->config;
     if (config->versions && !contains(config->versions, config->version_count, version))
         return true;
-    choice->has_too_many = choice->chosen->count == SERVE_MAX_VERSIONS;
-    if (choice->has_too_many)
-        return false;
+    if (choice->chosen->count == SERVE_MAX_VERSIONS)
+        return AB_SERVE_REFUSE(error, "the version policy asks for more than %d versions",
+                               SERVE_MAX_VERSIONS);
     choice->chosen->numbers[choice->chosen->count++] = version;
     return config->versions || choice->chosen->count < config->latest_count;
 }
 
 bool ab_serve_choose_versions(const char *folder, const serve_config *config, serve_versions *versions,
                               serve_http_error *error) {
-    version_choice choice = {config, versions, false};
     versions->count = 0;
-    if (!visit_versions(folder, choose_version, &choice))
-        return ab_serve_cannot_read(error, folder);
-    if (choice.has_too_many)
-        return AB_SERVE_REFUSE(error, "the version policy asks for more than %d versions",
-                               SERVE_MAX_VERSIONS);
+    if (!visit_versions(folder, choose_version, &(version_choice){config, versions}, error))
+        return false;
     for (size_t i = 0; i < config->version_count; i++) {
         if (!contains(versions->numbers, (size_t)versions->count, config->versions[i]))
             return AB_SERVE_REFUSE(error,
@@ -161,6 +174,8 @@ bool ab_serve_version_path(char path[static PATH_MAX], const char *folder, const
              config->file_name ? config->file_name : USUAL_FILE_NAME);
     if (!ab_serve_join_path(file, folder, name, error))
         return false;
-    return ab_serve_is_folder(file) ? ab_serve_join_path(path, file, USUAL_FILE_NAME, error)
-                                    : ab_serve_join_path(path, folder, name, error);
+    serve_presence presence = ab_serve_look_at(file, error);
+    return presence == SERVE_FOLDER
+               ? ab_serve_join_path(path, file, USUAL_FILE_NAME, error)
+               : presence != SERVE_UNREADABLE && ab_serve_join_path(path, folder, name, error);
 }

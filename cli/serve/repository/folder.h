@@ -13,13 +13,21 @@ typedef struct serve_versions {
     int count;
 } serve_versions;
 
+// The functions here take an error that has no status yet.
+
 // Fails if the result is too long.
 bool ab_serve_join_path(char path[static PATH_MAX], const char *folder, const char *name,
                         serve_http_error *error);
 
-bool ab_serve_is_folder(const char *path);
+// Only what is certainly absent counts as that. Otherwise a passing fault, such as a link whose target is
+// away, would unload a model or bring an older version back.
+typedef enum serve_presence { SERVE_ABSENT, SERVE_NO_FOLDER, SERVE_FOLDER, SERVE_UNREADABLE } serve_presence;
+serve_presence ab_serve_look_at(const char *path, serve_http_error *error);
 
-// Whether it has a config.pbtxt, or a version with a model.onnx.
+// Finds whether any version has a model.onnx.
+bool ab_serve_has_usual_file(const char *folder, bool *has_one, serve_http_error *error);
+
+// Whether it has such a version or a config.pbtxt, or may have for all that can be read.
 bool ab_serve_is_model_folder(const char *path);
 
 // Fills in a zeroed config, which needs `deinit` even after a failure. The file need not exist.

@@ -132,9 +132,10 @@ static bool read_value(pbtxt_reader *reader, json_t *values) {
         return read_message(reader, values, '}');
     if (take(reader, '<'))
         return read_message(reader, values, '>');
-    bool is_quoted = is_quote(peek(reader));
     serve_span text = take_word(reader);
-    if (is_quoted ? !read_strings(reader, &text) : text.size == 0 && !expected(reader, "a value"))
+    if (text.size == 0 && !is_quote(peek(reader)))
+        return expected(reader, "a value");
+    if (text.size == 0 && !read_strings(reader, &text))
         return false;
     return append(reader, values, json_stringn_nocheck(text.bytes, text.size));
 }

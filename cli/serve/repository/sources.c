@@ -15,7 +15,7 @@ static bool add(serve_sources *sources, serve_source_kind kind, const char *name
         return AB_SERVE_NO_MEMORY(error);
     sources->items = items;
     serve_source *added = &items[sources->count++];
-    *added = (serve_source){kind, strdup(name), strdup(path)};
+    *added = (serve_source){kind, strdup(name), strdup(path), NULL};
     return (added->name && added->path) || AB_SERVE_NO_MEMORY(error);
 }
 
@@ -50,7 +50,7 @@ static bool read_operand(serve_sources *roots, const char *operand, serve_http_e
     size_t name_size = strcspn(operand, "=/");
     bool is_named = operand[name_size] == '=' && access(operand, F_OK) != 0;
     const char *path = is_named ? operand + name_size + 1 : operand;
-    serve_source_kind kind = !ab_serve_is_folder(path)        ? SERVE_FILE
+    serve_source_kind kind = ab_serve_look_at(path, &(serve_http_error){0}) != SERVE_FOLDER ? SERVE_FILE
                              : ab_serve_is_model_folder(path) ? SERVE_MODEL_FOLDER
                                                               : SERVE_REPOSITORY;
     if (is_named && (name_size == 0 || name_size > NAME_MAX))
@@ -76,7 +76,12 @@ bool ab_serve_read_operands(serve_sources *roots, const char *const *operands, s
 }
 
 static int is_visible(const struct dirent *entry) {
-    return entry->d_name[0] != '.';
+    return entry->d_name[0] != '.' && strcmp(entry->d_name, "lost+found") != 0;
+}
+
+static bool may_be_folder(const char *path) {
+    serve_presence presence = ab_serve_look_at(path, &(serve_http_error){0});
+    return presence == SERVE_FOLDER || presence == SERVE_UNREADABLE;
 }
 
 // Every folder counts, even one with no model in it, so that a model whose file is missing for a moment
@@ -92,11 +97,39 @@ static bool add_repository(serve_sources *sources, const char *folder, serve_htt
         const char *name = entries[i]->d_name;
         succeeded =
             succeeded && ab_serve_join_path(path, folder, name, error) &&
-            (!ab_serve_is_folder(path) || add_spelled(sources, SERVE_REPOSITORY_FOLDER, name, path, error));
+            (!may_be_folder(path) || add_spelled(sources, SERVE_REPOSITORY_FOLDER, name, path, error));
         free(entries[i]);
     }
     free(entries);
     return succeeded;
+}
+
+static bool may_be_model(const serve_source *source) {
+    return source->kind != SERVE_REPOSITORY_FOLDER || ab_serve_is_model_folder(source->path);
+}
+
+// Leaves one source for each name. A folder that holds no model gives way to any other.
+static void merge_namesakes(serve_sources *sources) {
+    size_t count = sources->count;
+    sources->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        serve_source later = sources->items[i],
+                     *first = (serve_source *)ab_serve_find_source(sources, later.name);
+        if (!first) {
+            sources->items[sources->count++] = later;
+            continue;
+        }
+        if (!may_be_model(first)) {
+            serve_source earlier = *first;
+            *first = later;
+            later = earlier;
+        } else if (!first->namesake && may_be_model(&later)) {
+            first->namesake = later.path;
+            later.path = NULL;
+        }
+        free(later.name);
+        free(later.path);
+    }
 }
 
 bool ab_serve_list_sources(serve_sources *sources, const serve_sources *roots, serve_http_error *error) {
@@ -105,13 +138,7 @@ bool ab_serve_list_sources(serve_sources *sources, const serve_sources *roots, s
                                            : !add(sources, root->kind, root->name, root->path, error))
             return false;
     }
-    for (size_t i = 0; i < sources->count; i++) {
-        const serve_source *source = &sources->items[i], *first = ab_serve_find_source(sources, source->name);
-        if (first != source)
-            return AB_SERVE_REFUSE(error,
-                                   "two models would be named '%s', %.300s and %.300s: give one as NAME=PATH",
-                                   source->name, first->path, source->path);
-    }
+    merge_namesakes(sources);
     return true;
 }
 
@@ -127,6 +154,7 @@ void ab_serve_sources_deinit(serve_sources *sources) {
     for (size_t i = 0; i < sources->count; i++) {
         free(sources->items[i].name);
         free(sources->items[i].path);
+        free(sources->items[i].namesake);
     }
     free(sources->items);
 }

@@ -17,6 +17,7 @@ typedef struct serve_source {
     serve_source_kind kind;
     char *name; // as `ab_serve_text` spells it
     char *path;
+    char *namesake; // NULL, or the path of another model that would have this name
 } serve_source;
 
 // It owns the strings. Both functions that fill one in take it zeroed, and it needs `deinit` even after a

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -15,6 +16,11 @@ static void count_signal(int number) {
         errno = saved;
 }
 
+static void end_at_once(int number) {
+    (void)number;
+    _Exit(EXIT_FAILURE);
+}
+
 static bool handle(int number, void (*handler)(int)) {
     return sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL) == 0;
 }
@@ -26,8 +32,10 @@ static int report_failure(void) {
 
 int ab_serve_catch_hangups(void) {
     hangups = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    return hangups >= 0 && handle(SIGHUP, count_signal) && handle(SIGPIPE, SIG_IGN) ? hangups
-                                                                                    : report_failure();
+    return hangups >= 0 && handle(SIGHUP, count_signal) && handle(SIGPIPE, SIG_IGN) &&
+                   handle(SIGTERM, end_at_once) && handle(SIGINT, end_at_once)
+               ? hangups
+               : report_failure();
 }
 
 int ab_serve_catch_stops(void) {

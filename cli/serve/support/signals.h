@@ -4,8 +4,8 @@
 
 // Each returns a descriptor that is never closed, or says why it failed and returns -1. Main thread only.
 
-// One read takes all the SIGHUPs so far, so that a burst of them is one reload. SIGPIPE is ignored from now
-// on.
+// One read takes all the SIGHUPs so far, so that a burst of them is one reload. From now on SIGPIPE is
+// ignored, and SIGTERM and SIGINT end the process, which in a container's first process takes a handler.
 int ab_serve_catch_hangups(void);
 
 // One read takes one SIGTERM or SIGINT.

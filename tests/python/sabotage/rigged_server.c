@@ -1,6 +1,7 @@
 // A server whose timing and health a test controls. The model gated.onnx computes y = 2x, but each batch
 // first prints a line, and waits for a byte or the end of standard input. An 'x' there ruins the device.
-// A large file named shrinking.onnx is truncated just after it has been mapped.
+// A large file named shrinking.onnx is truncated just after it has been mapped, and a reload of
+// slow.onnx waits as a batch does.
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -22,7 +23,18 @@ ab_status ab_real_health(ab_device *device) __asm__("__real_ab_device_health");
 int ab_rigged_map(const char *path, ab_mapping *mapping) __asm__("__wrap_ab_mapping_open");
 int ab_real_map(const char *path, ab_mapping *mapping) __asm__("__real_ab_mapping_open");
 
+// Returns the byte from standard input, or 0 at its end.
+static char await_order(float news) {
+    printf("%g\n", news);
+    fflush(stdout);
+    char order;
+    return read(STDIN_FILENO, &order, 1) == 1 ? order : '\0';
+}
+
 int ab_rigged_map(const char *path, ab_mapping *mapping) {
+    static int slow_loads; // only one thread loads at a time
+    if (strstr(path, "/slow.onnx") && slow_loads++ > 0)
+        await_order(0);
     int error = ab_real_map(path, mapping);
     bool shrinks = !error && strstr(path, "/shrinking.onnx") && mapping->size > 1 << 20;
     return shrinks && truncate(path, (off_t)mapping->size / 2) != 0 ? errno : error;
@@ -41,10 +53,7 @@ static bool double_when_let(void *context, ab_tensor *const *inputs, ab_tensor *
     (void)context;
     const float *x = ab_tensor_data(inputs[0]);
     float *y = ab_tensor_data(outputs[0]);
-    printf("%g\n", x[0]);
-    fflush(stdout);
-    char order;
-    if (read(STDIN_FILENO, &order, 1) == 1 && order == 'x') {
+    if (await_order(x[0]) == 'x') {
         atomic_store_explicit(&is_ruined, true, memory_order_relaxed);
         snprintf(message, message_size, "the batch was lost");
         return false;
