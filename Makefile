@@ -214,6 +214,11 @@ bench-batching:
 	$(call prepare,workloads,$(with_python))
 	$(python) bench/batching.py --models $(MODELS) --build $(BUILD) --device $(DEVICE) $(ARGS)
 
+.PHONY: bench-devices
+bench-devices:
+	$(call prepare,c-tests,-DABREAST_TESTS=ON)
+	$(BUILD)/tests/bench_devices $(ARGS)
+
 .PHONY: bench-ordinary
 bench-ordinary:
 	$(call prepare,workloads,$(with_python))

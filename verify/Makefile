@@ -43,8 +43,8 @@ link = @$(CC) $(if $(wildcard /usr/bin/ld.gold),-fuse-ld=gold) -no-pie -Wl,--gc-
 EXPLORED := $(patsubst $(SRC)/%.c,%,$(wildcard $(SRC)/device/*.c $(SRC)/device/*/*.c)) \
             base/array base/dtype primitives/layout base/scope base/status base/text os/timed_mutex
 ENGINE := $(patsubst $(SRC)/%.c,$(BUILD)/src/%.o,$(wildcard $(SRC)/engine/schedule/*.c $(SRC)/engine/state/*.c)) \
-          $(patsubst %,$(BUILD)/src/engine/%.o,api/model api/run api/state api/wait function/user_code instance/price \
-                                               request/update) \
+          $(patsubst %,$(BUILD)/src/engine/%.o,api/model api/routing api/run api/state api/wait function/user_code \
+                                               instance/price request/update) \
           $(BUILD)/harnesses/mock_model.o $(BUILD)/harnesses/mock_decoder.o
 EXPLORER := $(patsubst %.c,$(BUILD)/%.o,$(wildcard explorer/*.c))
 OBJECTS := $(EXPLORED:%=$(BUILD)/src/%.o) $(EXPLORER) $(BUILD)/harnesses/lazy_backend.o

@@ -47,10 +47,11 @@ AB_API ab_status ab_model_submit(ab_model *model, const ab_input *inputs, size_t
                                  ab_tensor *const *outputs, size_t output_count,
                                  const ab_submit_options *options, ab_future **future);
 
-// Enqueues a request on a stream of the model's device, after the stream's earlier work and before its later
-// work. It is never merged, padded or sliced. Every input and output is a pinned or device tensor of that
-// device, and the request retains them. A batch function is AB_UNSUPPORTED, as is a model whose report shows
-// several segments, or one whose branches or sizes follow from an input's elements. So is a `state`.
+// Enqueues a request on a stream of the model's device or of a member of it, after the stream's earlier work
+// and before its later work. It is never merged, padded or sliced. Every input and output is a pinned or
+// device tensor of the stream's device, and the request retains them. A batch function is AB_UNSUPPORTED, as
+// is a model whose report shows several segments, or one whose branches or sizes follow from an input's
+// elements. So is a `state`.
 //
 // Of `options` only the callback, `output_memory` and `wait_for_room` apply. Outputs that the library makes
 // are allocated on the stream. If 4,096 of the model's requests are on streams, the call waits for room:

@@ -78,6 +78,10 @@ typedef struct ab_model_options {
 
 // Loads an ONNX file, with any external data beside it, onto `device` (NULL for "auto"). The files are not
 // needed afterwards. Any thread; the caller owns `*model`.
+//
+// On a group, each member that works gets a copy of the weights. A request runs on the member that holds its
+// device tensors or its state, and otherwise on the one with the fewest outstanding requests. If a member is
+// lost, the requests that it is running and those that are tied to it fail, and the others go elsewhere.
 AB_API ab_status ab_model_load(ab_device *device, const char *path, const ab_model_options *options,
                                ab_model **model);
 
@@ -183,8 +187,8 @@ AB_API ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t in
 // memory and CUDA graphs on every lane but the spare ones, and on a GPU for every batch size that merging
 // could make of that shape; batches of mixed lengths are not prepared. A lane is an execution context: a
 // stream, and the workspace for one batch in flight. The inputs' elements are read only where they choose a
-// branch or a size. Any thread, also beside running requests; `inputs` are borrowed. A failure leaves the
-// model usable.
+// branch or a size. On a group it prepares every member, or only the one that holds device inputs. Any
+// thread, also beside running requests; `inputs` are borrowed. A failure leaves the model usable.
 AB_API ab_status ab_model_warmup(ab_model *model, const ab_input *inputs, size_t input_count);
 // The same, but `interrupt` can stop it. What has been prepared by then stays so.
 AB_API ab_status ab_model_warmup_interruptible(ab_model *model, const ab_input *inputs, size_t input_count,
@@ -226,7 +230,8 @@ typedef struct ab_stats {
 #define AB_STATS_INIT {sizeof(ab_stats), 0, 0, 0, 0, 0, 0, 0, {0}, {0}, 0, 0, 0, 0}
 // clang-format on
 
-// Fills the first `stats->size` bytes of the caller's struct with one consistent snapshot. Any thread.
+// Fills the first `stats->size` bytes of the caller's struct with one consistent snapshot, or on a group with
+// the sum of one from each member. Any thread.
 AB_API void ab_model_stats(const ab_model *model, ab_stats *stats);
 
 #endif

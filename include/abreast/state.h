@@ -13,7 +13,8 @@ typedef struct ab_state ab_state;
 
 // Makes a state that holds nothing yet. In its first step each tensor is zeros, or is empty along an axis
 // that grows. Any model on the same device may continue it, if the state has a place for all that the model
-// carries. Any thread; the caller owns `*state`.
+// carries. On a group it goes to the working member that has the fewest states, and all its steps run there.
+// Any thread; the caller owns `*state`.
 AB_API ab_status ab_model_new_state(ab_model *model, ab_state **state);
 
 // Any thread; the caller must hold a reference. Submitted steps hold their own, and still complete.
@@ -33,6 +34,9 @@ AB_API ab_status ab_model_step(ab_model *model, ab_state *state, const ab_input 
 // Whether a state would keep this output. False for an index past the last. Any thread.
 AB_API bool ab_model_output_carried(const ab_model *model, size_t index);
 
+// The device that holds the state, which is never a group. Any thread; the result is borrowed from `state`.
+AB_API ab_device *ab_state_device(const ab_state *state);
+
 // The state's tensors. A name is that of an input, and belongs to the state; NULL past the last. Any thread.
 AB_API size_t ab_state_count(const ab_state *state);
 AB_API const char *ab_state_name(const ab_state *state, size_t index);
@@ -47,7 +51,7 @@ AB_API int64_t ab_state_length(const ab_state *state);
 // yet. `count` is that of `ab_state_count`.
 AB_API ab_status ab_state_read(ab_state *state, ab_tensor **tensors, size_t count);
 // Makes a state that goes on independently. The two share the pages that are already full, so a long prompt
-// costs memory only once. The caller owns `*copy`.
+// costs memory only once, and so they are on the same device. The caller owns `*copy`.
 AB_API ab_status ab_state_copy(ab_state *state, ab_state **copy);
 // Makes the state as it was when new, and frees its memory.
 AB_API ab_status ab_state_reset(ab_state *state);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "device/lifetime/create.h"
+#include "device/mock_gpu.h"
 #include "device/stream/state.h"
 
 // One record of an event. A held wait keeps the record that it was given, whatever the event does next.
@@ -397,16 +398,26 @@ static ab_backend wrap(const ab_backend *real) {
 
 // Controls.
 
+static ab_status open_over(const ab_backend *real, ab_backend *wrapped, const ab_device_options *options,
+                           ab_device **device) {
+    being_opened = real;
+    if (!wrapped->name)
+        *wrapped = wrap(real);
+    return ab_device_create(wrapped, 0, options, device);
+}
+
 ab_status faulty_open(const char *name, const ab_device_options *options, ab_device **device) {
     const ab_backend *const backends[] = {&ab_cpu_backend, &ab_cuda_backend, &ab_vulkan_backend};
     static ab_backend wrapped[AB_COUNT_OF(backends)];
     size_t chosen = AB_COUNT_OF(backends) - 1;
     while (chosen > 0 && strcmp(backends[chosen]->name, name) != 0)
         chosen--;
-    being_opened = backends[chosen];
-    if (!wrapped[chosen].name)
-        wrapped[chosen] = wrap(being_opened);
-    return ab_device_create(&wrapped[chosen], 0, options, device);
+    return open_over(backends[chosen], &wrapped[chosen], options, device);
+}
+
+ab_status faulty_open_mock(const ab_device_options *options, ab_device **device) {
+    static ab_backend wrapped;
+    return open_over(&mock_gpu_backend, &wrapped, options, device);
 }
 
 void faulty_hide_device_memory(ab_device *device) {

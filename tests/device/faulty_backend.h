@@ -10,6 +10,8 @@
 // Opens a private device on the wrapped back end of that name. One thread at a time; the rest is for any
 // thread.
 ab_status faulty_open(const char *name, const ab_device_options *options, ab_device **device);
+// The same over the mock GPU.
+ab_status faulty_open_mock(const ab_device_options *options, ab_device **device);
 
 // Hides the host's view of device memory, as a GPU does, in buffers made from now on. For copies only.
 void faulty_hide_device_memory(ab_device *device);

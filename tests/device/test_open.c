@@ -67,6 +67,66 @@ static void a_missing_device_is_an_error(void **state) {
     assert_null(device);
 }
 
+static void a_list_opens_a_group_of_the_shared_devices(void **state) {
+    (void)state;
+    ab_device *cpu, *group, *again;
+    assert_ok(ab_device_open("cpu", NULL, &cpu));
+    assert_true(ab_device_member(cpu, 0) == cpu && !ab_device_member(cpu, 1));
+    assert_ok(ab_device_open("cpu,  cpu", NULL, &group));
+    assert_ok(ab_device_open("cpu,cpu", NULL, &again));
+    assert_string_equal(ab_device_name(group), "cpu,cpu");
+    assert_memory_equal(ab_device_description(group), "2 x ", 4);
+    ab_device *second = ab_device_member(group, 1);
+    assert_true(ab_device_member(group, 0) == cpu && second != cpu && !ab_device_member(group, 2));
+    assert_ptr_equal(ab_device_member(again, 1), second);
+    ab_device_release(again);
+
+    assert_ok(ab_device_open("cpu,cpu", &(ab_device_options){.size = sizeof(ab_device_options), .lanes = 3},
+                             &again));
+    for (size_t i = 0; i < 2; i++)
+        assert_int_equal(ab_device_member(again, i)->lane_count, 3);
+    ab_device_release(again);
+
+    ab_stream stream;
+    ab_tensor *tensor;
+    float element = 0;
+    assert_fails(ab_stream_acquire(group, AB_STREAM_NORMAL, 0, &stream), AB_INVALID_ARGUMENT,
+                 "pick a member");
+    assert_fails(ab_stream_default(group, &stream), AB_INVALID_ARGUMENT, "pick a member");
+    assert_fails(ab_stream_current(group, 0, &stream), AB_INVALID_ARGUMENT, "pick a member");
+    assert_fails(ab_tensor_create_on(group, AB_MEMORY_DEVICE, AB_FLOAT32, 0, NULL, &tensor),
+                 AB_INVALID_ARGUMENT, "pick a member");
+    assert_fails(ab_tensor_wrap_on(group, AB_FLOAT32, 0, NULL, &element, &tensor), AB_INVALID_ARGUMENT,
+                 "pick a member");
+    assert_ok(ab_device_close(group, LONG_WAIT));
+    ab_device_release(cpu);
+}
+
+static void bad_lists_are_refused(void **state) {
+    (void)state;
+    char longest[4 * (AB_MAX_MEMBERS + 1)];
+    for (size_t i = 0; i < sizeof longest; i++)
+        longest[i] = "cpu,"[i % 4];
+    longest[sizeof longest - 1] = '\0';
+    const char *const lists[][2] = {
+        {"cpu,cuda:0", "has cpu and cuda"},
+        {"cpu,", "entry 2 of the list of devices is empty"},
+        {",cpu", "entry 1 of"},
+        {"cpu, ,cpu", "entry 2 of"},
+        {"auto,cpu", "\"auto\" cannot be in a list"},
+        {"cuda:0,1", "unknown device \"1\""},
+        {"cuda:,cuda:1", "unknown device \"cuda:\""},
+        {longest, "at most 64"},
+    };
+    ab_device *device;
+    for (size_t i = 0; i < AB_COUNT_OF(lists); i++)
+        assert_fails(ab_device_open(lists[i][0], NULL, &device), AB_INVALID_ARGUMENT, lists[i][1]);
+    assert_fails(ab_device_open("cuda:9998,cuda:9999", NULL, &device), AB_UNAVAILABLE, "entry 1");
+    assert_ok(ab_device_open(longest + 4, NULL, &device));
+    assert_non_null(ab_device_member(device, AB_MAX_MEMBERS - 1));
+    ab_device_release(device);
+}
+
 static void bad_names_and_options_are_refused(void **state) {
     (void)state;
     ab_device *device;
@@ -134,9 +194,14 @@ static void opening_races_with_the_last_release(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        LEAKLESS_TEST(the_cpu_never_starts_cuda),          LEAKLESS_TEST(auto_takes_the_first_that_works),
-        LEAKLESS_TEST(a_missing_device_is_an_error),       LEAKLESS_TEST(bad_names_and_options_are_refused),
-        LEAKLESS_TEST(default_options_share_one_instance), LEAKLESS_TEST(opening_races_with_the_last_release),
+        LEAKLESS_TEST(the_cpu_never_starts_cuda),
+        LEAKLESS_TEST(auto_takes_the_first_that_works),
+        LEAKLESS_TEST(a_missing_device_is_an_error),
+        LEAKLESS_TEST(bad_names_and_options_are_refused),
+        LEAKLESS_TEST(a_list_opens_a_group_of_the_shared_devices),
+        LEAKLESS_TEST(bad_lists_are_refused),
+        LEAKLESS_TEST(default_options_share_one_instance),
+        LEAKLESS_TEST(opening_races_with_the_last_release),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,9 +1,9 @@
-add_library(ab_engine_testing STATIC gate.c gated_steps.c jam.c models.c stateful.c ../onnx_writer.c)
+add_library(ab_engine_testing STATIC gate.c gated_steps.c groups.c jam.c models.c stateful.c ../onnx_writer.c)
 target_include_directories(ab_engine_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(ab_engine_testing PUBLIC ab_engine ab_device_support)
 
 foreach(suite run segments fallback merging queue callbacks slices cancel budget lanes enqueue bounce footprint
-              failures threads trace variants states state_threads state_failures)
+              failures threads trace variants states state_threads state_failures groups failover)
   abreast_test(engine_${suite} SOURCES test_${suite}.c USES engine_testing BACKENDS cpu cuda vulkan)
 endforeach()
 abreast_test(engine_policy SOURCES test_policy.c simulator.c USES engine_testing)
@@ -21,3 +21,7 @@ add_dependencies(test_engine_processes abreast)
 add_executable(soak soak.c)
 target_link_libraries(soak PRIVATE ab_engine_testing ${CMOCKA})
 set_target_properties(soak PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_executable(bench_devices ${PROJECT_SOURCE_DIR}/bench/devices.c)
+target_link_libraries(bench_devices PRIVATE ab_engine_testing ${CMOCKA})
+set_target_properties(bench_devices PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -12,11 +12,6 @@ static uint64_t count_pinned_allocations(const ab_model *model) {
     return memory_stats_of(ab_model_device(model), AB_MEMORY_PINNED).allocations;
 }
 
-// The engine takes a crowd to be there while any thread waits for a future. Relaxed: this only counts.
-static void add_waiters(const ab_model *model, int count) {
-    atomic_fetch_add_explicit(&model->scheduler->waiters, count, memory_order_relaxed);
-}
-
 static ab_model *load_on_gpu(model_kind kind, const ab_model_options *options) {
     ab_device *device = open_gpu(0);
     ab_model *model = load_model(device, kind, options);
@@ -42,10 +37,11 @@ static ab_model *load_fan(void) {
     return model;
 }
 
+// The engine takes a crowd to be there while any thread waits for a future.
 static ab_status run_in_crowd(ab_model *model, ab_tensor *x, ab_tensor **outputs) {
-    add_waiters(model, 1);
+    ab_add_gpu_waiters(1);
     ab_status status = ab_model_run(model, &(ab_input){"x", x}, 1, outputs, ab_model_output_count(model));
-    add_waiters(model, -1);
+    ab_add_gpu_waiters(-1);
     return status;
 }
 
@@ -118,9 +114,9 @@ static void a_padded_request_is_still_cut_back(void **state) {
 static ab_future *submit_in_crowd(ab_model *model, ab_tensor *x, ab_tensor *y, ab_future_callback *callback) {
     ab_submit_options options = {.size = sizeof options, .run_here = true, .callback = callback};
     ab_future *future;
-    add_waiters(model, 1);
+    ab_add_gpu_waiters(1);
     assert_ok(ab_model_submit(model, &(ab_input){"x", x}, 1, &y, 1, &options, &future));
-    add_waiters(model, -1);
+    ab_add_gpu_waiters(-1);
     return future;
 }
 
@@ -174,7 +170,7 @@ static void inputs_of_many_sizes_share_a_block(void **state) {
     for (int64_t rows = 520; rows < 1024; rows += 50, waiting_callers += 2) {
         ab_tensor *x = make_input(model, rows, 0, 0);
         ab_request request;
-        assert_ok(ab_request_init(&request, model->instance, &(ab_input){"x", x}, 1));
+        assert_ok(ab_request_init(&request, model->replicas->instance, &(ab_input){"x", x}, 1));
         ab_bounce_inputs(&request, waiting_callers);
         assert_memory_equal(ab_tensor_data(request.ports[0].bounce), ab_tensor_data(x), x->bytes);
         ab_request_deinit(&request);

@@ -143,9 +143,9 @@ static void outputs_are_charged_while_in_flight_and_refunded_however_that_ends(v
 }
 
 static bool is_waiting_for_memory(const ab_model *model) {
-    ab_mutex_lock(&model->scheduler->lock);
-    bool is = model->scheduler->oom_waiters > 0;
-    ab_mutex_unlock(&model->scheduler->lock);
+    ab_mutex_lock(&model->replicas->scheduler->lock);
+    bool is = model->replicas->scheduler->oom_waiters > 0;
+    ab_mutex_unlock(&model->replicas->scheduler->lock);
     return is;
 }
 

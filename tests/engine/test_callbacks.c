@@ -17,12 +17,12 @@ static void a_batch_lets_go_of_its_model_once_for_each_request(void **state) {
     ab_submit_options calling = {.size = sizeof calling, .callback = note_delivery, .context = &delivered};
     for (int i = 0; i < 7; i++)
         jam_submit(&j, make_input(j.model, 1, 0, (uint64_t)i), i % 3 == 0 ? &calling : NULL);
-    assert_int_equal(atomic_load(&j.model->queue.ref.count), 8);
+    assert_int_equal(atomic_load(&j.model->set.ref.count), 8);
     assert_int_equal(jam_drain(&j).batches, 1);
     for (ab_time end = ab_clock_after(PATIENCE);
-         atomic_load(&j.model->queue.ref.count) > 1 && ab_clock_now() < end;)
+         atomic_load(&j.model->set.ref.count) > 1 && ab_clock_now() < end;)
         ab_thread_yield();
-    assert_int_equal(atomic_load(&j.model->queue.ref.count), 1);
+    assert_int_equal(atomic_load(&j.model->set.ref.count), 1);
     assert_int_equal(atomic_load(&delivered), 3);
     jam_close(&j);
 }

@@ -170,8 +170,8 @@ static void each_weight_is_held_only_where_it_is_used(void **state) {
     ab_model *model;
     assert_ok(try_load(device, onnx_finish(&writer, 18), &model));
     const size_t input_bytes = sizeof(float[256][64]), state_bytes = sizeof(float[256][256]);
-    assert_in_range(model->instance->weights.memory.size, input_bytes, input_bytes + 4096);
-    assert_in_range(model->instance->host_weights.memory.size, state_bytes, state_bytes + 4096);
+    assert_in_range(model->replicas->instance->weights.memory.size, input_bytes, input_bytes + 4096);
+    assert_in_range(model->replicas->instance->host_weights.memory.size, state_bytes, state_bytes + 4096);
     ab_model_release(model);
     ab_device_release(device);
 }
@@ -182,7 +182,7 @@ static void sizes_come_and_go(void **state) {
     static const int64_t rows[] = {3, 3, 3, 0, 1, 9, 3, 3, 300, 9, 9, 3};
     pair ranking = load_pair(ranker, 0), growing = load_pair(grower, 0);
     ab_model_release(growing.model);
-    assert_ok(try_load(ranking.model->instance->device, grower(), &growing.model));
+    assert_ok(try_load(ranking.model->device, grower(), &growing.model));
     long executables = mock_gpu_count().executables_launched;
     for (size_t i = 0; i < AB_COUNT_OF(rows); i++) {
         run_and_check(ranking, rows[i], (int64_t)i);
@@ -198,9 +198,9 @@ static void warming_up_plans_every_segment(void **state) {
     pair both = load_pair(ranker, 0);
     ab_tensor *x = ids(100, 0);
     assert_ok(ab_model_warmup(both.model, &(ab_input){"x", x}, 1));
-    size_t plans = both.model->instance->plans.count;
+    size_t plans = both.model->replicas->instance->plans.count;
     run_and_check(both, 100, 0);
-    assert_int_equal(both.model->instance->plans.count, plans);
+    assert_int_equal(both.model->replicas->instance->plans.count, plans);
     ab_tensor_release(x);
     release_pair(both);
 }
@@ -225,9 +225,9 @@ static void tensors_may_lie_on_the_device(void **state) {
     ab_stream stream;
     ab_tensor *x = ids(2, 5), *far, *y = NULL;
     ab_future *future;
-    assert_ok(ab_stream_default(both.model->instance->device, &stream));
+    assert_ok(ab_stream_default(both.model->device, &stream));
     assert_ok(ab_tensor_create_on_stream(stream, AB_MEMORY_DEVICE, AB_INT64, 2, x->shape, &far));
-    assert_ok(ab_device_copy(both.model->instance->device, &(ab_transfer){x->place, far->place, x->bytes}));
+    assert_ok(ab_device_copy(both.model->device, &(ab_transfer){x->place, far->place, x->bytes}));
     assert_ok(run_x(both.model, far, &y));
     assert_true(is_right(both, x, y));
     assert_fails(ab_model_enqueue(both.model, stream, &(ab_input){"x", far}, 1, &y, 1, NULL, &future),
@@ -259,7 +259,7 @@ static void a_bad_index_on_either_side_fails_its_own_request(void **state) {
     (void)state;
     static const int64_t firsts[] = {1, VOCABULARY, 2, SCORES, 3, 4, 5, 6, 7}; // a bucket has a spare row
     pair both = load_pair(ranker, 0);
-    ab_scheduler *scheduler = both.model->scheduler;
+    ab_scheduler *scheduler = both.model->replicas->scheduler;
     ab_lane *lanes[] = {ab_scheduler_borrow(scheduler, 0), ab_scheduler_borrow(scheduler, 1)};
     ab_tensor *inputs[AB_COUNT_OF(firsts)];
     ab_future *futures[AB_COUNT_OF(firsts)];
@@ -312,7 +312,7 @@ static void threads_get_their_own_answers_while_plans_are_dropped(void **state) 
         inputs[i] = ids(1 + i % 3, i);
     for (size_t kind = 0; kind < AB_COUNT_OF(kinds); kind++) {
         pair both = load_pair(kinds[kind], 0);
-        both.model->instance->plans.capacity = 8;
+        both.model->replicas->instance->plans.capacity = 8;
         client clients[CLIENTS];
         for (int i = 0; i < CLIENTS; i++) {
             clients[i] = (client){.both = both, .inputs = inputs, .number = i};

@@ -33,11 +33,12 @@ static void weights_exist_once_however_many_lanes_have_run(void **state) {
 // The lanes are kept busy until all have been submitted, so that these merge.
 static void run_together(ab_model *model, ab_tensor *x, int count) {
     ab_future *futures[MOST_TOGETHER];
-    ab_lane *lanes[] = {ab_scheduler_borrow(model->scheduler, 0), ab_scheduler_borrow(model->scheduler, 1)};
+    ab_lane *lanes[] = {ab_scheduler_borrow(model->replicas->scheduler, 0),
+                        ab_scheduler_borrow(model->replicas->scheduler, 1)};
     for (int i = 0; i < count; i++)
         assert_ok(submit_x(model, x, NULL, &futures[i]));
     for (size_t i = 0; i < AB_COUNT_OF(lanes); i++)
-        ab_scheduler_give_back(model->scheduler, lanes[i]);
+        ab_scheduler_give_back(model->replicas->scheduler, lanes[i]);
     for (int i = 0; i < count; i++) {
         assert_true(ab_future_wait(futures[i], AB_FOREVER));
         assert_ok(ab_future_status(futures[i]));

@@ -159,9 +159,9 @@ static void await_shrinking(ab_device *device, ab_model *busy) {
 }
 
 static bool will_shrink(const ab_model *model) {
-    ab_mutex_lock(&model->scheduler->lock);
-    bool will = model->scheduler->slots[0].shrink_at != AB_NEVER;
-    ab_mutex_unlock(&model->scheduler->lock);
+    ab_mutex_lock(&model->replicas->scheduler->lock);
+    bool will = model->replicas->scheduler->slots[0].shrink_at != AB_NEVER;
+    ab_mutex_unlock(&model->replicas->scheduler->lock);
     return will;
 }
 

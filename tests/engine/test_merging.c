@@ -38,7 +38,7 @@ static void merging_obeys_the_options_and_the_proof(void **state) {
 
 // With NaN for floats, and a bad value for indices.
 static void poison_lane(const jam *j) {
-    ab_lane *lane = ab_scheduler_borrow(j->model->scheduler, 0);
+    ab_lane *lane = ab_scheduler_borrow(j->model->replicas->scheduler, 0);
     ab_transfer fill = {.from.host = malloc(lane->memory.size),
                         .to = ab_buffer_place(&lane->memory, 0),
                         .bytes = lane->memory.size};
@@ -49,7 +49,7 @@ static void poison_lane(const jam *j) {
     free(fill.from.host);
     if (lane->staging.host)
         memset(lane->staging.host, 0xFF, lane->staging.size);
-    ab_scheduler_give_back(j->model->scheduler, lane);
+    ab_scheduler_give_back(j->model->replicas->scheduler, lane);
 }
 
 static void batches_of_10_2_and_10_are_right_over_poisoned_buffers(void **state) {
@@ -152,7 +152,7 @@ static int64_t bucket_of_tokens(model_kind kind, const int64_t rows[2], const in
     ab_request requests[2];
     for (size_t i = 0; i < AB_COUNT_OF(requests); i++) {
         ab_tensor *x = make_input(model, rows[i], lengths[i], i);
-        assert_ok(ab_request_init(&requests[i], model->instance, &(ab_input){"x", x}, 1));
+        assert_ok(ab_request_init(&requests[i], model->replicas->instance, &(ab_input){"x", x}, 1));
         ab_tensor_release(x);
     }
     int64_t symbols[AB_FEW_PORTS];

@@ -138,7 +138,7 @@ static void a_plan_that_was_evicted_comes_back_with_the_same_bits(void **state) 
         assert_ok(run_x(model, longer, &y));
         release_tensors(longer, y);
     }
-    assert_int_equal(model->instance->plans.count, AB_PLAN_CACHE_CAPACITY);
+    assert_int_equal(model->replicas->instance->plans.count, AB_PLAN_CACHE_CAPACITY);
     assert_ok(run_x(model, x, &after));
     assert_true(same_bits(before, after));
     release_tensors(x, before, after);
@@ -166,7 +166,7 @@ static void random_shapes_through_a_small_plan_cache_leave_memory_level(void **s
     ab_memory_stats before = AB_MEMORY_STATS_INIT, after = AB_MEMORY_STATS_INIT;
     assert_ok(faulty_open(backend_name, NULL, &counted));
     ab_model *model = load_model(counted, EMBEDDING, NULL);
-    model->instance->plans.capacity = CAPACITY;
+    model->replicas->instance->plans.capacity = CAPACITY;
     run_random_shapes(model, 5000, &random);
     long objects = faulty_live_objects();
     size_t heap = heap_bytes();

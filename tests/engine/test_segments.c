@@ -83,10 +83,10 @@ static void sizes_come_and_go_through_a_small_plan_cache(void **state) {
         if (staged)
             behave_as_a_gpu(device);
         ab_model *model = load_counter(device);
-        model->instance->plans.capacity = 8;
+        model->replicas->instance->plans.capacity = 8;
         for (size_t i = 0; i < AB_COUNT_OF(sizes); i++)
             run_and_check(model, sizes[i]);
-        assert_int_equal(model->instance->plans.count, 8);
+        assert_int_equal(model->replicas->instance->plans.count, 8);
         close_all(model, device);
     }
 }
@@ -126,7 +126,7 @@ static void threads_get_their_own_sizes_while_plans_are_dropped(void **state) {
         if (staged)
             behave_as_a_gpu(device);
         ab_model *model = load_counter(device);
-        model->instance->plans.capacity = 8;
+        model->replicas->instance->plans.capacity = 8;
         client clients[CLIENTS];
         for (int i = 0; i < CLIENTS; i++) {
             clients[i] = (client){.model = model, .inputs = inputs, .number = i};

@@ -305,7 +305,7 @@ static void a_lane_keeps_a_warmups_memory_only_while_the_decoder_lives(void **st
     stateful models = load_paged(0);
     ab_device *device = ab_model_device(models.model);
     ab_device_retain(device);
-    ab_scheduler *scheduler = models.model->scheduler;
+    ab_scheduler *scheduler = models.model->replicas->scheduler;
     dialogue d = dialogue_open(&models, 1, 0);
     ab_tensor *x = dialogue_input(&d, 1);
     ab_input inputs[1 + MOST_PASTS];

@@ -4,7 +4,7 @@
 #include "device/device.h"
 #include "device/lifetime/create.h"
 
-enum { MOST_QUEUES = 6, MOST_WORK = 8 };
+enum { MOST_DEVICES = 2, MOST_QUEUES = 6, MOST_WORK = 8 };
 enum { BACKED_BYTES = 512 }; // of each buffer, since only the pages of a state are ever written
 
 // The first `position` pieces of a stream's work.
@@ -30,6 +30,9 @@ struct ab_backend_event {
 static ab_backend_stream streams[MOST_QUEUES];
 static int queue_count, live_objects;
 static bool ruined;
+// A driver is the flag that says whether it alone is ruined.
+static bool drivers[MOST_DEVICES];
+static int driver_count, open_drivers;
 
 static void enter_driver(void) {
     REQUIRE(!explore_holds_lock() && !explore_is_exiting());
@@ -37,8 +40,7 @@ static void enter_driver(void) {
 }
 
 static ab_status health(ab_driver *driver) {
-    (void)driver;
-    return ruined ? AB_FAIL(AB_DEVICE_ERROR, "ruined") : AB_OK;
+    return ruined || (driver && *(bool *)driver) ? AB_FAIL(AB_DEVICE_ERROR, "ruined") : AB_OK;
 }
 
 static ab_status enter_queue(ab_backend_stream *stream) {
@@ -75,7 +77,9 @@ static bool is_busy(const void *memory, const ab_backend_stream *except) {
 static ab_status driver_open(int ordinal, int threads, ab_driver_info *info, ab_driver **driver) {
     (void)ordinal, (void)threads;
     *info = (ab_driver_info){.lanes = 1, .unified_memory = true, .computes_on_caller = true};
-    *driver = NULL;
+    REQUIRE(driver_count < MOST_DEVICES);
+    *driver = (ab_driver *)&drivers[driver_count++];
+    open_drivers++;
     live_objects++;
     return AB_OK;
 }
@@ -83,7 +87,7 @@ static ab_status driver_open(int ordinal, int threads, ab_driver_info *info, ab_
 static void driver_close(ab_driver *driver) {
     (void)driver;
     enter_driver();
-    REQUIRE(--live_objects == 0);
+    REQUIRE(--live_objects == --open_drivers);
 }
 
 static ab_status buffer_create(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer) {
@@ -199,6 +203,11 @@ void lazy_require_closed(void) {
 void lazy_ruin(void) {
     explore_yield();
     ruined = true;
+}
+
+void lazy_ruin_one(ab_device *device) {
+    explore_yield();
+    *(bool *)device->driver = true;
 }
 
 static ab_backend_stream *stream_of(ab_stream stream) {

@@ -7,11 +7,12 @@
 
 #include "../explorer/explorer.h"
 
-// One device in each schedule.
+// One device in each schedule, or two that have no streams or buffers.
 ab_device *lazy_open(ab_device_options options);
 // Waits for every other thread, and requires that the device has closed and left nothing.
 void lazy_require_closed(void);
 void lazy_ruin(void);
+void lazy_ruin_one(ab_device *device);
 
 // Launches a kernel on `memory` through the stream's native handle, as a program would.
 void lazy_launch(ab_stream stream, const void *memory);

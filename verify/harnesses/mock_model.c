@@ -31,10 +31,12 @@ ab_model *mock_load(ab_device *device, int max_batch) {
     model->compiled = AB_NEW(ab_compiled);
     *model->compiled =
         (ab_compiled){.options.max_batch = max_batch, .graph = &no_loops, .batching.proven = true};
-    model->instance = AB_NEW(ab_instance);
-    model->instance->compiled = model->compiled;
-    model->instance->device = device;
-    ab_device_retain(device);
+    for (size_t i = 0; ab_device_member(device, i); i++) {
+        ab_instance *instance = AB_NEW(ab_instance);
+        instance->compiled = model->compiled;
+        ab_device_retain(instance->device = ab_device_member(device, i));
+        REQUIRE_OK(ab_model_add_replica(model, AB_OK, instance));
+    }
     return model;
 }
 
@@ -86,8 +88,8 @@ void ab_instance_destroy(ab_instance *instance) {
     ab_free(instance);
 }
 
-ab_status ab_instance_reopen(const ab_instance *inherited, ab_instance **result) {
-    (void)inherited, (void)result;
+ab_status ab_instance_reopen(const ab_instance *inherited, ab_device *device, ab_instance **result) {
+    (void)inherited, (void)device, (void)result;
     explore_fail("nothing forks");
 }
 
@@ -162,6 +164,10 @@ void ab_fetch_outputs(ab_request *request) {
     job_of(request)->fetches++;
 }
 
+void ab_release_bounces(ab_request *request) {
+    (void)request;
+}
+
 // Lanes. Here a lane's `epoch` counts the threads that are using it.
 
 static void free_memory(ab_lane *lane) {
@@ -229,6 +235,7 @@ static ab_status launch(ab_lane *lane, const ab_batch *batch) {
     if (first->lasts_until[batch->first_row])
         explore_await(first->lasts_until[batch->first_row]);
     AB_TRY(check_wanted(batch)); // its atomics let other threads run during the launch
+    AB_TRY(ab_device_health(lane->device));
     if (first->fails)
         return AB_FAIL(AB_DEVICE_ERROR, "the launch has failed");
     for (size_t i = 0; i < batch->count; i++) {

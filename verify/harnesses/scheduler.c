@@ -2,6 +2,8 @@
 // mock_model.h for what stands in for the launches, and for how a scenario shows that nobody is starved.
 #include "mock_model.h"
 
+#include "device/lifetime/group.h"
+
 enum { WITH_SPARE_LANES = 0, LARGE = 8 * MOCK_SLICE_BYTES };
 #define LONGEST_GATHERING (AB_MILLISECONDS(1) / 2)
 #define PAST_ANY_TIMER AB_MILLISECONDS(5000)
@@ -17,7 +19,7 @@ static void load(int lanes, int max_batch) {
     ab_device *device = mock_open(lanes);
     model = mock_load(device, max_batch);
     other = mock_load(device, 1);
-    scheduler = model->scheduler;
+    scheduler = model->replicas->scheduler;
     explore_allow_timeouts(LONGEST_GATHERING);
     ab_device_release(device);
 }
@@ -105,7 +107,7 @@ static void cancel_expire_or_launch(void) {
 static void gathering_ends(void) {
     load(2, 2);
     explore_limit_threads(2);
-    model->queue.traffic.recent_concurrency = 12;
+    model->replicas->queue.traffic.recent_concurrency = 12;
     ab_future *futures[3];
     for (int i = 0; i < 3; i++)
         futures[i] = submit(model, &jobs[i]);
@@ -117,8 +119,8 @@ static void gathering_ends(void) {
 // After a crowd, a request gathers. The caller who joins it launches both, unless the wait has run out.
 static void a_caller_leads_a_batch(void) {
     load(2, 2);
-    model->queue.traffic.recent_concurrency = 4;
-    model->queue.traffic.cost = (ab_cost){.work = 1, .time = (double)AB_MILLISECONDS(1)};
+    model->replicas->queue.traffic.recent_concurrency = 4;
+    model->replicas->queue.traffic.cost = (ab_cost){.work = 1, .time = (double)AB_MILLISECONDS(1)};
     EXPLORE_TOGETHER(run_next, run_next);
     settle_and_unload();
 }
@@ -126,7 +128,7 @@ static void a_caller_leads_a_batch(void) {
 // With cores to spare, a worker spins after its batch. A request may come before, during or after that.
 static void a_worker_spins(void) {
     load_on_cpu(1);
-    scheduler->most_spinners = 3;
+    scheduler->cores_to_spin_on = 7;
     for (int i = 0; i < 3; i++)
         submit_next_and_wait();
     unload();
@@ -232,7 +234,7 @@ static void small_passes_two_large(void) {
 }
 
 static void remember_a_crowd(void) {
-    model->queue.traffic.recent_concurrency = 12;
+    model->replicas->queue.traffic.recent_concurrency = 12;
 }
 
 // Both large requests run. A lane is free, but the policy holds the small one back until a batch ends.
@@ -283,7 +285,7 @@ static void stopping_a_merged_request(void) {
     if (stops_both)
         stop(second);
     go = true;
-    ab_status expected = stops_both || model->queue.is_closed ? AB_CANCELLED : AB_OK;
+    ab_status expected = stops_both || model->replicas->queue.is_closed ? AB_CANCELLED : AB_OK;
     REQUIRE(mock_finish(first, &jobs[0]) == expected && mock_finish(second, &jobs[1]) == expected);
     settle_and_unload();
 }
@@ -449,7 +451,7 @@ static void give_the_lane_back(void) {
 static void one_waiter_fetches(void) {
     load_on_cpu(1);
     jobs[0].is_bounced = true;
-    scheduler->waiters = 1; // outputs are bounced only when others are waiting
+    ab_add_gpu_waiters(1); // outputs are bounced only when others are waiting
     ab_scheduler_borrow(scheduler, 0);
     REQUIRE_OK(mock_submit(model, &jobs[0], (ab_submit_options){.run_here = true}, &shared_future));
     explore_settle();
@@ -466,7 +468,7 @@ static void enqueue_next_and_end(void) {
     if (mock_enqueue(model, work, 0, &future) != AB_OK)
         return;
     explore_yield();
-    REQUIRE(model->queue.on_streams == AB_MAX_QUEUED);
+    REQUIRE(model->replicas->queue.on_streams == AB_MAX_QUEUED);
     mock_end_on_stream(work);
     REQUIRE_OK(mock_finish(future, work));
 }
@@ -474,11 +476,11 @@ static void enqueue_next_and_end(void) {
 // One waits for the other's place, which comes free when that one ends, or when its launch is refused.
 static void enqueue_waits_for_room(void) {
     load(1, 1);
-    model->queue.on_streams = AB_MAX_QUEUED - 1;
+    model->replicas->queue.on_streams = AB_MAX_QUEUED - 1;
     bool refuses_one = mock_streams_refuse = explore_choose(2);
     EXPLORE_TOGETHER(enqueue_next_and_end, enqueue_next_and_end);
     REQUIRE(jobs[0].has_run + jobs[1].has_run == 2 - refuses_one);
-    REQUIRE(model->queue.on_streams == AB_MAX_QUEUED - 1);
+    REQUIRE(model->replicas->queue.on_streams == AB_MAX_QUEUED - 1);
     unload();
 }
 
@@ -494,12 +496,12 @@ static void close_before_the_stream_ends(void) {
 // Closing turns away a caller that waits for room, and waits for the request that is on its stream.
 static void closing_with_full_streams(void) {
     load(1, 1);
-    model->queue.on_streams = AB_MAX_QUEUED - 1;
+    model->replicas->queue.on_streams = AB_MAX_QUEUED - 1;
     ab_future *accepted, *refused;
     REQUIRE_OK(mock_enqueue(model, &jobs[0], 0, &accepted));
     REQUIRE(mock_enqueue(model, &jobs[1], -1, &refused) == AB_EXHAUSTED);
     EXPLORE_TOGETHER(enqueue_in_vain, close_before_the_stream_ends);
-    model->queue.on_streams = 1;
+    model->replicas->queue.on_streams = 1;
     mock_end_on_stream(&jobs[0]);
     REQUIRE_OK(ab_model_close(model, AB_CLOSE_CANCEL, AB_NO_WAIT));
     REQUIRE_OK(mock_finish(accepted, &jobs[0]));
@@ -508,10 +510,49 @@ static void closing_with_full_streams(void) {
 
 static void submit_waits_for_room(void) {
     load_on_cpu(1);
-    model->queue.pending_callbacks = AB_MAX_QUEUED - 1;
+    model->replicas->queue.pending_callbacks = AB_MAX_QUEUED - 1;
     ab_future *first = submit(model, &jobs[0]), *second;
     REQUIRE_OK(mock_submit(model, &jobs[1], (ab_submit_options){.wait_for_room = AB_FOREVER}, &second));
     REQUIRE(mock_finish(first, &jobs[0]) == AB_OK && mock_finish(second, &jobs[1]) == AB_OK);
+    settle_and_unload();
+}
+
+// Failover.
+
+static ab_future *stranded;
+static ab_lane *borrowed;
+
+// The first of two devices is lost with a request in its queue, which waits for the borrowed lane.
+static void strand_a_request(void) {
+    ab_device *members[] = {mock_open(1), mock_open(1)}, *group;
+    REQUIRE_OK(ab_device_group_create(members, 2, &group));
+    model = mock_load(group, 1);
+    scheduler = model->replicas->scheduler;
+    ab_device_release(group);
+    ab_device_release(members[0]);
+    ab_device_release(members[1]);
+    borrowed = ab_scheduler_borrow(scheduler, 0);
+    stranded = submit(model, &jobs[0]);
+    lazy_ruin_one(members[0]);
+    explore_settle();
+}
+
+static void cancelling_during_failover(void) {
+    strand_a_request();
+    ab_scheduler_give_back(scheduler, borrowed);
+    ab_model_release(model);
+    bool was_unlaunched = ab_future_cancel(stranded);
+    ab_status status = mock_finish(stranded, &jobs[0]);
+    REQUIRE(was_unlaunched ? status == AB_CANCELLED && !jobs[0].has_begun : status != AB_DEVICE_ERROR);
+    lazy_require_closed();
+}
+
+static void closing_during_failover(void) {
+    strand_a_request();
+    ab_scheduler_give_back(scheduler, borrowed);
+    REQUIRE_OK(ab_model_close(model, AB_CLOSE_DRAIN, AB_FOREVER));
+    REQUIRE(ab_future_wait(stranded, AB_NO_WAIT));
+    mock_finish(stranded, &jobs[0]);
     settle_and_unload();
 }
 
@@ -543,5 +584,7 @@ const scenario scenarios[] = {
     {"enqueue_waits_for_room", enqueue_waits_for_room},
     {"closing_with_full_streams", closing_with_full_streams},
     {"submit_waits_for_room", submit_waits_for_room},
+    {"cancelling_during_failover", cancelling_during_failover},
+    {"closing_during_failover", closing_during_failover},
     {NULL, NULL},
 };

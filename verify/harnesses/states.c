@@ -19,7 +19,7 @@ static void load(int lanes, int max_batch) {
     device->info.computes_on_caller = true;
     model = mock_load_decoder(device, max_batch);
     other = mock_load_decoder(device, 1);
-    scheduler = model->scheduler;
+    scheduler = model->replicas->scheduler;
     explore_allow_timeouts(LONGEST_GATHERING);
     ab_device_release(device);
     REQUIRE_OK(ab_model_new_state(model, &state));
@@ -58,7 +58,7 @@ static bool holds(ab_state *holder, const char *text) {
 static void end_with(const char *text) {
     explore_settle();
     REQUIRE(ab_state_length(state) == (int64_t)strlen(text) && holds(state, text));
-    REQUIRE(model->queue.blocked == 0 && model->queue.traffic.active == 0);
+    REQUIRE(model->replicas->queue.blocked == 0 && model->replicas->queue.traffic.active == 0);
     unload();
 }
 
@@ -193,7 +193,7 @@ static void a_blocked_step_expires(void) {
 // The scenario counts all but one of the queue's places as taken. The step that has it fails in its turn.
 static void a_failed_step_makes_room(void) {
     load(1, 1);
-    model->queue.pending_callbacks = AB_MAX_QUEUED - 1;
+    model->replicas->queue.pending_callbacks = AB_MAX_QUEUED - 1;
     x.is_ill_sized = true;
     a.lasts_until[0] = &go;
     first = submit(other, &a);

@@ -1,4 +1,4 @@
-// Loads a model: compiles it, makes its instance, and checks its padding.
+// Loads a model: compiles it, makes its replicas, and checks its padding.
 #include "base/interrupt.h"
 #include "device/lifetime/create.h"
 #include "engine/api/model.h"
@@ -69,14 +69,35 @@ static ab_status apply_pad_option(ab_model *model, const ab_model_options *optio
     return AB_OK;
 }
 
-static ab_status fill_in(ab_model *model, ab_device *device, const ab_model_source *source,
-                         const ab_model_options *options) {
-    AB_TRY(ab_compile(source, options, device->backend, device->name, &model->compiled));
-    AB_TRY(ab_instance_create(model->compiled, device, &model->instance));
+static ab_status add_replica(ab_model *model, ab_device *member) {
+    ab_instance *instance;
+    ab_status made = ab_instance_create(model->compiled, member, &instance);
+    return ab_model_add_replica(model, made, instance);
+}
+
+// Lost members are left out, so that a group goes on taking new models for as long as it serves its old ones.
+static ab_status add_replicas(ab_model *model) {
+    const ab_device_group *group = model->device->group;
+    if (!group)
+        return add_replica(model, model->device);
+    for (ab_device *const *member = group->members; member < group->members + group->count; member++) {
+        ab_status status = ab_device_is_lost(*member) ? AB_OK : add_replica(model, *member);
+        if (status != AB_OK && !ab_device_is_lost(*member))
+            return AB_FAIL_WITHIN(status, "on %s", (*member)->name);
+    }
+    return ab_device_health(model->device);
+}
+
+// The compiler asks only what the back end supports. What depends on the hardware, which is the layout of the
+// weights and the choice of kernels, belongs to each instance. So one compiled model suits all of a group.
+static ab_status fill_in(ab_model *model, const ab_model_source *source, const ab_model_options *options) {
+    const ab_device *device = model->device;
+    AB_TRY(ab_compile(source, options, device->backend, ab_device_name(device), &model->compiled));
+    AB_TRY(add_replicas(model));
     ab_status status = options->pad_count > 0 ? apply_pad_option(model, options) : AB_OK;
     if (status != AB_OK)
         return AB_FAIL_WITHIN(status, "pad");
-    AB_TRY(ab_write_report(model->instance, &model->compiled->report));
+    AB_TRY(ab_write_report(device, model->replicas[0].instance, &model->compiled->report));
     ab_graph_drop_constants(model->compiled->graph);
     return AB_OK;
 }
@@ -84,14 +105,13 @@ static ab_status fill_in(ab_model *model, ab_device *device, const ab_model_sour
 // `site` is the user's call, for the tracker.
 static ab_status load_on(ab_device *device, const ab_model_source *source, const ab_model_options *options,
                          const void *site, ab_model **result) {
-    AB_TRY(ab_device_check(device));
     AB_TRY(ab_device_health(device));
     ab_model *model;
     AB_TRY(ab_model_create(device, &model));
     ab_track(&model->tracked, "model", site);
     ab_interrupt_frame frame;
     ab_interrupt_push(&frame, options->interrupt);
-    ab_status status = ab_interrupt_pop(&frame, fill_in(model, device, source, options));
+    ab_status status = ab_interrupt_pop(&frame, fill_in(model, source, options));
     if (status == AB_OK)
         *result = model;
     else
@@ -130,8 +150,12 @@ ab_status ab_model_load_memory(ab_device *device, const void *bytes, size_t size
 
 static ab_status fill_in_selection(ab_model *model, const char *const *names, size_t count) {
     AB_TRY(ab_compiled_select(model->whole->compiled, names, count, &model->compiled));
-    AB_TRY(ab_instance_select(model->whole->instance, model->compiled, &model->instance));
-    return ab_write_report(model->instance, &model->compiled->report);
+    for (size_t i = 0; i < model->whole->set.count; i++) {
+        ab_instance *instance;
+        ab_status made = ab_instance_select(model->whole->replicas[i].instance, model->compiled, &instance);
+        AB_TRY(ab_model_add_replica(model, made, instance));
+    }
+    return ab_write_report(model->device, model->replicas[0].instance, &model->compiled->report);
 }
 
 ab_status ab_model_select_outputs(ab_model *model, const char *const *names, size_t count,
@@ -146,7 +170,7 @@ ab_status ab_model_select_outputs(ab_model *model, const char *const *names, siz
         return AB_FAIL(AB_INVALID_ARGUMENT, "%zu outputs are named; expected from 1 to %zu",
                        names ? count : 0, ab_model_output_count(model));
     ab_model *made;
-    AB_TRY(ab_model_create(model->instance->device, &made));
+    AB_TRY(ab_model_create(model->device, &made));
     ab_track(&made->tracked, "model", AB_CALLER);
     ab_model_retain(made->whole = model);
     int cancellation = ab_thread_defer_cancel();

@@ -3,12 +3,15 @@
 
 #include <string.h>
 
+#include "device/lifetime/open.h"
 #include "engine/compiled/variant.h"
 #include "engine/schedule/admission.h"
 #include "engine/schedule/completion.h"
+#include "engine/schedule/failover.h"
+#include "engine/schedule/stats.h"
 
 static bool is_inherited(const ab_model *model) {
-    return model->instance && ab_device_inherited(model->instance->device);
+    return ab_device_inherited(model->device);
 }
 
 static ab_model *post_fork_of(const ab_model *model) {
@@ -19,19 +22,22 @@ static ab_model *post_fork_of(const ab_model *model) {
 
 static void destroy(ab_model *model) {
     ab_untrack(&model->tracked);
-    bool owns_compiled = !model->instance || !model->instance->borrows_weights;
-    for (const ab_instance *instance = model->instance; instance; instance = instance->tokens)
-        ab_forget_instance(model->scheduler, instance);
-    ab_instance_destroy(model->instance);
-    if (owns_compiled)
+    for (const ab_replica *replica = model->replicas; replica < model->replicas + model->set.count;
+         replica++) {
+        for (const ab_instance *instance = replica->instance; instance; instance = instance->tokens)
+            ab_forget_instance(replica->scheduler, instance);
+        ab_instance_destroy(replica->instance);
+    }
+    if (!model->borrows_compiled)
         ab_compiled_destroy(model->compiled);
     ab_model_release(model->whole);
+    ab_device_release(model->device);
     ab_free(model);
 }
 
 // An inherited model is never freed: its plans may be half made, and its replacement borrows its weights.
-static void on_last_release(ab_model_queue *queue) {
-    ab_model *model = AB_CONTAINER_OF(queue, ab_model, queue);
+static void on_last_release(ab_replica_set *set) {
+    ab_model *model = AB_CONTAINER_OF(set, ab_model, set);
     int cancellation = ab_thread_defer_cancel();
     if (is_inherited(model))
         ab_model_release(post_fork_of(model));
@@ -41,39 +47,72 @@ static void on_last_release(ab_model_queue *queue) {
 }
 
 ab_status ab_model_create(ab_device *device, ab_model **result) {
-    ab_scheduler *scheduler;
-    AB_TRY(ab_scheduler_of(device, &scheduler));
-    ab_model *model = *result = AB_NEW(ab_model);
+    ab_model *model = *result =
+        ab_alloc(1, sizeof *model + ab_device_member_count(device) * sizeof(ab_replica));
     if (!model)
         return AB_FAIL_NO_MEMORY();
-    model->scheduler = scheduler;
-    ab_model_queue_init(&model->queue, &device->info, on_last_release);
+    ab_device_retain(model->device = device);
+    model->set.items = model->replicas;
+    model->set.destroy_model = on_last_release;
+    model->set.fail_over_and_unlock = device->group ? ab_fail_over_and_unlock : NULL;
+    ab_ref_init(&model->set.ref);
     return AB_OK;
 }
 
-void ab_model_retain(ab_model *model) {
-    ab_ref_retain(&model->queue.ref);
-}
-
-void ab_model_release(ab_model *model) {
-    if (model)
-        ab_model_queue_release(&model->queue);
-}
-
-// Two threads of the child may both get here, and the first to finish wins.
-static ab_status reopen(ab_model *inherited) {
-    ab_instance *instance;
-    ab_model *model, *none = NULL;
-    ab_status status = ab_instance_reopen(inherited->instance, &instance);
-    if (status == AB_OK)
-        status = ab_model_create(instance->device, &model);
+ab_status ab_model_add_replica(ab_model *model, ab_status made, ab_instance *instance) {
+    assert(model->set.count < ab_device_member_count(model->device));
+    ab_replica *replica = &model->replicas[model->set.count];
+    ab_status status = made == AB_OK ? ab_scheduler_of(instance->device, &replica->scheduler) : made;
     if (status != AB_OK) {
         ab_instance_destroy(instance);
         return status;
     }
+    replica->set = &model->set;
+    replica->instance = instance;
+    ab_model_queue_init(&replica->queue, &instance->device->info);
+    model->set.count++;
+    return AB_OK;
+}
+
+void ab_model_retain(ab_model *model) {
+    ab_ref_retain(&model->set.ref);
+}
+
+void ab_model_release(ab_model *model) {
+    if (model)
+        ab_replica_set_release(&model->set);
+}
+
+static ab_status reopen_replicas(ab_model *model, const ab_model *inherited) {
     model->compiled = inherited->compiled;
-    model->instance = instance;
-    model->queue.is_closed = inherited->queue.is_closed; // no thread here writes the inherited queue
+    model->borrows_compiled = true;
+    for (size_t i = 0; i < ab_device_member_count(model->device); i++) {
+        const ab_replica *old = ab_replica_on(&inherited->set, ab_device_member(inherited->device, i));
+        if (!old)
+            continue;
+        ab_instance *instance;
+        ab_status made = ab_instance_reopen(old->instance, ab_device_member(model->device, i), &instance);
+        AB_TRY(ab_model_add_replica(model, made, instance));
+        // No thread here writes the inherited queues. The first is closed first, and the fork may have come
+        // then.
+        model->replicas[model->set.count - 1].queue.is_closed = inherited->replicas[0].queue.is_closed;
+    }
+    return AB_OK;
+}
+
+// Two threads of the child may both get here, and the first to finish wins.
+static ab_status reopen(ab_model *inherited) {
+    ab_device *device;
+    ab_model *model, *none = NULL;
+    AB_TRY(ab_device_reopen(inherited->device, &device));
+    ab_status status = ab_model_create(device, &model);
+    ab_device_release(device);
+    if (status == AB_OK)
+        status = reopen_replicas(model, inherited);
+    if (status != AB_OK) {
+        ab_model_release(model);
+        return status;
+    }
     ab_race_release(&inherited->post_fork);
     if (!atomic_compare_exchange_strong_explicit(&inherited->post_fork, &none, model, memory_order_release,
                                                  memory_order_relaxed))
@@ -151,7 +190,7 @@ bool ab_model_fits(const ab_model *model, const ab_example *examples, size_t cou
 }
 
 ab_device *ab_model_device(const ab_model *model) {
-    return in_this_process_if_possible(model)->instance->device;
+    return in_this_process_if_possible(model)->device;
 }
 
 bool ab_model_batchable(const ab_model *model) {
@@ -175,18 +214,18 @@ ab_status ab_model_close(ab_model *model, ab_close_mode mode, ab_timeout timeout
     AB_TRY(ab_model_in_this_process(&model));
     if (mode != AB_CLOSE_DRAIN && mode != AB_CLOSE_CANCEL)
         return AB_FAIL(AB_INVALID_ARGUMENT, "there is no close mode %d", (int)mode);
-    return ab_close_queue(model->scheduler, &model->queue, model->instance, mode == AB_CLOSE_CANCEL,
-                          ab_deadline(timeout));
+    return ab_close_replicas(&model->set, mode == AB_CLOSE_CANCEL, ab_deadline(timeout));
 }
 
 void ab_model_stats(const ab_model *model, ab_stats *stats) {
     model = in_this_process_if_possible(model);
     ab_stats snapshot = {0};
-    if (!is_inherited(model)) {
-        ab_mutex_lock(&model->scheduler->lock);
-        snapshot = model->queue.stats;
-        snapshot.queued = (uint64_t)(model->queue.queued + model->queue.blocked);
-        ab_mutex_unlock(&model->scheduler->lock);
+    for (size_t i = 0; !is_inherited(model) && i < model->set.count; i++) {
+        const ab_replica *replica = &model->replicas[i];
+        ab_mutex_lock(&replica->scheduler->lock);
+        ab_stats_add(&snapshot, &replica->queue.stats);
+        snapshot.queued += (uint64_t)(replica->queue.queued + replica->queue.blocked);
+        ab_mutex_unlock(&replica->scheduler->lock);
     }
     snapshot.size = stats->size;
     memcpy(stats, &snapshot, stats->size < sizeof snapshot ? stats->size : sizeof snapshot);

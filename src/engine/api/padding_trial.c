@@ -101,7 +101,8 @@ static ab_status would_be_padded(const trial *t, bool *is_padded) {
     ab_compiled *compiled = t->model->compiled;
     ab_request request;
     compiled->padding = t->how.padding;
-    ab_status status = ab_request_init(&request, t->model->instance, t->inputs, compiled->input_count);
+    ab_status status =
+        ab_request_init(&request, t->model->replicas[0].instance, t->inputs, compiled->input_count);
     if (status == AB_OK)
         status = ab_request_pad(&request);
     *is_padded = request.is_padded;
@@ -181,7 +182,7 @@ ab_status ab_padding_try_function(ab_model *model, ab_padding *padding) {
         AB_TRY(status);
         has_passed |= tried;
     }
-    model->queue.stats = (ab_stats){0}; // the trials are not the user's requests, and are over
+    model->replicas[0].queue.stats = (ab_stats){0}; // the trials are not the user's requests, and are over
     return has_passed ? AB_OK
                       : AB_FAIL(AB_UNSUPPORTED, "the function took none of the lengths that fit in %d MB",
                                 MAX_TRIAL_BYTES >> 20);

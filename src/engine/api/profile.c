@@ -9,7 +9,7 @@
 #include "base/checked.h"
 #include "base/map.h"
 #include "device/memory/copier.h"
-#include "engine/api/model.h"
+#include "engine/api/routing.h"
 #include "engine/execute/segments.h"
 #include "engine/request/padding.h"
 #include "engine/request/tokens.h"
@@ -210,6 +210,8 @@ ab_status ab_model_profile(ab_model *model, const ab_input *inputs, size_t input
         return AB_FAIL(AB_INVALID_ARGUMENT, "rounds is %d; expected at least 1", rounds);
     if (model->compiled->function.run)
         return AB_FAIL(AB_UNSUPPORTED, "a batch function has no steps to profile");
+    ab_replica *replica;
+    AB_TRY(ab_route(model, &(ab_ties){.inputs = inputs, .input_count = input_count}, &replica));
     ab_profile *made = AB_NEW(ab_profile);
     if (!made)
         return AB_FAIL_NO_MEMORY();
@@ -218,9 +220,9 @@ ab_status ab_model_profile(ab_model *model, const ab_input *inputs, size_t input
 
     int cancellation = ab_thread_defer_cancel();
     ab_request request;
-    ab_status status = ab_request_init(&request, model->instance, inputs, input_count);
+    ab_status status = ab_request_init(&request, replica->instance, inputs, input_count);
     if (status == AB_OK)
-        status = run_profiled(model->scheduler, &request, made);
+        status = run_profiled(replica->scheduler, &request, made);
     ab_tokens_destroy(request.tokens);
     ab_request_deinit(&request);
     ab_thread_restore_cancel(cancellation);

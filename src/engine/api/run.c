@@ -3,7 +3,7 @@
 // user's stream.
 #include <string.h>
 
-#include "engine/api/model.h"
+#include "engine/api/routing.h"
 #include "engine/execute/on_stream.h"
 #include "engine/request/bounce.h"
 #include "engine/request/padding.h"
@@ -21,7 +21,8 @@ typedef struct call {
     ab_tensor *const *outputs;
     size_t output_count;
     ab_submit_options options;
-    ab_stream stream; // an id of 0 except in `enqueue`
+    ab_stream stream;    // an id of 0 except in `enqueue`
+    ab_replica *replica; // set by `route`
 } call;
 
 static ab_status read_options(const ab_submit_options *given, ab_submit_options *options) {
@@ -38,18 +39,40 @@ static ab_status read_options(const ab_submit_options *given, ab_submit_options 
     return AB_OK;
 }
 
+// On a group the request counts from now on, so that the callers who come during its checks go elsewhere.
+static ab_status route(call *asked) {
+    asked->replica = asked->model->replicas;
+    if (!asked->model->device->group)
+        return AB_OK;
+    ab_ties ties = {asked->inputs,       asked->input_count,   asked->outputs,
+                    asked->output_count, asked->options.state, asked->stream};
+    AB_TRY(ab_route(asked->model, &ties, &asked->replica));
+    ab_count_routed(asked->replica->scheduler, 1);
+    return AB_OK;
+}
+
+// Takes back a request that its replica has refused. It returns whether to route the request again, which is
+// when the device has been lost since it was chosen.
+static bool unroute(const call *asked) {
+    if (!asked->model->device->group)
+        return false;
+    ab_count_routed(asked->replica->scheduler, -1);
+    return ab_device_is_lost(asked->replica->instance->device);
+}
+
 // The future's fields before `request` must be zero. It must be deinitialised even if this fails.
 static ab_status take_request(ab_future *future, const call *asked) {
     const ab_submit_options *options = &asked->options;
-    future->scheduler = asked->model->scheduler;
-    future->queue = &asked->model->queue;
+    future->scheduler = asked->replica->scheduler;
+    future->queue = &asked->replica->queue;
+    future->is_routed = asked->model->device->group != NULL;
     future->generation = ab_fork_generation();
     future->priority = options->priority;
     future->deadline = options->start_within != 0 ? ab_clock_after(options->start_within) : AB_NEVER;
     future->callback = options->callback;
     future->context = options->context;
-    AB_TRY(
-        ab_request_take_inputs(&future->request, asked->model->instance, asked->inputs, asked->input_count));
+    AB_TRY(ab_request_take_inputs(&future->request, asked->replica->instance, asked->inputs,
+                                  asked->input_count));
     return ab_request_take_outputs(&future->request, asked->outputs, asked->output_count,
                                    (ab_output_home){options->output_memory, asked->stream});
 }
@@ -65,7 +88,7 @@ static ab_status check_request(ab_future *future, const call *asked) {
 // future and reads the outputs that it supplied, and it would happen on the completion thread for one with a
 // callback.
 static void bounce_if_busy(ab_future *future) {
-    int waiters = atomic_load_explicit(&future->scheduler->waiters, memory_order_relaxed);
+    int waiters = ab_gpu_waiters();
     if (waiters == 0)
         return;
     ab_bounce_inputs(&future->request, waiters);
@@ -105,9 +128,10 @@ static ab_status enqueue(ab_future *future, const call *asked) {
     return status;
 }
 
+typedef ab_status starter(ab_future *future, const call *asked);
+
 // The future has the library's references from the start, since it may complete as soon as it is accepted.
-static ab_status start_counted(ab_status (*start)(ab_future *, const call *), const call *asked,
-                               const void *site, ab_future **result) {
+static ab_status start_on_replica(starter *start, const call *asked, const void *site, ab_future **result) {
     ab_future *future = AB_NEW(ab_future);
     if (!future)
         return AB_FAIL_NO_MEMORY();
@@ -115,7 +139,7 @@ static ab_status start_counted(ab_status (*start)(ab_future *, const call *), co
     ab_track(&future->tracked, "future", site);
     ab_ref_init(&future->ref);
     ab_future_retain(future);
-    ab_scheduler_retain(asked->model->scheduler);
+    ab_scheduler_retain(asked->replica->scheduler);
     ab_model_retain(asked->model);
 
     int cancellation = ab_thread_defer_cancel();
@@ -130,22 +154,42 @@ static ab_status start_counted(ab_status (*start)(ab_future *, const call *), co
     return status;
 }
 
-static ab_status run(call asked, ab_tensor **outputs) {
-    AB_TRY(ab_model_in_this_process(&asked.model));
-    AB_TRY(AB_CHECK_GIVEN(outputs));
+static ab_status start_counted(starter *start, call *asked, const void *site, ab_future **result) {
+    for (;;) {
+        AB_TRY(route(asked));
+        ab_status status = start_on_replica(start, asked, site, result);
+        if (status == AB_OK || !unroute(asked))
+            return status;
+    }
+}
+
+static ab_status run_on_replica(const call *asked, ab_tensor **outputs, bool *is_accepted) {
     int cancellation = ab_thread_defer_cancel();
     ab_future future;
     memset(&future, 0, offsetof(ab_future, request));
-    asked.options.run_here = true;
-    ab_status status = submit(&future, &asked);
+    ab_status status = submit(&future, asked);
+    *is_accepted = status == AB_OK;
     if (status == AB_OK)
         status = ab_future_status(&future);
-    for (size_t i = 0; status == AB_OK && i < asked.output_count; i++)
+    for (size_t i = 0; status == AB_OK && i < asked->output_count; i++)
         if (!outputs[i] && (outputs[i] = ab_future_output(&future, i)))
             ab_tensor_retain(outputs[i]);
     ab_future_deinit(&future);
     ab_thread_restore_cancel(cancellation);
     return status;
+}
+
+static ab_status run(call asked, ab_tensor **outputs) {
+    AB_TRY(ab_model_in_this_process(&asked.model));
+    AB_TRY(AB_CHECK_GIVEN(outputs));
+    asked.options.run_here = true;
+    for (;;) {
+        AB_TRY(route(&asked));
+        bool is_accepted;
+        ab_status status = run_on_replica(&asked, outputs, &is_accepted);
+        if (is_accepted || !unroute(&asked))
+            return status;
+    }
 }
 
 ab_status ab_model_run(ab_model *model, const ab_input *inputs, size_t input_count, ab_tensor **outputs,
@@ -185,6 +229,6 @@ ab_status ab_model_enqueue(ab_model *model, ab_stream stream, const ab_input *in
             AB_UNSUPPORTED,
             "a request on a stream takes no state, since the host must know that a step has succeeded");
     AB_TRY(ab_model_in_this_process(&asked.model));
-    AB_TRY(ab_check_runs_on_streams(asked.model->instance));
+    AB_TRY(ab_check_runs_on_streams(asked.model->replicas[0].instance));
     return start_counted(enqueue, &asked, AB_CALLER, future);
 }

@@ -1,5 +1,5 @@
 // Makes a model's states, and reads, copies and resets them between steps.
-#include "engine/api/model.h"
+#include "engine/api/routing.h"
 #include "engine/schedule/ordering.h"
 
 static ab_status fill_in(ab_state *state, const ab_compiled *compiled) {
@@ -29,8 +29,11 @@ ab_status ab_model_new_state(ab_model *model, ab_state **state) {
         return AB_FAIL(AB_INVALID_ARGUMENT,
                        "the model carries no state: no output is named for an input, as 'present.0.key' is "
                        "for 'past_key_values.0.key'. Name the pairs with the `carry` option");
+    const ab_replica *home = model->device->group ? ab_replica_for_state(&model->set) : model->replicas;
+    if (!home)
+        return ab_fail_all_lost(model);
     ab_state *made;
-    ab_status status = ab_state_create(model->instance->device, compiled->carried_count, AB_CALLER, &made);
+    ab_status status = ab_state_create(home->instance->device, compiled->carried_count, AB_CALLER, &made);
     return hand_over(status == AB_OK ? fill_in(made, compiled) : status, made, state);
 }
 

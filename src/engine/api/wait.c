@@ -31,11 +31,12 @@ static bool wait_until(ab_future *future, ab_time deadline) {
         deadline = AB_NEVER;
     else if (deadline == 0 || ab_holds_lane_of(scheduler->driver))
         return false;
-    // Relaxed, as is the subtraction: it only counts.
+    if (scheduler->cores_to_spin_on == 0)
+        return ab_future_sleep(future, deadline);
     bool may_spin =
-        atomic_fetch_add_explicit(&scheduler->waiters, 1, memory_order_relaxed) < scheduler->most_spinners;
+        ab_add_gpu_waiters(1) < ab_most_spinners(scheduler->cores_to_spin_on, scheduler->ordinary_lane_count);
     bool is_done = (may_spin && spin(future, deadline)) || ab_future_sleep(future, deadline);
-    atomic_fetch_sub_explicit(&scheduler->waiters, 1, memory_order_relaxed);
+    ab_add_gpu_waiters(-1);
     return is_done;
 }
 

@@ -2,7 +2,7 @@
 // need.
 #include "base/checked.h"
 #include "base/interrupt.h"
-#include "engine/api/model.h"
+#include "engine/api/routing.h"
 #include "engine/execute/segments.h"
 #include "engine/execute/slices.h"
 #include "engine/function/user_code.h"
@@ -89,20 +89,19 @@ static ab_status check_shapes_alone(ab_request *request) {
     return ab_graph_check_sizes(graph, request->symbols);
 }
 
-ab_status ab_model_warmup_interruptible(ab_model *model, const ab_input *inputs, size_t input_count,
-                                        ab_interrupt interrupt) {
-    AB_TRY(ab_model_in_this_process(&model));
-    if (ab_holds_lane_of(model->scheduler->driver))
+static ab_status warm_replica(const ab_replica *replica, const ab_input *inputs, size_t input_count,
+                              ab_interrupt interrupt) {
+    if (ab_holds_lane_of(replica->scheduler->driver))
         return AB_FAIL_REENTERED();
     int cancellation = ab_thread_defer_cancel();
     ab_request request;
-    ab_status status = ab_request_init(&request, model->instance, inputs, input_count);
+    ab_status status = ab_request_init(&request, replica->instance, inputs, input_count);
     if (status == AB_OK)
         status = take_usual_form(&request);
     if (status == AB_OK) {
         ab_interrupt_frame frame;
         ab_interrupt_push(&frame, interrupt);
-        status = ab_interrupt_pop(&frame, warm(model->scheduler, &request));
+        status = ab_interrupt_pop(&frame, warm(replica->scheduler, &request));
     }
     if (status == AB_INVALID_ARGUMENT && request.is_specialized)
         status = check_shapes_alone(&request);
@@ -110,6 +109,25 @@ ab_status ab_model_warmup_interruptible(ab_model *model, const ab_input *inputs,
     ab_request_deinit(&request);
     ab_thread_restore_cancel(cancellation);
     return status;
+}
+
+// Inputs in a member's memory stand for requests that only that member will get.
+ab_status ab_model_warmup_interruptible(ab_model *model, const ab_input *inputs, size_t input_count,
+                                        ab_interrupt interrupt) {
+    AB_TRY(ab_model_in_this_process(&model));
+    ab_replica *tied;
+    AB_TRY(ab_find_tied_replica(model, &(ab_ties){.inputs = inputs, .input_count = input_count}, &tied));
+    if (tied)
+        return warm_replica(tied, inputs, input_count, interrupt);
+    for (const ab_replica *replica = model->replicas; replica < model->replicas + model->set.count;
+         replica++) {
+        const ab_device *member = replica->instance->device;
+        ab_status status =
+            ab_device_is_lost(member) ? AB_OK : warm_replica(replica, inputs, input_count, interrupt);
+        if (status == AB_CANCELLED || (status != AB_OK && !ab_device_is_lost(member)))
+            return status;
+    }
+    return ab_device_health(model->device);
 }
 
 ab_status ab_model_warmup(ab_model *model, const ab_input *inputs, size_t input_count) {

@@ -3,17 +3,14 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "device/lifetime/open.h"
 #include "device/memory/reserve.h"
 #include "graph/lower/partition.h"
 
-// This takes over the caller's reference to the device, even if it fails.
 static ab_status create_empty(const ab_compiled *compiled, ab_device *device, ab_instance **result) {
     ab_instance *instance = *result = AB_NEW(ab_instance);
-    if (!instance) {
-        ab_device_release(device);
+    if (!instance)
         return AB_FAIL_NO_MEMORY();
-    }
+    ab_device_retain(device);
     instance->compiled = compiled;
     instance->device = instance->weights.device = device;
     ab_plan_cache_init(&instance->plans, compiled, device->lane_count);
@@ -55,7 +52,6 @@ static ab_status add_tokens(ab_instance *instance) {
 }
 
 ab_status ab_instance_create(const ab_compiled *compiled, ab_device *device, ab_instance **result) {
-    ab_device_retain(device);
     AB_TRY(create_empty(compiled, device, result));
     ab_instance *instance = *result;
     AB_TRY(ab_device_weights_upload(&instance->weights, compiled, false));
@@ -67,7 +63,6 @@ ab_status ab_instance_create(const ab_compiled *compiled, ab_device *device, ab_
 }
 
 ab_status ab_instance_select(const ab_instance *whole, const ab_compiled *selection, ab_instance **result) {
-    ab_device_retain(whole->device);
     AB_TRY(create_empty(selection, whole->device, result));
     ab_instance *instance = *result;
     AB_TRY(ab_device_weights_select(&instance->weights, &whole->weights, selection));
@@ -82,24 +77,15 @@ static void borrow(ab_device_weights *weights, const ab_device_weights *inherite
     weights->memory = inherited->memory;
 }
 
-// This takes over the caller's reference to the device.
-static ab_status reopen_on(const ab_instance *inherited, ab_device *device, ab_instance **result) {
+ab_status ab_instance_reopen(const ab_instance *inherited, ab_device *device, ab_instance **result) {
     AB_TRY(create_empty(inherited->compiled, device, result));
     ab_instance *instance = *result;
     instance->borrows_weights = true;
     borrow(&instance->weights, &inherited->weights);
     borrow(&instance->host_weights, &inherited->host_weights);
-    if (!inherited->tokens)
-        return inherited->host_weights.device ? open_host(instance) : AB_OK;
-    ab_device_retain(device);
-    return reopen_on(inherited->tokens, device, &instance->tokens);
-}
-
-ab_status ab_instance_reopen(const ab_instance *inherited, ab_instance **result) {
-    ab_device *device;
-    *result = NULL;
-    AB_TRY(ab_device_reopen(inherited->device, &device));
-    return reopen_on(inherited, device, result);
+    if (inherited->tokens)
+        return ab_instance_reopen(inherited->tokens, device, &instance->tokens);
+    return inherited->host_weights.device ? open_host(instance) : AB_OK;
 }
 
 void ab_instance_destroy(ab_instance *instance) {

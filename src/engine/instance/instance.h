@@ -35,7 +35,7 @@ ab_status ab_instance_create(const ab_compiled *compiled, ab_device *device, ab_
 // An instance of a selection of outputs, which reads the weights of `whole` and must not outlive it.
 ab_status ab_instance_select(const ab_instance *whole, const ab_compiled *selection, ab_instance **result);
 // In a forked child: an instance on a fresh device that reads the weights of an inherited one.
-ab_status ab_instance_reopen(const ab_instance *inherited, ab_instance **result);
+ab_status ab_instance_reopen(const ab_instance *inherited, ab_device *device, ab_instance **result);
 void ab_instance_destroy(ab_instance *instance);
 
 // The caller owns a reference to `*plan`.

@@ -205,11 +205,13 @@ static void write_lack(const ab_compiled *compiled, ab_text *text) {
     ab_text_append(text, "\n");
 }
 
-ab_status ab_write_report(const ab_instance *instance, char **report) {
+ab_status ab_write_report(const ab_device *device, const ab_instance *instance, char **report) {
     ab_text text = {0};
-    const ab_device *device = instance->device;
-    ab_text_append(&text, "device    %s (%s), %d lanes\n", device->name, device->info.description,
-                   device->info.lanes);
+    for (size_t i = 0; i < ab_device_member_count(device); i++) {
+        const ab_device *member = ab_device_member(device, i);
+        ab_text_append(&text, "device    %s (%s), %d lanes\n", member->name, member->info.description,
+                       member->info.lanes);
+    }
     write_ports(instance->compiled, &text);
     if (instance->compiled->function.run)
         ab_text_append(&text, "batching  a batch function, whose author vouches for its rows\n");

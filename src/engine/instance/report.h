@@ -4,7 +4,8 @@
 
 #include "engine/instance/instance.h"
 
-// The graph must still have its constants. The caller frees `*report`, even after a failure.
-ab_status ab_write_report(const ab_instance *instance, char **report);
+// `device` is the model's, which may be a group, and `instance` is any of the model's. The graph must still
+// have its constants. The caller frees `*report`, even after a failure.
+ab_status ab_write_report(const ab_device *device, const ab_instance *instance, char **report);
 
 #endif

@@ -52,11 +52,17 @@ bool ab_bounce_outputs(ab_request *request) {
 }
 
 void ab_fetch_outputs(ab_request *request) {
-    for (size_t port = 0; port < request->port_count; port++) {
-        ab_port_io *io = &request->ports[port];
-        if (io->bounce && port >= request->input_count)
+    for (size_t port = request->input_count; port < request->port_count; port++) {
+        const ab_port_io *io = &request->ports[port];
+        if (io->bounce)
             memcpy(io->tensor->place.host, io->bounce->place.host, io->tensor->bytes);
-        ab_tensor_release(io->bounce);
-        io->bounce = NULL;
+    }
+    ab_release_bounces(request);
+}
+
+void ab_release_bounces(ab_request *request) {
+    for (size_t port = 0; port < request->port_count; port++) {
+        ab_tensor_release(request->ports[port].bounce);
+        request->ports[port].bounce = NULL;
     }
 }

@@ -13,5 +13,7 @@ void ab_bounce_inputs(ab_request *request, int waiting_callers);
 bool ab_bounce_outputs(ab_request *request);
 // This needs only the request, since the model may have gone.
 void ab_fetch_outputs(ab_request *request);
+// Before a launch, this leaves the request as if it had never been bounced.
+void ab_release_bounces(ab_request *request);
 
 #endif

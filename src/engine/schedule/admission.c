@@ -39,12 +39,12 @@ static ab_status await_room_locked(const ab_future *future, bool on_stream, ab_t
     return AB_OK;
 }
 
-static ab_status check_open_locked(const ab_future *future) {
-    AB_ASSERT_LOCKED(&future->scheduler->lock);
+static ab_status check_open_locked(ab_scheduler *scheduler, const ab_future *future) {
+    AB_ASSERT_LOCKED(&scheduler->lock);
     if (future->queue->is_closed)
         return AB_FAIL(AB_CLOSED, "the model has been closed");
     bool needs_thread = future->callback || future->deadline != AB_NEVER;
-    return needs_thread ? ab_start_completion_thread_locked(future->scheduler) : AB_OK;
+    return needs_thread ? ab_start_completion_thread_locked(scheduler) : AB_OK;
 }
 
 // Where sizes or a loop's length depend on data, no earlier request shows that the next will be brief.
@@ -64,10 +64,10 @@ static bool runs_own_batch(const ab_future *future, const ab_submit_options *opt
 }
 
 // This takes back a request that has just been pushed, if no thread can be started to run it.
-static ab_status leave_to_workers_locked(ab_future *future) {
-    ab_status status = ab_provide_worker_locked(future->scheduler);
+static ab_status leave_to_workers_locked(ab_scheduler *scheduler, ab_future *future) {
+    ab_status status = ab_provide_worker_locked(scheduler);
     if (status == AB_OK) {
-        ab_set_timer_locked(future->scheduler, future->deadline);
+        ab_set_timer_locked(scheduler, future->deadline);
         return AB_OK;
     }
     ab_list refused;
@@ -90,7 +90,7 @@ ab_status ab_check_in_and_lock(const ab_future *future, const ab_submit_options 
     ab_status status =
         options->run_here ? AB_OK : await_room_locked(future, false, ab_deadline(options->wait_for_room));
     if (status == AB_OK)
-        status = check_open_locked(future);
+        status = check_open_locked(scheduler, future);
     if (status != AB_OK)
         ab_mutex_unlock(&scheduler->lock);
     return status;
@@ -113,10 +113,33 @@ ab_status ab_queue_and_unlock(ab_future *future, const ab_submit_options *option
         ab_dispatch_and_unlock(scheduler, dispatchable, false);
         return AB_OK;
     }
-    AB_TRY(leave_to_workers_locked(future));
+    AB_TRY(leave_to_workers_locked(scheduler, future));
     ab_wake_worker_for_locked(scheduler, dispatchable, due);
     ab_mutex_unlock(&scheduler->lock);
     return AB_OK;
+}
+
+static void assign(ab_future *future, ab_replica *replica) {
+    future->queue = &replica->queue;
+    future->request.instance = replica->instance;
+}
+
+ab_status ab_readmit(ab_future *future, ab_replica *replica) {
+    ab_scheduler *scheduler = replica->scheduler;
+    ab_replica *former = ab_replica_of(future->queue);
+    ab_mutex_lock(&scheduler->lock);
+    assign(future, replica);
+    ab_status status = check_open_locked(scheduler, future);
+    if (status == AB_OK) {
+        ab_batcher_push(&scheduler->batcher, future);
+        status = leave_to_workers_locked(scheduler, future);
+    }
+    if (status == AB_OK)
+        ab_wake_worker_locked(scheduler);
+    else
+        assign(future, former);
+    ab_mutex_unlock(&scheduler->lock);
+    return status;
 }
 
 ab_status ab_admit_to_stream(ab_future *future, ab_timeout wait_for_room) {
@@ -124,7 +147,7 @@ ab_status ab_admit_to_stream(ab_future *future, ab_timeout wait_for_room) {
     ab_mutex_lock(&scheduler->lock);
     ab_status status = await_room_locked(future, true, ab_deadline(wait_for_room));
     if (status == AB_OK)
-        status = check_open_locked(future);
+        status = check_open_locked(scheduler, future);
     future->queue->on_streams += status == AB_OK;
     ab_mutex_unlock(&scheduler->lock);
     return status;
@@ -146,25 +169,35 @@ void ab_end_on_stream(ab_future *future) {
     ab_complete(scheduler, future);
 }
 
+// Locks the scheduler that has the request now, and returns it.
+static ab_scheduler *lock_scheduler_of(const ab_future *future) {
+    ab_mutex_lock(&future->scheduler->lock);
+    ab_scheduler *moved_to = future->moved_to;
+    if (!moved_to)
+        return future->scheduler;
+    ab_mutex_unlock(&future->scheduler->lock);
+    ab_mutex_lock(&moved_to->lock);
+    return moved_to;
+}
+
 // `started` may be read only while the request is queued, since otherwise a lane's holder owns it.
 static bool is_unlaunched_locked(const ab_future *future) {
-    AB_ASSERT_LOCKED(&future->scheduler->lock);
+    AB_ASSERT_LOCKED(&(future->moved_to ? future->moved_to : future->scheduler)->lock);
     return future->is_queued && future->request.started == 0;
 }
 
 bool ab_is_unlaunched(ab_future *future) {
-    ab_mutex_lock(&future->scheduler->lock);
+    ab_scheduler *scheduler = lock_scheduler_of(future);
     bool unlaunched = is_unlaunched_locked(future);
-    ab_mutex_unlock(&future->scheduler->lock);
+    ab_mutex_unlock(&scheduler->lock);
     return unlaunched;
 }
 
 bool ab_cancel(ab_future *future) {
-    ab_scheduler *scheduler = future->scheduler;
     ab_list cancelled;
     ab_list_init(&cancelled);
     atomic_store_explicit(&future->request.is_cancelled, true, memory_order_relaxed);
-    ab_mutex_lock(&scheduler->lock);
+    ab_scheduler *scheduler = lock_scheduler_of(future);
     bool unlaunched = is_unlaunched_locked(future);
     if (future->is_queued) {
         ab_batcher_move(future, &cancelled);
@@ -180,13 +213,14 @@ static int64_t outstanding(const ab_model_queue *queue) {
     return queue->traffic.active + queue->blocked + queue->on_streams;
 }
 
-ab_status ab_close_queue(ab_scheduler *scheduler, ab_model_queue *queue, ab_instance *instance, bool cancel,
-                         ab_time deadline) {
+static void close_queue(ab_replica *replica, bool cancel) {
+    ab_scheduler *scheduler = replica->scheduler;
+    ab_model_queue *queue = &replica->queue;
     ab_list cancelled;
     ab_list_init(&cancelled);
     ab_mutex_lock(&scheduler->lock);
     queue->is_closed = true;
-    for (; cancel && instance; instance = instance->tokens)
+    for (ab_instance *instance = replica->instance; cancel && instance; instance = instance->tokens)
         atomic_store_explicit(&instance->is_cancelled, true, memory_order_relaxed);
     AB_LIST_FOR_EACH (link, &scheduler->batcher.blocked)
         if (cancel && ab_future_at(link)->queue == queue)
@@ -196,11 +230,23 @@ ab_status ab_close_queue(ab_scheduler *scheduler, ab_model_queue *queue, ab_inst
     // Even with none to cancel, this wakes whoever waits for room or for memory, and ends any gathering.
     ab_withdraw_locked(scheduler, &cancelled, AB_CANCELLED,
                        "the model was closed while the request was queued");
-    bool reentered = ab_holds_lane_of(scheduler->driver);
-    for (bool in_time = !reentered; in_time && outstanding(queue) > 0;)
-        in_time = await_capacity_locked(scheduler, deadline);
-    long long left = outstanding(queue), queued = queue->queued + queue->blocked;
     ab_mutex_unlock(&scheduler->lock);
+}
+
+// Every queue is closed before any is waited for, so that failover cannot refill one that has drained.
+ab_status ab_close_replicas(const ab_replica_set *set, bool cancel, ab_time deadline) {
+    for (size_t i = 0; i < set->count; i++)
+        close_queue(&set->items[i], cancel);
+    bool reentered = ab_holds_lane_of(set->items[0].scheduler->driver); // a batch function has one replica
+    long long left = 0, queued = 0;
+    for (const ab_replica *replica = set->items; replica < set->items + set->count; replica++) {
+        ab_mutex_lock(&replica->scheduler->lock);
+        for (bool in_time = !reentered; in_time && outstanding(&replica->queue) > 0;)
+            in_time = await_capacity_locked(replica->scheduler, deadline);
+        left += outstanding(&replica->queue);
+        queued += replica->queue.queued + replica->queue.blocked;
+        ab_mutex_unlock(&replica->scheduler->lock);
+    }
     if (left == 0)
         return AB_OK;
     if (reentered && deadline != 0)

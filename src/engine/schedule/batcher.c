@@ -6,17 +6,10 @@
 enum { MAX_EXAMINED = 4 * AB_MAX_MERGED };
 
 // Until a batch has run, a model is taken to need no memory but its ports'.
-void ab_model_queue_init(ab_model_queue *queue, const ab_driver_info *device,
-                         void (*destroy_model)(ab_model_queue *queue)) {
-    *queue = (ab_model_queue){.destroy_model = destroy_model, .bounds.most = (double)device->batch_bytes};
-    ab_ref_init(&queue->ref);
+void ab_model_queue_init(ab_model_queue *queue, const ab_driver_info *device) {
+    *queue = (ab_model_queue){.bounds.most = (double)device->batch_bytes};
     ab_list_init(&queue->futures);
     ab_list_init(&queue->link);
-}
-
-void ab_model_queue_release(ab_model_queue *queue) {
-    if (ab_ref_release(&queue->ref))
-        queue->destroy_model(queue);
 }
 
 static const ab_request *first_of(const ab_model_queue *queue) {

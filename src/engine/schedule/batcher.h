@@ -13,13 +13,8 @@ enum {
     AB_PRIORITY_STEP = 50000000, // a level of priority is worth this many nanoseconds of waiting
 };
 
-// One model's waiting requests, and its accounts.
+// One model's waiting requests on one device, and its accounts there.
 typedef struct ab_model_queue {
-    // The model's own count, which lies here so that a future can retain a model that it knows nothing about.
-    ab_ref ref;
-    void (*destroy_model)(struct ab_model_queue *queue); // immutable
-    char gap[AB_CACHE_LINE];                             // the count changes outside the lock
-
     // Requests hold the scheduler's lock for as long as it takes to fetch the cache lines that others have
     // written. So the fields are in the order of who writes them: every request,
     ab_list futures; // by sort key
@@ -51,9 +46,7 @@ typedef struct ab_batcher {
     ab_list blocked; // the futures of all models that wait for earlier steps
 } ab_batcher;
 
-void ab_model_queue_init(ab_model_queue *queue, const ab_driver_info *device,
-                         void (*destroy_model)(ab_model_queue *queue));
-void ab_model_queue_release(ab_model_queue *queue);
+void ab_model_queue_init(ab_model_queue *queue, const ab_driver_info *device);
 
 static inline ab_future *ab_future_at(ab_list *link) {
     return AB_CONTAINER_OF(link, ab_future, link);

@@ -29,6 +29,8 @@ static void record_locked(ab_scheduler *scheduler, ab_future *future, ab_time en
                            request->started ? request->started : ended, ended);
     if (future->callback)
         queue->pending_callbacks++;
+    if (future->is_routed)
+        ab_count_routed(scheduler, -1);
     atomic_store_explicit(&future->is_ending, true, memory_order_relaxed);
 }
 
@@ -52,6 +54,8 @@ void ab_future_destroy(ab_future *future) {
     ab_untrack(&future->tracked);
     ab_future_deinit(future);
     ab_scheduler_release(future->scheduler);
+    if (future->moved_to)
+        ab_scheduler_release(future->moved_to);
     ab_free(future);
 }
 
@@ -68,12 +72,12 @@ void ab_future_release(ab_future *future) {
 // The reference to the model goes first, so that a caller who waits and then releases the model is the one to
 // free it. But if that falls to this thread, waiters are not kept waiting for it.
 static void publish_and_release(ab_future *future) {
-    ab_model_queue *queue = future->queue;
-    bool released = ab_ref_release_unless_last(&queue->ref);
+    ab_replica_set *model = ab_replica_of(future->queue)->set;
+    bool released = ab_ref_release_unless_last(&model->ref);
     ab_future_publish(future);
     ab_future_release(future);
     if (!released)
-        ab_model_queue_release(queue);
+        ab_replica_set_release(model);
 }
 
 void ab_complete(ab_scheduler *scheduler, ab_future *future) {
@@ -212,7 +216,7 @@ static void run_callback_locked(ab_scheduler *scheduler) {
     future->callback(future, future->context);
     ab_user_call_end(&call);
     ab_future_release(future);
-    ab_model_queue_release(queue);
+    ab_replica_set_release(ab_replica_of(queue)->set);
     ab_mutex_lock(&scheduler->lock);
 }
 

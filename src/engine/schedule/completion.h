@@ -6,7 +6,7 @@
 #ifndef AB_ENGINE_SCHEDULE_COMPLETION_H
 #define AB_ENGINE_SCHEDULE_COMPLETION_H
 
-#include "engine/schedule/scheduler.h"
+#include "engine/schedule/replica.h"
 
 // These record the outcome of a request that went through the queue, and of one that ran on a user's stream.
 void ab_record_outcome_locked(ab_scheduler *scheduler, ab_future *future, ab_time ended);

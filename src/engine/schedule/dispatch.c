@@ -157,6 +157,9 @@ static void finish(dispatched *batch, bool by_worker) {
 
 void ab_dispatch_and_unlock(ab_scheduler *scheduler, ab_model_queue *queue, bool by_worker) {
     AB_ASSERT_LOCKED(&scheduler->lock);
+    ab_replica *replica = ab_replica_of(queue);
+    if (replica->set->fail_over_and_unlock && replica->set->fail_over_and_unlock(replica))
+        return;
     dispatched batch; // it is large, and on the path of the smallest requests, so it is not cleared
     batch.scheduler = scheduler;
     batch.queue = queue;

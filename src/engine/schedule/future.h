@@ -12,19 +12,24 @@
 struct ab_future {
     ab_tracked tracked;
 
-    // Immutable once admitted.
+    // Immutable once admitted, except that failover changes `has_bounced_outputs` and `queue`.
     int64_t priority;
     void *context;
     struct ab_scheduler *scheduler; // retained if counted: cancelling needs its lock, even after the model
     unsigned generation;
     bool is_counted;
+    bool is_routed; // its model is on a group, so it counts in a scheduler's `routed` until it ends
     bool has_bounced_outputs;
     struct ab_model_queue *queue; // if counted, it retains the model until it has been delivered
     ab_future_callback *callback;
     ab_update *update;                   // NULL unless it continues a state
     void (*end_step)(ab_future *future); // set with `update`; completion calls it first (ordering.h)
 
-    // The scheduler's lock guards these five.
+    // NULL, or the scheduler that failover has handed it to, which is retained if it is counted. It is set
+    // once, under the lock of `scheduler`.
+    struct ab_scheduler *moved_to;
+
+    // The lock of `moved_to`, or else of `scheduler`, guards these five.
     ab_list link;     // in the queue, among the blocked, or among the pending callbacks
     ab_time sort_key; // the time of queueing, brought forward by priority
     ab_time deadline; // it is not launched after this

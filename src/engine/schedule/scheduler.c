@@ -39,6 +39,9 @@ static void set_held_locked(ab_scheduler *scheduler, ab_lane_slot *slot, bool is
     scheduler->held_lanes += is_held ? 1 : -1;
     if (slot >= scheduler->slots + scheduler->ordinary_lane_count)
         scheduler->held_spare_lanes += is_held ? 1 : -1;
+    // Only the first lane to be taken and the last to be released count, so a busy GPU never writes there.
+    if (scheduler->cores_to_spin_on > 0 && scheduler->held_lanes == (is_held ? 1 : 0))
+        ab_add_busy_gpu_lanes(is_held ? scheduler->ordinary_lane_count : -scheduler->ordinary_lane_count);
 }
 
 void ab_hold_lane_locked(ab_scheduler *scheduler, ab_lane_slot *slot) {
@@ -251,9 +254,8 @@ static ab_scheduler *create(ab_device *device) {
     scheduler->driver = device->driver;
     scheduler->lane_count = device->lane_count;
     scheduler->ordinary_lane_count = ordinary;
-    // A lane's holder keeps a core busy as it waits for a GPU, and on the CPU the cores have work to do.
-    scheduler->most_spinners = device->info.computes_on_caller ? 0 : (ab_usable_cores() - ordinary) / 2;
-    atomic_init(&scheduler->waiters, 0);
+    scheduler->cores_to_spin_on = device->info.computes_on_caller ? 0 : ab_usable_cores();
+    atomic_init(&scheduler->routed, 0);
     ab_mutex_init(&scheduler->lock, AB_LOCK_SCHEDULER);
     ab_cond_init(&scheduler->work_cv);
     ab_cond_init(&scheduler->completion_cv);

@@ -4,17 +4,21 @@
 //   future.h      is a request with its place in the queue, and the means to wait for it
 //   policy.h      decides how many requests a batch waits for
 //   batcher.h     has the queues, and forms batches from them
+//   spinning.h    has the process's budget of spinning threads
 //   (this unit)
+//   replica.h     has a model's queue and instance on each of its devices, and picks among them
 //   completion.h  ends requests, and has the thread for callbacks and timers
 //   recovery.h    runs requests on a lane, and tries again in smaller pieces where that may help
 //   dispatch.h    takes a batch from the queue to a lane, and has the worker threads
 //   admission.h   accepts, cancels and closes
 //   ordering.h    gives the steps of one state their turns
+//   failover.h    moves a lost device's queued requests to other replicas
 #ifndef AB_ENGINE_SCHEDULE_SCHEDULER_H
 #define AB_ENGINE_SCHEDULE_SCHEDULER_H
 
 #include "engine/execute/lane.h"
 #include "engine/schedule/batcher.h"
+#include "engine/schedule/spinning.h"
 
 // Waking a batch's callers can take longer than a GPU took to run it, so a second worker keeps the lane busy
 // meanwhile. On the CPU it would only take the core that those callers need.
@@ -42,10 +46,11 @@ typedef struct ab_scheduler {
     ab_device *device;
     const ab_driver *driver;
     int lane_count, ordinary_lane_count; // the spare lanes come after the ordinary ones
-    int most_spinners;                   // how many of `waiters` have a core to spin on
+    int cores_to_spin_on;                // the process's, or 0 if this device has work for them to do
 
     char second_gap[AB_CACHE_LINE];
-    atomic_int waiters; // threads that wait for futures. Relaxed: it only counts.
+    // The requests that models on groups have sent here, and that have not ended. Relaxed: it only counts.
+    atomic_long routed;
 
     char third_gap[AB_CACHE_LINE]; // the lock's cache line is contended
     ab_mutex lock;                 // guards everything below, and every model's queue
@@ -81,6 +86,10 @@ ab_status ab_scheduler_spawn_locked(ab_scheduler *scheduler, const char *name, v
                                     ab_thread *thread);
 ab_thread *ab_worker_at(ab_scheduler *scheduler, int index);
 
+static inline void ab_count_routed(ab_scheduler *scheduler, long requests) {
+    atomic_fetch_add_explicit(&scheduler->routed, requests, memory_order_relaxed);
+}
+
 // Lanes.
 
 // A free lane for the model, or NULL. A model that has nothing running gets a spare one if the ordinary ones
@@ -113,7 +122,8 @@ void ab_await_work_locked(ab_scheduler *scheduler, ab_time due, ab_time spin_unt
 // Spinning pays only while few threads wait for futures: among many, spinners hold the cores that woken
 // threads are sent to.
 static inline bool ab_scheduler_has_spare_cores(const ab_scheduler *scheduler) {
-    return atomic_load_explicit(&scheduler->waiters, memory_order_relaxed) < scheduler->most_spinners;
+    return scheduler->cores_to_spin_on > 0 &&
+           ab_gpu_waiters() < ab_most_spinners(scheduler->cores_to_spin_on, scheduler->ordinary_lane_count);
 }
 
 // Takes the lock for a worker or a submitter. Those set the pace of small requests, so with cores to spare

@@ -9,6 +9,7 @@ ab_status ab_state_create(ab_device *device, size_t count, const void *site, ab_
     ab_ref_init(&state->ref);
     ab_track(&state->tracked, "state", site);
     ab_device_retain(state->device = device);
+    atomic_fetch_add_explicit(&device->states, 1, memory_order_relaxed);
     ab_list_init(&state->waiting);
     state->names = AB_NEW_ARRAY(char *, count);
     state->count = state->names ? count : 0;
@@ -52,9 +53,14 @@ void ab_state_release(ab_state *state) {
     for (size_t i = 0; i < state->count; i++)
         ab_free(state->names[i]);
     ab_free((void *)state->names);
+    atomic_fetch_sub_explicit(&state->device->states, 1, memory_order_relaxed);
     ab_device_release(state->device);
     ab_free(state);
     ab_thread_restore_cancel(cancellation);
+}
+
+ab_device *ab_state_device(const ab_state *state) {
+    return state->device;
 }
 
 size_t ab_state_count(const ab_state *state) {

@@ -2,17 +2,33 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "os/system.h"
 
 // The shortest sleep takes longer than many whole requests. So a waiter first spins, then yields its core,
 // and sleeps only once a sleep is a small part of the time that it has already waited.
 enum { SPIN_NS = 50000, YIELD_NS = 2000000, NAPS_PER_WAIT = 32, LONGEST_NAP_NS = 1000000 };
 
+// The lanes of several GPUs may outnumber the cores, and would then only yield to each other. So the
+// process's waiters beyond that number sleep instead. One GPU's lanes, with the spare ones, always may yield.
+static bool yield_within_budget(void) {
+    enum { LEAST_BUDGET = 8 };
+    static atomic_int budget,
+        yielding; // relaxed: any thread finds the same budget, and the other only counts
+    int most = atomic_load_explicit(&budget, memory_order_relaxed);
+    if (most == 0)
+        atomic_store_explicit(&budget, most = (int)ab_max(ab_usable_cores(), LEAST_BUDGET),
+                              memory_order_relaxed);
+    bool may_yield = atomic_fetch_add_explicit(&yielding, 1, memory_order_relaxed) < most;
+    if (may_yield)
+        ab_thread_yield();
+    atomic_fetch_sub_explicit(&yielding, 1, memory_order_relaxed);
+    return may_yield;
+}
+
 void ab_cuda_pause(int64_t waited, int64_t left) {
     if (waited < SPIN_NS)
         ab_thread_relax();
-    else if (waited < YIELD_NS)
-        ab_thread_yield();
-    else
+    else if (waited >= YIELD_NS || !yield_within_budget())
         ab_clock_sleep(ab_min(ab_min(waited / NAPS_PER_WAIT, LONGEST_NAP_NS), left));
 }
 

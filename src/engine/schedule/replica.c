@@ -1,0 +1,46 @@
+#include "engine/schedule/replica.h"
+
+#include <limits.h>
+
+void ab_replica_set_release(ab_replica_set *set) {
+    if (ab_ref_release(&set->ref))
+        set->destroy_model(set);
+}
+
+ab_replica *ab_replica_on(const ab_replica_set *set, const ab_device *device) {
+    for (ab_replica *replica = set->items; replica < set->items + set->count; replica++)
+        if (replica->instance->device == device)
+            return replica;
+    return NULL;
+}
+
+// Two threads may pick the same replica at once. Those that follow make up for it, so this takes no lock.
+static ab_replica *least_loaded(const ab_replica_set *set, long (*load_of)(const ab_replica *)) {
+    ab_replica *best = NULL;
+    long least = LONG_MAX;
+    for (ab_replica *replica = set->items; least > 0 && replica < set->items + set->count; replica++) {
+        long load = load_of(replica);
+        if (load < least && !ab_device_is_lost(replica->instance->device)) {
+            best = replica;
+            least = load;
+        }
+    }
+    return best;
+}
+
+static long outstanding_requests(const ab_replica *replica) {
+    return atomic_load_explicit(&replica->scheduler->routed, memory_order_relaxed);
+}
+
+static long live_states(const ab_replica *replica) {
+    return atomic_load_explicit(&replica->instance->device->states, memory_order_relaxed);
+}
+
+// When a batch ends its device has the fewest, so its callers come back to that device and merge again.
+ab_replica *ab_replica_for_request(const ab_replica_set *set) {
+    return least_loaded(set, outstanding_requests);
+}
+
+ab_replica *ab_replica_for_state(const ab_replica_set *set) {
+    return least_loaded(set, live_states);
+}

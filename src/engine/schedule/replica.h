@@ -1,0 +1,52 @@
+// A model's replicas: one on each of its devices. A replica is an instance with its queue in that device's
+// scheduler, which treats it as it would a whole model.
+#ifndef AB_ENGINE_SCHEDULE_REPLICA_H
+#define AB_ENGINE_SCHEDULE_REPLICA_H
+
+#include "engine/schedule/scheduler.h"
+
+typedef struct ab_replica {
+    // Immutable once loaded.
+    struct ab_replica_set *set;
+    ab_instance *instance;
+    ab_scheduler *scheduler; // the instance's device's
+
+    char gap[AB_CACHE_LINE]; // every request reads what is above, and writes what is below
+    ab_model_queue queue;    // the scheduler's lock
+    char last_gap[AB_CACHE_LINE];
+} ab_replica;
+
+// The part of a model that the scheduler knows.
+typedef struct ab_replica_set {
+    // Immutable once loaded.
+    ab_replica *items;
+    size_t count;
+    void (*destroy_model)(struct ab_replica_set *set);
+    bool (*fail_over_and_unlock)(ab_replica *replica); // NULL unless the model is on a group; see failover.h
+
+    char gap[AB_CACHE_LINE]; // every submit writes the count
+    ab_ref ref; // the model's own, so that a future can retain a model that it knows nothing about
+    char last_gap[AB_CACHE_LINE];
+} ab_replica_set;
+
+static inline ab_replica *ab_replica_of(ab_model_queue *queue) {
+    return AB_CONTAINER_OF(queue, ab_replica, queue);
+}
+
+void ab_replica_set_release(ab_replica_set *set);
+
+// The replica on `device`, which is only compared; or NULL.
+ab_replica *ab_replica_on(const ab_replica_set *set, const ab_device *device);
+
+// These give the replica whose device has the fewest outstanding requests, or the fewest states. They pass
+// over lost devices, and give NULL if all are lost. A tie goes to the first, so that light traffic stays on
+// one warm device.
+ab_replica *ab_replica_for_request(const ab_replica_set *set);
+ab_replica *ab_replica_for_state(const ab_replica_set *set);
+
+// Whether a request that has this tensor must run on the tensor's device. NULL does not tie it.
+static inline bool ab_tensor_ties_request(const ab_tensor *tensor) {
+    return tensor && tensor->memory == AB_MEMORY_DEVICE && tensor->bytes > 0;
+}
+
+#endif
