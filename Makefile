@@ -23,7 +23,7 @@ c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev
 hash := \#
 fallback_tests = onnx_suite operators composed_operators primitives data_sizes loops random_graphs fusion \
                  fusion_attention fusion_epilogues ml_trees ml_linear ml_features ml_labels ml_damaged \
-                 onnxruntime rewritten_files
+                 onnxruntime rewritten_files groups
 binding_tests = api asyncio callbacks cancellation closing dlpack fast_path function \
                 futures interrupts pinned processes snapshots streams threads
 interpreter = "$$(cat $(BUILD)/interpreter)"

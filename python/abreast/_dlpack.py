@@ -68,7 +68,7 @@ class Borrowed(NamedTuple):
             return np.empty(self.shape, dtype)
         return np.asarray(_Interface(self, dtype.itemsize)).view(dtype)
 
-    def download(self, dtype: np.dtype[Any], model: _native._Model) -> NDArray[Any]:
+    def download(self, dtype: np.dtype[Any], model: _native._Model, member: int) -> NDArray[Any]:
         """An array over a copy of all that lies between the first and last elements on the model's GPU."""
         if 0 in self.shape:
             return np.empty(self.shape, dtype)
@@ -78,7 +78,7 @@ class Borrowed(NamedTuple):
         ]
         before = -sum(extent for extent in extents if extent < 0)
         address, _, memory = _native.download(
-            model, self.address - before, sum(map(abs, extents)) + dtype.itemsize
+            model, member, self.address - before, sum(map(abs, extents)) + dtype.itemsize
         )
         return self._replace(address=address + before, owner=memory).view(dtype)
 

@@ -53,7 +53,7 @@ class Future(concurrent.futures.Future[_Outputs]):
             error = Error("cannot submit a request while the interpreter is exiting", "unavailable")
             raise error if this_thread.runs_callbacks else at_exit(error)
         self._model = model  # kept alive until the request is delivered
-        self._device_id: int = model._device_id
+        self._devices: frozenset[int] = model._device_ids
         self._finish = finish  # turns the library's outputs into the result
         self._callbacks: list[list[_Callback]] = []  # whoever pops one from its inner list calls it
         self._listeners: set[Notifications] = set()  # each is sent the future when it is done
@@ -201,7 +201,7 @@ class Future(concurrent.futures.Future[_Outputs]):
         self._notify()
         self._listeners.clear()  # an interrupted waiter's listener would make a reference cycle
         if any(self._callbacks):
-            _watchdog.begin(self._device_id)
+            _watchdog.begin(self._devices)
             try:
                 for entry in self._callbacks:
                     self._call(entry)
@@ -226,10 +226,10 @@ class Future(concurrent.futures.Future[_Outputs]):
             raise Error("a batch function cannot wait for its own model")
 
 
-def _overdue(device_id: int) -> Iterator[Delivery]:
-    """Yields a delivery for each of a device's requests that has ended, and has callbacks still to run."""
+def _overdue(devices: frozenset[int]) -> Iterator[Delivery]:
+    """Yields a delivery for each of the devices' requests that has ended, and has callbacks still to run."""
     for future, request in _pending.copy().items():
-        if future._device_id != device_id:
+        if future._devices.isdisjoint(devices):
             continue
         if (
             future._model is None

@@ -45,7 +45,8 @@ class Model(ModelBase):
         self._remake = remake  # the call that made the model, which is what gets pickled
         self._function = function  # the library only borrows it
         self._handle = handle
-        inputs, outputs, self._device, self._device_id, self._batchable = _native.describe(handle)
+        inputs, outputs, self._device, members, self._batchable = _native.describe(handle)
+        self._device_ids = frozenset(identity for _, identity in members)
         self._input_ports = tuple(Port(*port) for port in inputs)
         self._output_ports = tuple(
             Port(*port, labels=_native.output_labels(handle, i)) for i, port in enumerate(outputs)
@@ -60,7 +61,7 @@ class Model(ModelBase):
         ]
         unbatched = [port.name for i, port in enumerate(self._input_ports) if _native.input_shared(handle, i)]
         self._snapshots = Snapshots(self._inputs.dtypes, unbatched)
-        self._operands = OperandBuilder(self._inputs, self._snapshots, handle, self._device)
+        self._operands = OperandBuilder(self._inputs, self._snapshots, handle, members)
         # The extension takes a dict of ready arrays by itself, unless some need `copy_small_unbatched`.
         self._ready_inputs = None if unbatched or self._why_needs_examples else self._inputs.pairs
         self._family = Family(
@@ -86,7 +87,7 @@ class Model(ModelBase):
 
     @property
     def device(self) -> str:
-        """Where the model runs: "cpu", "cuda:N" or "vulkan:N"."""
+        """Where the model runs: "cpu", "cuda:N", "vulkan:N", or a list such as "cuda:0,cuda:1"."""
         return self._device
 
     @property
@@ -150,7 +151,7 @@ class Model(ModelBase):
                     return results
             operands = None if held else self._inputs.as_given(inputs)
             if operands is None:
-                operands, resident = self._operands.for_queue(inputs, lend=True, may_omit=bool(held))
+                operands, resident = self._operands.for_queue(inputs, lend=True, state=held)
                 on_device = resident if on_device is None else on_device
             if self._snapshots.unbatched:
                 self._snapshots.copy_small_unbatched(operands)
@@ -237,7 +238,7 @@ class Model(ModelBase):
     ) -> Future:
         operands = None if held else self._inputs.as_given(inputs)
         if operands is None:
-            operands, resident = self._operands.for_queue(inputs, lend, may_omit=bool(held))
+            operands, resident = self._operands.for_queue(inputs, lend, held)
             on_device = resident if on_device is None else on_device
         elif not lend:
             operands = self._snapshots.take_all(operands)
@@ -269,9 +270,10 @@ class Model(ModelBase):
         try:
             if outputs is not None and (selection := self._family.selection(outputs)):
                 return selection.enqueue(inputs, stream, lend=lend)
-            lease, operands = stream._handle, self._operands.for_stream(inputs, stream, lend)
+            lease = stream._handle
+            operands, member = self._operands.for_stream(inputs, stream, lend)
             future = Future(self, lambda _: {})  # an empty result, or each output would keep the others alive
-            storages = _native.enqueue(self._handle, lease, operands, self._untyped_outputs, future)
+            storages = _native.enqueue(self._handle, member, lease, operands, self._untyped_outputs, future)
             stream._watch(future)
             return self._tensors(storages, (future, Event(_native.record_event(lease, False))))
         except Error:
@@ -282,9 +284,7 @@ class Model(ModelBase):
         self, storages: dict[str, Any], writer: tuple[Future, Event] | None = None
     ) -> dict[str, Tensor]:
         return {
-            name: Tensor(storages[name], dtype, self._device, writer)
-            for name, dtype in self._outputs
-            if name in storages
+            name: Tensor(storages[name], dtype, writer) for name, dtype in self._outputs if name in storages
         }
 
     def warmup(self, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -379,7 +379,7 @@ def load(
     """Loads an ONNX model from a path, or from the bytes of a file.
 
     device        "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto": the first CUDA device that
-                  works, else the CPU
+                  works, else the CPU. A list such as "cuda:0,cuda:1" spreads the requests over those devices
     dtype         compute in "float32", "float16" or "bfloat16"; inputs and outputs keep the file's types
     batching      merge concurrent requests, where that is proven to be safe
     max_batch     the most rows that merging puts in one batch

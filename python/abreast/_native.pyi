@@ -12,8 +12,9 @@ _Event = NewType("_Event", object)
 _Memory = NewType("_Memory", object)  # owns an output; a buffer, unless it is on a GPU
 _Storage: TypeAlias = tuple[int, tuple[int, ...], _Memory]  # an address, a shape, and their owner
 _Ports: TypeAlias = tuple[tuple[str, str, tuple[int | str, ...]], ...]
-# This is like a _Storage, for any memory of the model's device.
-_DeviceOperand: TypeAlias = tuple[int, tuple[int, ...], object]
+_Device: TypeAlias = tuple[str, int]  # a single device's name, and the identity of its instance
+# This is like a _Storage, for any memory of one member of the model's device, whose number comes last.
+_DeviceOperand: TypeAlias = tuple[int, tuple[int, ...], object, int]
 # It is dense, aligned and of the right type. None leaves the input out.
 _Operand: TypeAlias = NDArray[Any] | _DeviceOperand | None
 # Each output's name, and its type if it is to be an array rather than a _Storage.
@@ -65,8 +66,8 @@ def running_functions() -> list[object]:
     """The contexts of the batch functions that the calling thread is inside."""
 
 def close(model: _Model, cancel: bool, timeout_nanoseconds: int, /) -> None: ...
-def describe(model: _Model, /) -> tuple[_Ports, _Ports, str, int, bool]:
-    """Inputs, outputs, the device's name and identity, and whether requests can be merged."""
+def describe(model: _Model, /) -> tuple[_Ports, _Ports, str, list[_Device], bool]:
+    """Inputs, outputs, the device's name and members, and whether requests can be merged."""
 
 def describe_file(model: _Model, /) -> tuple[_Ports, str | None]:
     """The inputs that have defaults, and why the model needs examples, if it does."""
@@ -86,6 +87,7 @@ def metadata(model: _Model, /) -> tuple[tuple[tuple[bytes, bytes], ...], int, tu
 def stats(model: _Model, /) -> dict[str, Any]: ...
 def new_state(model: _Model, /) -> _State: ...
 def output_carried(model: _Model, index: int, /) -> bool: ...
+def state_device(state: _State, /) -> _Device: ...
 def state_length(state: _State, /) -> int: ...
 def read_state(state: _State, /) -> list[tuple[bytes, str, _Storage]]:
     """The name, the type and a copy of each tensor that the state holds."""
@@ -143,7 +145,13 @@ def try_submit(
     """False, with nothing done, as for `try_run` or if a snapshot would be large. A full queue raises."""
 
 def enqueue(
-    model: _Model, stream: _Stream, inputs: list[_Operand], outputs: _OutputPorts, future: object, /
+    model: _Model,
+    member: int,
+    stream: _Stream,
+    inputs: list[_Operand],
+    outputs: _OutputPorts,
+    future: object,
+    /,
 ) -> _Outputs: ...
 def in_completion() -> bool:
     """Whether the calling thread is the library's, and is delivering a request."""
@@ -164,15 +172,15 @@ def collect(mailbox: _Mailbox, /) -> list[int]: ...
 def cancel(request: _Request, /) -> bool: ...
 def queued(request: _Request, /) -> bool: ...
 def copy(memory: _Memory, to_host: bool, /) -> _Storage: ...
-def copy_on_stream(model: _Model, stream: _Stream, address: int, size: int, /) -> _Storage:
-    """Enqueues a copy of bytes within the model's device."""
+def copy_on_stream(model: _Model, member: int, stream: _Stream, address: int, size: int, /) -> _Storage:
+    """Enqueues a copy of bytes within a member of the model's device."""
 
 def same_bytes(a: NDArray[Any], b: NDArray[Any], /) -> bool: ...
-def shares_gpu(memory: _Memory, model: _Model, /) -> bool:
-    """Whether the memory is of the very instance of a GPU that the model runs on."""
+def gpu_of(memory: _Memory, /) -> _Device | None:
+    """The GPU that holds the memory, unless the host can read it."""
 
-def download(model: _Model, address: int, size: int, /) -> _Storage:
-    """Copies bytes from the model's device to the host."""
+def download(model: _Model, member: int, address: int, size: int, /) -> _Storage:
+    """Copies bytes from a member of the model's device to the host."""
 
 def tensor_at(gpu: bytes | None, dtype_name: str, shape: tuple[int, ...], address: int | None, /) -> _Storage:
     """Borrows the memory at `address`, on the GPU or else the host. Without an address, it allocates."""
@@ -195,10 +203,10 @@ def memory_stats(device: bytes | _Model, /) -> dict[str, dict[str, int]]: ...
 def trim_memory(device: bytes | _Model, /) -> int: ...
 def acquire_stream(
     device: bytes | _Model, urgent: bool, timeout_nanoseconds: int, /
-) -> tuple[_Stream, int, str]:
-    """The stream, the driver's handle for it, and the device's name."""
+) -> tuple[_Stream, int, _Device]:
+    """The stream, the driver's handle for it, and its device."""
 
-def borrow_stream(device: bytes | _Model, /) -> tuple[_Stream, int, str]:
+def borrow_stream(device: bytes | _Model, member: int, /) -> tuple[_Stream, int, _Device]:
     """Leases a stream without waiting. If all are leased, it returns the default stream.
 
     The caller keeps the device open, by a model or a tensor.

@@ -22,6 +22,11 @@ class State:
         self._handle: _native._State | None = handle
 
     @property
+    def device(self) -> str:
+        """The device that holds it. For a model on several devices, that is the one that runs its steps."""
+        return _native.state_device(handle_of(self))[0]
+
+    @property
     def length(self) -> int:
         """The size along the axis that grows, which counts a KV cache's tokens, or 0 if there is none."""
         return _native.state_length(handle_of(self))

@@ -53,13 +53,13 @@ class Stream:
         self._adopt(*_native.acquire_stream(native_device(device), urgent, _arguments.nanoseconds(timeout)))
 
     @classmethod
-    def _borrow(cls, device: bytes | _native._Model) -> Stream:
+    def _borrow(cls, device: bytes | _native._Model, member: int = 0) -> Stream:
         """Leases a stream without waiting. If all are leased, this gives the device's default stream."""
         stream = cls.__new__(cls)
-        stream._adopt(*_native.borrow_stream(device))
+        stream._adopt(*_native.borrow_stream(device, member))
         return stream
 
-    def _adopt(self, lease: _native._Stream, native: int, device: str) -> None:
+    def _adopt(self, lease: _native._Stream, native: int, device: _native._Device) -> None:
         self._lease: _native._Stream | None = lease
         self._native, self._device = native, device
         self._unreported: dict[Future, bool] = {}  # failed and unfinished requests, oldest first
@@ -73,7 +73,7 @@ class Stream:
 
     @property
     def device(self) -> str:
-        return self._device
+        return self._device[0]
 
     @property
     def native(self) -> int:

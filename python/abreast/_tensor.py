@@ -26,10 +26,10 @@ class Tensor:
         self,
         storage: _native._Storage,
         dtype: np.dtype[Any],
-        device: str,
         writer: tuple[Future, Event] | None = None,
     ) -> None:
-        self._storage, self._dtype, self._device = storage, dtype, device
+        self._storage, self._dtype, self._gpu = storage, dtype, _native.gpu_of(storage[2])
+        self._device = self._gpu[0] if self._gpu else "cpu"
         self._writer = writer  # the request on a stream that fills it, and an event after that
 
     @property
@@ -58,9 +58,7 @@ class Tensor:
 
     def _copy(self, to_host: bool) -> Tensor:
         self._wait()
-        return Tensor(
-            _native.copy(self._storage[2], to_host), self._dtype, "cpu" if to_host else self._device
-        )
+        return Tensor(_native.copy(self._storage[2], to_host), self._dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         must_copy = self._device != "cpu"

@@ -19,25 +19,26 @@ STALL_SECONDS = 1.0
 _INTERVAL = 0.1  # seconds between checks
 
 Delivery = Callable[[], object]  # completes one future, and runs its callbacks
+Devices = frozenset[int]  # the identities of a model's devices, any of whose threads may run its callbacks
 
 
 class Watchdog:
-    """Its thread exists only while callbacks run. `overdue` lists what a device has yet to deliver."""
+    """Its thread exists only while callbacks run. `overdue` lists what some devices have yet to deliver."""
 
-    def __init__(self, overdue: Callable[[int], Iterable[Delivery]]) -> None:
+    def __init__(self, overdue: Callable[[Devices], Iterable[Delivery]]) -> None:
         self._overdue = overdue
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        # This maps each thread that is running callbacks to its device and their start time. A thread writes
+        # This maps each thread that is running callbacks to their devices and start time. A thread writes
         # only its own entry, in one atomic step.
-        self._running: dict[int, tuple[int, float]] = {}
+        self._running: dict[int, tuple[Devices, float]] = {}
         self._active = threading.Lock()  # held by the watchdog's thread
 
-    def begin(self, device: int) -> None:
+    def begin(self, devices: Devices) -> None:
         """The calling thread is about to run one future's callbacks."""
-        self._running[threading.get_ident()] = device, time.monotonic()
+        self._running[threading.get_ident()] = devices, time.monotonic()
         if not self._active.locked():
             _start(self._watch)
 
@@ -56,19 +57,19 @@ class Watchdog:
                 self._active.release()
 
     def _check(self) -> None:
-        for device in {device for device, _ in self._running.copy().values()}:
-            if self._is_stalled(device) and (deliveries := list(self._overdue(device))):
+        for devices in {devices for devices, _ in self._running.copy().values()}:
+            if self._is_stalled(devices) and (deliveries := list(self._overdue(devices))):
                 _warn()
-                _start(functools.partial(self._deliver, device, deliveries))
+                _start(functools.partial(self._deliver, devices, deliveries))
 
-    def _is_stalled(self, device: int) -> bool:
-        """Whether the device has callbacks running, and all of them began too long ago."""
-        starts = [began for each, began in self._running.copy().values() if each == device]
+    def _is_stalled(self, devices: Devices) -> bool:
+        """Whether the devices have callbacks running, and all of them began too long ago."""
+        starts = [began for each, began in self._running.copy().values() if each & devices]
         return bool(starts) and time.monotonic() - max(starts) > STALL_SECONDS
 
-    def _deliver(self, device: int, deliveries: list[Delivery]) -> None:
+    def _deliver(self, devices: Devices, deliveries: list[Delivery]) -> None:
         for deliver in deliveries:
-            if not self._is_stalled(device):  # another thread is making progress
+            if not self._is_stalled(devices):  # another thread is making progress
                 return
             deliver()
 

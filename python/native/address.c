@@ -38,7 +38,7 @@ PyObject *ab_py_tensor_at(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyThreadState *thread = PyEval_SaveThread();
     ab_status status = place(&at, &tensor);
     PyEval_RestoreThread(thread);
-    PyObject *storage = ab_py_check(status) ? ab_py_wrap_tensor(tensor, at.gpu, Py_None) : NULL;
+    PyObject *storage = ab_py_check(status) ? ab_py_wrap_tensor(tensor, Py_None) : NULL;
     ab_tensor_release(tensor);
     ab_py_release_device(at.gpu);
     return storage;

@@ -25,7 +25,7 @@ static PyObject *copy_inputs(PyObject *ports, ab_tensor *const *inputs) {
     PyEval_RestoreThread(thread);
     PyObject *arrays = status == AB_OK ? PyDict_New() : ab_py_raise(status);
     for (size_t i = 0; i < count; i++) {
-        if (arrays && !ab_py_add_output(arrays, PyTuple_GetItem(ports, (Py_ssize_t)i), copies[i], NULL))
+        if (arrays && !ab_py_add_output(arrays, PyTuple_GetItem(ports, (Py_ssize_t)i), copies[i]))
             Py_CLEAR(arrays);
         ab_tensor_release(copies[i]);
     }

@@ -4,7 +4,7 @@
 static const char capsule_name[] = "abreast.model";
 
 bool ab_py_is_gpu(const ab_device *device) {
-    return strcmp(ab_device_name(device), "cpu") != 0;
+    return strcmp(ab_device_name(ab_device_member(device, 0)), "cpu") != 0;
 }
 
 int ab_py_to_model_state(PyObject *capsule, void *state) {
@@ -112,7 +112,8 @@ PyObject *ab_py_describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
         return NULL;
     PyObject *outputs = describe_ports(model, ab_model_output, ab_model_output_count(model));
     ab_device *device = ab_model_device(model);
-    return Py_BuildValue("NNsNO", inputs, outputs, ab_device_name(device), PyLong_FromVoidPtr(device),
+    return Py_BuildValue("NNsNO", inputs, outputs, ab_device_name(device),
+                         outputs ? ab_py_describe_members(device) : NULL,
                          ab_model_batchable(model) ? Py_True : Py_False);
 }
 

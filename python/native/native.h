@@ -112,6 +112,12 @@ PyObject *ab_py_close(PyObject *module, PyObject *arguments);
 ab_device *ab_py_open_device(PyObject *name_or_model);
 void ab_py_release_device(ab_device *device);
 
+// Borrows a member of a device. It returns NULL with an exception set.
+ab_device *ab_py_member(const ab_device *device, Py_ssize_t index);
+// These give a single device's name and identity as a pair, and a list of those for a device's members.
+PyObject *ab_py_describe_device(const ab_device *device);
+PyObject *ab_py_describe_members(const ab_device *device);
+
 // Call this after opening a device by name. It warns, once in a process, if "auto" has taken the CPU beside a
 // GPU. It returns false, with the exception set, where warnings are errors.
 bool ab_py_warn_of_fallback(const char *device_name);
@@ -125,7 +131,7 @@ PyObject *ab_py_trim_memory(PyObject *module, PyObject *name_or_model);
 int ab_py_to_stream(PyObject *capsule, void *stream);
 
 PyObject *ab_py_acquire_stream(PyObject *module, PyObject *arguments);
-PyObject *ab_py_borrow_stream(PyObject *module, PyObject *name_or_model);
+PyObject *ab_py_borrow_stream(PyObject *module, PyObject *arguments);
 PyObject *ab_py_record_event(PyObject *module, PyObject *arguments);
 PyObject *ab_py_host_wait(PyObject *module, PyObject *arguments);
 PyObject *ab_py_stream_wait(PyObject *module, PyObject *arguments);
@@ -139,8 +145,7 @@ PyObject *ab_py_elapsed(PyObject *module, PyObject *arguments);
 typedef struct ab_py_memory {
     PyObject base;
     ab_tensor *tensor;
-    ab_device *gpu;              // kept open by the tensor; NULL if the host can read it
-    const ab_device *pinned_for; // kept open by the tensor; NULL unless that is pinned
+    ab_device *gpu; // kept open by the tensor; NULL if the host can read it
 } ab_py_memory;
 
 bool ab_py_output_init(void);
@@ -156,16 +161,16 @@ PyObject *ab_py_shape(const ab_tensor *tensor);
 bool ab_py_is_array(PyObject *object);
 bool ab_py_is_array_of(PyObject *object, PyObject *dtype);
 
-// Returns an object that retains `tensor`, which must be of `device` unless it is in ordinary memory. A dtype
-// gives an array, and None the (address, shape, memory) tuple from which the package makes a Tensor.
-PyObject *ab_py_wrap_tensor(ab_tensor *tensor, ab_device *device, PyObject *dtype);
+// Returns an object that retains `tensor`. A dtype gives an array, and None the (address, shape, memory)
+// tuple from which the package makes a Tensor.
+PyObject *ab_py_wrap_tensor(ab_tensor *tensor, PyObject *dtype);
 // Adds such an object to a dict. `port` is a (name, dtype) pair.
-bool ab_py_add_output(PyObject *outputs, PyObject *port, ab_tensor *tensor, ab_device *device);
+bool ab_py_add_output(PyObject *outputs, PyObject *port, ab_tensor *tensor);
 
 PyObject *ab_py_copy(PyObject *module, PyObject *arguments);
 PyObject *ab_py_copy_on_stream(PyObject *module, PyObject *arguments);
 PyObject *ab_py_same_bytes(PyObject *module, PyObject *arguments);
-PyObject *ab_py_shares_gpu(PyObject *module, PyObject *arguments);
+PyObject *ab_py_gpu_of(PyObject *module, PyObject *memory);
 PyObject *ab_py_download(PyObject *module, PyObject *arguments);
 
 // address.c
@@ -177,8 +182,8 @@ PyObject *ab_py_copy_into(PyObject *module, PyObject *arguments);
 
 bool ab_py_pinned_init(void);
 
-// Returns the tensor in the pinned memory of `device` that an array is a view of, or NULL. The array keeps
-// it.
+// Returns the tensor in the pinned memory of any member of `device` that an array is a view of, or NULL. The
+// array keeps it.
 ab_tensor *ab_py_pinned_tensor(PyObject *array, const ab_device *device);
 
 PyObject *ab_py_pinned_empty(PyObject *module, PyObject *arguments);
@@ -210,6 +215,7 @@ int ab_py_to_state(PyObject *capsule_or_none, void *state);
 
 PyObject *ab_py_new_state(PyObject *module, PyObject *capsule);
 PyObject *ab_py_output_carried(PyObject *module, PyObject *arguments);
+PyObject *ab_py_state_device(PyObject *module, PyObject *capsule);
 PyObject *ab_py_state_length(PyObject *module, PyObject *capsule);
 PyObject *ab_py_read_state(PyObject *module, PyObject *capsule);
 PyObject *ab_py_copy_state(PyObject *module, PyObject *capsule);

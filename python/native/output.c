@@ -80,13 +80,13 @@ PyObject *ab_py_shape(const ab_tensor *tensor) {
     return ab_py_integers(ab_tensor_shape(tensor), ab_tensor_rank(tensor));
 }
 
-PyObject *ab_py_wrap_tensor(ab_tensor *tensor, ab_device *device, PyObject *dtype) {
+PyObject *ab_py_wrap_tensor(ab_tensor *tensor, PyObject *dtype) {
     ab_py_memory *memory = PyObject_New(ab_py_memory, memory_type);
     if (!memory)
         return NULL;
     ab_tensor_retain(memory->tensor = tensor);
+    ab_device *device = ab_tensor_device(tensor);
     memory->gpu = ab_tensor_memory(tensor) == AB_MEMORY_DEVICE && ab_py_is_gpu(device) ? device : NULL;
-    memory->pinned_for = ab_tensor_memory(tensor) == AB_MEMORY_PINNED ? device : NULL;
     PyObject *shape = ab_py_shape(tensor), *object = NULL;
     if (shape && dtype == Py_None)
         object = Py_BuildValue("NOO", PyLong_FromVoidPtr(ab_tensor_data(tensor)), shape, memory);
@@ -97,11 +97,11 @@ PyObject *ab_py_wrap_tensor(ab_tensor *tensor, ab_device *device, PyObject *dtyp
     return object;
 }
 
-bool ab_py_add_output(PyObject *outputs, PyObject *port, ab_tensor *tensor, ab_device *device) {
+bool ab_py_add_output(PyObject *outputs, PyObject *port, ab_tensor *tensor) {
     PyObject *name, *dtype;
     if (!PyArg_UnpackTuple(port, "port", 2, 2, &name, &dtype))
         return false;
-    PyObject *output = ab_py_wrap_tensor(tensor, device, dtype);
+    PyObject *output = ab_py_wrap_tensor(tensor, dtype);
     bool added = output && PyDict_SetItem(outputs, name, output) == 0;
     Py_XDECREF(output);
     return added;
@@ -117,7 +117,7 @@ static PyObject *copy_of(const ab_tensor *from, ab_device *gpu) {
     if (status == AB_OK)
         status = ab_tensor_copy(from, to);
     PyEval_RestoreThread(thread);
-    PyObject *copy = ab_py_check(status) ? ab_py_wrap_tensor(to, gpu, Py_None) : NULL;
+    PyObject *copy = ab_py_check(status) ? ab_py_wrap_tensor(to, Py_None) : NULL;
     ab_tensor_release(to);
     return copy;
 }
@@ -132,13 +132,16 @@ PyObject *ab_py_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 PyObject *ab_py_copy_on_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ab_model *model;
+    Py_ssize_t member;
     ab_stream stream;
     void *address;
     long long size;
-    if (!PyArg_ParseTuple(arguments, "O&O&O&L", ab_py_to_model, &model, ab_py_to_stream, &stream,
+    if (!PyArg_ParseTuple(arguments, "O&nO&O&L", ab_py_to_model, &model, &member, ab_py_to_stream, &stream,
                           ab_py_to_address, &address, &size))
         return NULL;
-    ab_device *device = ab_model_device(model);
+    ab_device *device = ab_py_member(ab_model_device(model), member);
+    if (!device)
+        return NULL;
     int64_t shape[] = {size};
     ab_tensor *from, *to = NULL;
     PyThreadState *thread = PyEval_SaveThread();
@@ -148,7 +151,7 @@ PyObject *ab_py_copy_on_stream(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (status == AB_OK)
         status = ab_stream_copy(stream, from, to);
     PyEval_RestoreThread(thread);
-    PyObject *copy = ab_py_check(status) ? ab_py_wrap_tensor(to, device, Py_None) : NULL;
+    PyObject *copy = ab_py_check(status) ? ab_py_wrap_tensor(to, Py_None) : NULL;
     ab_tensor_release(from);
     ab_tensor_release(to);
     return copy;
@@ -166,23 +169,24 @@ PyObject *ab_py_same_bytes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyBool_FromLong(same);
 }
 
-PyObject *ab_py_shares_gpu(PyObject *Py_UNUSED(module), PyObject *arguments) {
+PyObject *ab_py_gpu_of(PyObject *Py_UNUSED(module), PyObject *object) {
     const ab_py_memory *memory;
-    ab_model *model;
-    if (!PyArg_ParseTuple(arguments, "O&O&", ab_py_to_memory, &memory, ab_py_to_model, &model))
+    if (!ab_py_to_memory(object, (void *)&memory))
         return NULL;
-    return PyBool_FromLong(memory->gpu == ab_model_device(model));
+    return memory->gpu ? ab_py_describe_device(memory->gpu) : Py_NewRef(Py_None);
 }
 
 PyObject *ab_py_download(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ab_model *model;
+    Py_ssize_t member;
     void *address;
     long long size;
-    if (!PyArg_ParseTuple(arguments, "O&O&L", ab_py_to_model, &model, ab_py_to_address, &address, &size))
+    if (!PyArg_ParseTuple(arguments, "O&nO&L", ab_py_to_model, &model, &member, ab_py_to_address, &address,
+                          &size))
         return NULL;
+    ab_device *device = ab_py_member(ab_model_device(model), member);
     ab_tensor *bytes;
-    if (!ab_py_check(
-            ab_tensor_wrap_on(ab_model_device(model), AB_UINT8, 1, &(int64_t){size}, address, &bytes)))
+    if (!device || !ab_py_check(ab_tensor_wrap_on(device, AB_UINT8, 1, &(int64_t){size}, address, &bytes)))
         return NULL;
     PyObject *copy = copy_of(bytes, NULL);
     ab_tensor_release(bytes);

@@ -25,10 +25,17 @@ PyObject *ab_py_pinned_empty(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ab_status status =
         ab_tensor_create_on(device, AB_MEMORY_PINNED, ab_py_dtype_named(dtype_name), rank, shape, &tensor);
     PyEval_RestoreThread(thread);
-    PyObject *array = ab_py_check(status) ? ab_py_wrap_tensor(tensor, device, dtype) : NULL;
+    PyObject *array = ab_py_check(status) ? ab_py_wrap_tensor(tensor, dtype) : NULL;
     ab_tensor_release(tensor);
     ab_py_release_device(device);
     return array;
+}
+
+static bool is_pinned_for(const ab_tensor *tensor, const ab_device *device) {
+    for (size_t i = 0; ab_tensor_memory(tensor) == AB_MEMORY_PINNED && ab_device_member(device, i); i++)
+        if (ab_device_member(device, i) == ab_tensor_device(tensor))
+            return true;
+    return false;
 }
 
 // An array's base is its memory, and a view's base is an array.
@@ -40,7 +47,7 @@ ab_tensor *ab_py_pinned_tensor(PyObject *array, const ab_device *device) {
         owner = base;
     }
     const ab_py_memory *memory = owner ? ab_py_as_memory(owner) : NULL;
-    ab_tensor *tensor = memory && memory->pinned_for == device ? memory->tensor : NULL;
+    ab_tensor *tensor = memory && is_pinned_for(memory->tensor, device) ? memory->tensor : NULL;
     Py_XDECREF(owner);
     return tensor;
 }

@@ -72,16 +72,24 @@ static bool take_array(ab_py_request *self, size_t index, PyObject *array, bool 
     return true;
 }
 
-static bool wrap_address(ab_device *device, ab_dtype dtype, PyObject *operand, ab_tensor **tensor) {
+// The host's memory is ordinary memory to the library, so that it ties the request to no member of a group.
+static bool wrap_address(const ab_device *device, ab_dtype dtype, PyObject *operand, ab_tensor **tensor) {
     void *address;
     PyObject *sizes, *owner;
-    if (!PyArg_ParseTuple(operand, "O&O!O", ab_py_to_address, &address, &PyTuple_Type, &sizes, &owner))
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(operand, "O&O!On", ab_py_to_address, &address, &PyTuple_Type, &sizes, &owner,
+                          &index))
+        return false;
+    ab_device *member = ab_py_member(device, index);
+    if (!member)
         return false;
     int rank = (int)PyTuple_Size(sizes);
     int64_t shape[AB_MAX_RANK];
     for (int axis = 0; axis < rank && axis < AB_MAX_RANK; axis++)
         shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis));
-    return !PyErr_Occurred() && ab_py_check(ab_tensor_wrap_on(device, dtype, rank, shape, address, tensor));
+    return !PyErr_Occurred() &&
+           ab_py_check(ab_py_is_gpu(member) ? ab_tensor_wrap_on(member, dtype, rank, shape, address, tensor)
+                                            : ab_tensor_wrap(dtype, rank, shape, address, tensor));
 }
 
 static bool take_operand(ab_py_request *self, size_t index) {
@@ -163,11 +171,10 @@ ab_memory ab_py_request_output_memory(const ab_py_request *self, bool on_device)
 }
 
 PyObject *ab_py_request_outputs(const ab_py_request *self, ab_future *future) {
-    ab_device *device = ab_model_device(self->model->model);
     PyObject *outputs = PyDict_New();
     for (Py_ssize_t i = 0; outputs && i < PyTuple_Size(self->output_ports); i++) {
         ab_tensor *output = ab_future_output(future, (size_t)i);
-        if (output && !ab_py_add_output(outputs, PyTuple_GetItem(self->output_ports, i), output, device))
+        if (output && !ab_py_add_output(outputs, PyTuple_GetItem(self->output_ports, i), output))
             Py_CLEAR(outputs);
     }
     return outputs;

@@ -47,6 +47,11 @@ PyObject *ab_py_output_carried(PyObject *Py_UNUSED(module), PyObject *arguments)
     return PyBool_FromLong(ab_model_output_carried(model, (size_t)index));
 }
 
+PyObject *ab_py_state_device(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const ab_state *state = PyCapsule_GetPointer(capsule, capsule_name);
+    return state ? ab_py_describe_device(ab_state_device(state)) : NULL;
+}
+
 PyObject *ab_py_state_length(PyObject *Py_UNUSED(module), PyObject *capsule) {
     ab_state *state;
     return ab_py_to_state(capsule, &state) ? PyLong_FromLongLong(ab_state_length(state)) : NULL;
@@ -74,7 +79,7 @@ PyObject *ab_py_reset_state(PyObject *Py_UNUSED(module), PyObject *capsule) {
 
 static bool append_tensor(PyObject *list, const char *name, ab_tensor *tensor) {
     PyObject *entry = Py_BuildValue("ysN", name, ab_dtype_name(ab_tensor_dtype(tensor)),
-                                    ab_py_wrap_tensor(tensor, NULL, Py_None));
+                                    ab_py_wrap_tensor(tensor, Py_None));
     bool added = entry && PyList_Append(list, entry) == 0;
     Py_XDECREF(entry);
     return added;

@@ -31,7 +31,8 @@ static PyObject *describe_stream(const ab_device *device, ab_stream stream, bool
     void *native;
     if (capsule && !ab_py_check(ab_stream_native(stream, &native)))
         Py_CLEAR(capsule);
-    return capsule ? Py_BuildValue("NNs", capsule, PyLong_FromVoidPtr(native), ab_device_name(device)) : NULL;
+    return capsule ? Py_BuildValue("NNN", capsule, PyLong_FromVoidPtr(native), ab_py_describe_device(device))
+                   : NULL;
 }
 
 typedef struct lease {
@@ -60,16 +61,23 @@ PyObject *ab_py_acquire_stream(PyObject *Py_UNUSED(module), PyObject *arguments)
     return described;
 }
 
-PyObject *ab_py_borrow_stream(PyObject *Py_UNUSED(module), PyObject *name_or_model) {
-    ab_device *device = ab_py_open_device(name_or_model);
-    if (!device)
-        return NULL;
+static PyObject *borrow_stream(ab_device *device) {
     ab_stream stream;
     PyThreadState *thread = PyEval_SaveThread();
     bool leased = ab_stream_acquire(device, AB_STREAM_NORMAL, AB_NO_WAIT, &stream) == AB_OK;
     ab_status status = leased ? AB_OK : ab_stream_default(device, &stream);
     PyEval_RestoreThread(thread);
-    PyObject *described = ab_py_check(status) ? describe_stream(device, stream, leased) : NULL;
+    return ab_py_check(status) ? describe_stream(device, stream, leased) : NULL;
+}
+
+PyObject *ab_py_borrow_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *name_or_model;
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(arguments, "On", &name_or_model, &index))
+        return NULL;
+    ab_device *device = ab_py_open_device(name_or_model);
+    ab_device *member = device ? ab_py_member(device, index) : NULL;
+    PyObject *described = member ? borrow_stream(member) : NULL;
     ab_py_release_device(device);
     return described;
 }

@@ -72,6 +72,20 @@ PyObject *ab_py_try_submit(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyErr_Occurred() ? NULL : PyBool_FromLong(accepted);
 }
 
+// To a stream, the pinned memory of another member of its group is ordinary memory. The request keeps the
+// array that owns it.
+static ab_status copy_to_stream(const ab_device *device, ab_stream stream, ab_tensor *from, ab_tensor *to) {
+    if (ab_tensor_memory(from) != AB_MEMORY_PINNED || ab_tensor_device(from) == device)
+        return ab_stream_copy(stream, from, to);
+    ab_tensor *ordinary;
+    ab_status status = ab_tensor_wrap(ab_tensor_dtype(from), ab_tensor_rank(from), ab_tensor_shape(from),
+                                      ab_tensor_data(from), &ordinary);
+    if (status == AB_OK)
+        status = ab_stream_copy(stream, ordinary, to);
+    ab_tensor_release(ordinary);
+    return status;
+}
+
 // Replaces an input with one that a stream can run a model on: the same memory if possible, else a copy.
 static ab_status place_on_stream(ab_device *device, ab_stream stream, ab_tensor **input) {
     ab_tensor *given = *input, *placed;
@@ -87,16 +101,19 @@ static ab_status place_on_stream(ab_device *device, ab_stream stream, ab_tensor 
     if (status != AB_OK)
         return status;
     *input = placed;
-    status = in_place ? AB_OK : ab_stream_copy(stream, given, placed);
+    status = in_place ? AB_OK : copy_to_stream(device, stream, given, placed);
     ab_tensor_release(given);
     return status;
 }
 
-static bool place_inputs_on_stream(ab_py_request *request, ab_stream stream) {
+static bool place_inputs_on_stream(ab_py_request *request, Py_ssize_t member, ab_stream stream) {
+    ab_device *device = ab_py_member(ab_model_device(request->model->model), member);
+    if (!device)
+        return false;
     ab_status status = AB_OK;
     PyThreadState *thread = PyEval_SaveThread();
     for (size_t i = 0; status == AB_OK && i < request->input_count; i++)
-        status = place_on_stream(ab_model_device(request->model->model), stream, &request->inputs[i].tensor);
+        status = place_on_stream(device, stream, &request->inputs[i].tensor);
     PyEval_RestoreThread(thread);
     return ab_py_check(status);
 }
@@ -125,7 +142,9 @@ static void release_after_stream(ab_py_request *request, ab_stream stream) {
 PyObject *ab_py_enqueue(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ab_stream stream;
     PyObject *model, *operands, *ports, *owner;
-    if (!PyArg_ParseTuple(arguments, "OO&OOO", &model, ab_py_to_stream, &stream, &operands, &ports, &owner))
+    Py_ssize_t member;
+    if (!PyArg_ParseTuple(arguments, "OnO&OOO", &model, &member, ab_py_to_stream, &stream, &operands, &ports,
+                          &owner))
         return NULL;
     ab_py_request *request = ab_py_request_create(model, operands, ports, owner);
     submission self = {request, AB_SUBMIT_OPTIONS_INIT, .stream = stream};
@@ -133,7 +152,7 @@ PyObject *ab_py_enqueue(PyObject *Py_UNUSED(module), PyObject *arguments) {
     ab_py_delivery *delivery = request ? ab_py_delivery_create(request, true, &self.options) : NULL;
     if (!delivery)
         return NULL;
-    if (!place_inputs_on_stream(request, stream) || !ab_py_wait(attempt_enqueue, &self, AB_FOREVER)) {
+    if (!place_inputs_on_stream(request, member, stream) || !ab_py_wait(attempt_enqueue, &self, AB_FOREVER)) {
         ab_py_request_retain(request);
         ab_py_delivery_abandon(delivery);
         release_after_stream(request, stream);

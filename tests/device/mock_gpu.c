@@ -39,8 +39,11 @@ static void *address_of(ab_place place) {
 }
 
 static ab_status open_driver(int ordinal, int threads, ab_driver_info *info, ab_driver **driver) {
+    enum { GPUS = 2 };
     (void)threads;
-    AB_TRY(ab_cpu_backend.open(ordinal, 1, info, driver));
+    if (ordinal >= GPUS)
+        return AB_FAIL(AB_UNAVAILABLE, "there are only %d mock GPUs. Choose one of those.", GPUS);
+    AB_TRY(ab_cpu_backend.open(0, 1, info, driver));
     *info = ab_gpu_info(2, (size_t)16 << 30);
     strcpy(info->description, "a mock GPU");
     return AB_OK;

@@ -269,7 +269,7 @@ def test_vulkans_memory_is_never_lent(model):
 def test_a_tensor_goes_to_another_instance_of_its_device_but_to_no_other_device(model, on_cpu):
     y = model.run({"x": on_cpu.run({"x": X}, on_device=True)["y"]})["y"]
     assert y.device == model.device
-    assert model._operands.for_queue({"x": y}, lend=True)[0] == [y._storage]  # read where it is
+    assert model._operands.for_queue({"x": y}, lend=True)[0] == [(*y._storage, 0)]  # read where it is
     private = abreast.load(doubler(), model.device, memory_limit=1 << 28)
     np.testing.assert_array_equal(private.run({"x": y})["y"], 8 * X)
     if model.device != "cpu":

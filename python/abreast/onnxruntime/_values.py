@@ -45,7 +45,7 @@ def value_at(device: str, element_type: ElementType, shape: Sequence[int], addre
         address = _arguments.integer("buffer_ptr", address, 0, 2**64 - 1)
     if address == 0 and 0 in sizes:  # PyTorch gives an empty tensor no address
         address = None
-    tensor = Tensor(_native.tensor_at(gpu, dtype.name, sizes, address), dtype, device)
+    tensor = Tensor(_native.tensor_at(gpu, dtype.name, sizes, address), dtype)
     return OrtValue(tensor if gpu else np.asarray(tensor))
 
 
