@@ -52,13 +52,14 @@ static ab_status launch(ab_driver *driver, ab_backend_stream *stream, const ab_l
     long rows = 0;
     for (size_t i = 0; i < work->upload_count; i++)
         rows += (long)(work->uploads[i].bytes / ROW_BYTES);
-    ab_time begin = atomic_load_explicit(&self->busy_until, memory_order_relaxed), end;
+    ab_time now = ab_clock_now(), begin = atomic_load_explicit(&self->busy_until, memory_order_relaxed), end;
     do
-        end = ab_max(begin, ab_clock_now()) + launch_ns + rows * row_ns;
+        end = ab_max(begin, now) + launch_ns + rows * row_ns;
     while (!atomic_compare_exchange_weak_explicit(&self->busy_until, &begin, end, memory_order_relaxed,
                                                   memory_order_relaxed));
     AB_TRY(mock_gpu_backend.launch(driver, stream, work));
     ab_clock_sleep(ab_max(end - ab_clock_now(), 0));
+    *work->finished = (ab_interval){now, end};
     ab_status status = health(driver);
     atomic_fetch_add_explicit(&self->rows_at_loss, status == AB_OK ? 0 : rows, memory_order_relaxed);
     return status;
@@ -169,10 +170,10 @@ int main(int argc, char **argv) {
         launch_ns = (int64_t)(1000 * strtod(argv[1], NULL));
         row_ns = (int64_t)(1000 * strtod(argv[2], NULL));
     }
-    printf("A batch takes %.0f us, and %.0f us more for each row. The host has %d cores.\n\n",
+    printf("A batch takes %g us, and %g us more for each row. The host has %d cores.\n\n",
            (double)launch_ns / 1000, (double)row_ns / 1000, ab_usable_cores());
     printf("callers   1 GPU: requests/s  batch   %d GPUs: requests/s  batch   ratio\n", GPUS);
-    static const int crowds[] = {1, 8, 64, 256, MOST_CALLERS};
+    static const int crowds[] = {1, 8, 32, 64, 256, MOST_CALLERS};
     for (size_t i = 0; i < AB_COUNT_OF(crowds); i++) {
         figures one = measure(1, crowds[i]), all = measure(GPUS, crowds[i]);
         printf("%7d %19.0f %6.1f %20.0f %6.1f %7.2f\n", crowds[i], one.rate, one.batch, all.rate, all.batch,

@@ -80,7 +80,7 @@ typedef struct ab_model_options {
 // needed afterwards. Any thread; the caller owns `*model`.
 //
 // On a group, each member that works gets a copy of the weights. A request runs on the member that holds its
-// device tensors or its state, and otherwise on the one with the fewest outstanding requests. If a member is
+// device tensors or its state, and otherwise on the one with least work. If a member is
 // lost, the requests that it is running and those that are tied to it fail, and the others go elsewhere.
 AB_API ab_status ab_model_load(ab_device *device, const char *path, const ab_model_options *options,
                                ab_model **model);

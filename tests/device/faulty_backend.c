@@ -43,7 +43,7 @@ typedef struct faulty {
     ab_mutex lock; // guards the rest, and the streams, events and points
     ab_cond changed;
     ab_list streams, held_work;
-    bool ruined, gate_closed, hides_memory;
+    bool ruined, is_doomed, gate_closed, hides_memory;
     int at_gate, launching, peak_launching;
 } faulty;
 
@@ -91,6 +91,9 @@ static ab_status health(ab_driver *driver) {
 
 static ab_status admit(ab_driver *driver, ab_status fault, const char *call) {
     atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
+    faulty *self = lock(driver);
+    self->ruined |= self->is_doomed;
+    unlock(self, AB_OK);
     AB_TRY(health(driver));
     return ab_fault_point() ? AB_FAIL(fault, "injected fault in %s", call) : AB_OK;
 }
@@ -442,6 +445,12 @@ void faulty_ruin(ab_device *device) {
         drain(self, AB_CONTAINER_OF(link, faulty_stream, link));
     self->ruined = true;
     let_go(self);
+    unlock(self, AB_OK);
+}
+
+void faulty_doom(ab_device *device) {
+    faulty *self = lock(device->driver);
+    self->is_doomed = true;
     unlock(self, AB_OK);
 }
 

@@ -20,6 +20,8 @@ void faulty_hide_device_memory(ab_device *device);
 // this.
 #define FAULTY_RUIN_MESSAGE "the device was ruined on purpose"
 void faulty_ruin(ab_device *device);
+// For a device with no work: it seems healthy until its next call that can fail, and is ruined by that.
+void faulty_doom(ab_device *device);
 
 // Holds back what is enqueued on a stream from now on, and on streams that come to wait for it. The calls
 // that enqueue still return at once.

@@ -38,11 +38,18 @@ void served_close(served *s) {
 }
 
 void occupy_members(const served *s, ab_future **running) {
+    for (size_t i = 0; i < s->count; i++)
+        set_fill(s->model, i, 0);
     for (size_t i = 0; i < s->count; i++) {
         faulty_hold_launches(s->members[i]);
         running[i] = submit_served(s, NULL);
         assert_true(faulty_await_launches(s->members[i], 1, PATIENCE));
+        set_fill(s->model, i, 0);
     }
+}
+
+void set_fill(ab_model *model, size_t index, int64_t fill) {
+    atomic_store_explicit(&model->replicas[index].fill, fill, memory_order_relaxed);
 }
 
 void resume_members(const served *s) {

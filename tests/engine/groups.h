@@ -20,9 +20,12 @@ typedef struct served {
 served serve(size_t count, model_kind kind, int64_t rows);
 void served_close(served *s);
 
-// Holds every member's launches, and gives each member one request that waits there.
+// Holds every member's launches, and gives each member one request that waits there. Until they resume,
+// requests are spread evenly, however quick the earlier ones were.
 void occupy_members(const served *s, ab_future **running);
 void resume_members(const served *s);
+// Overrides what a replica has learnt from timing, until its next batch.
+void set_fill(ab_model *model, size_t index, int64_t fill);
 
 ab_future *submit_served(const served *s, const ab_submit_options *options);
 // These may be called from any thread. The first releases the future.

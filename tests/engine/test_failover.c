@@ -92,6 +92,20 @@ static void a_moved_request_gives_up_its_bounce_buffers(void **state) {
     served_close(&s);
 }
 
+static void a_request_that_meets_the_loss_in_its_checks_goes_elsewhere(void **state) {
+    (void)state;
+    served s = serve(2, LINEAR, 1);
+    faulty_doom(s.members[0]);
+    ab_future *future = submit_served(
+        &s, &(ab_submit_options){.size = sizeof(ab_submit_options), .output_memory = AB_MEMORY_DEVICE});
+    assert_int_equal(ab_device_health(s.members[0]), AB_DEVICE_ERROR);
+    assert_ok(ab_future_status(future));
+    assert_true(same_bits_anywhere(ab_future_output(future, 0), s.wanted));
+    assert_int_equal(stats_of(s.model).failures, 0);
+    ab_future_release(future);
+    served_close(&s);
+}
+
 static void when_all_are_lost_the_error_is_the_devices(void **state) {
     (void)state;
     served s = serve(2, LINEAR, 1);
@@ -111,9 +125,10 @@ static void when_all_are_lost_the_error_is_the_devices(void **state) {
 
 static void a_group_that_has_lost_a_member_takes_new_models(void **state) {
     (void)state;
-    served s = serve(2, LINEAR, 1);
-    faulty_ruin(s.members[0]);
+    served s = serve(3, LINEAR, 1);
+    faulty_doom(s.members[0]);
     assert_ok(ab_model_warmup(s.model, &(ab_input){"x", s.x}, 1));
+    faulty_doom(s.members[1]); // which the load then finds
     ab_model_release(s.model);
     ab_model *whole = load_model(s.group, LINEAR,
                                  &(ab_model_options){.size = sizeof(ab_model_options), .reproducible = true});
@@ -122,7 +137,7 @@ static void a_group_that_has_lost_a_member_takes_new_models(void **state) {
     ab_tensor *given = s.x;
     s.x = copy_to(s.group, AB_MEMORY_PINNED, given);
     ab_tensor_release(given);
-    assert_ptr_equal(ab_tensor_device(s.x), s.members[1]);
+    assert_ptr_equal(ab_tensor_device(s.x), s.members[2]);
     assert_true(runs_right(&s));
     served_close(&s);
 }
@@ -185,6 +200,7 @@ int main(int argc, char **argv) {
         LEAKLESS_TEST(a_loss_fails_what_runs_or_is_tied_there_and_moves_the_rest),
         LEAKLESS_TEST(a_moved_request_can_be_cancelled),
         LEAKLESS_TEST(a_moved_request_gives_up_its_bounce_buffers),
+        LEAKLESS_TEST(a_request_that_meets_the_loss_in_its_checks_goes_elsewhere),
         LEAKLESS_TEST(when_all_are_lost_the_error_is_the_devices),
         LEAKLESS_TEST(a_group_that_has_lost_a_member_takes_new_models),
         LEAKLESS_TEST(a_state_on_a_lost_member_fails_by_name),

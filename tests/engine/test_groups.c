@@ -69,6 +69,23 @@ static void requests_spread_evenly_and_still_merge(void **state) {
     served_close(&s);
 }
 
+static void a_quick_model_fills_one_member_before_the_next(void **state) {
+    (void)state;
+    enum { FILL = 5 };
+    served s = serve(2, LINEAR, 1);
+    ab_future *futures[FILL + 2];
+    occupy_members(&s, futures);
+    set_fill(s.model, 0, FILL);
+    for (size_t i = 2; i < AB_COUNT_OF(futures); i++)
+        futures[i] = submit_served(&s, NULL);
+    assert_int_equal(outstanding_on(s.members[0]), FILL);
+    assert_int_equal(outstanding_on(s.members[1]), 2);
+    resume_members(&s);
+    for (size_t i = 0; i < AB_COUNT_OF(futures); i++)
+        assert_true(ends_right(&s, futures[i]));
+    served_close(&s);
+}
+
 static void a_model_avoids_the_member_that_another_keeps_busy(void **state) {
     (void)state;
     served s = serve(2, LINEAR, 1);
@@ -325,6 +342,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         UNTRACKED_TEST(two_instances_of_a_device_give_the_bits_of_one),
         LEAKLESS_TEST(requests_spread_evenly_and_still_merge),
+        LEAKLESS_TEST(a_quick_model_fills_one_member_before_the_next),
         LEAKLESS_TEST(a_model_avoids_the_member_that_another_keeps_busy),
         LEAKLESS_TEST(device_tensors_choose_the_member_and_must_agree),
         LEAKLESS_TEST(pinned_tensors_of_any_member_serve_every_member),

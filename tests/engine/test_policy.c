@@ -188,10 +188,23 @@ static void a_recurrent_layer_waits_for_its_weights_at_every_time_on_the_cpu(voi
     assert_true(requests_that_wait_for_weights(200, &device) < 1);
 }
 
+static void a_device_is_filled_only_while_its_batches_are_brief(void **state) {
+    (void)state;
+    const ab_cost brief = {.work = 100, .time = 45e3, .slope = 100}; // 35 us, and 10 more for each request
+    assert_int_equal(ab_policy_fill(&brief, 100, 64), 16);
+    assert_int_equal(ab_policy_fill(&(ab_cost){.work = 1e6, .time = 50e3}, 1e6, 64), 3); // the bus bounds it
+    assert_int_equal(ab_policy_fill(&brief, 100, 2), 8); // by then its batches are full
+    assert_int_equal(ab_policy_fill(&brief, 100, 1), 0);
+    assert_int_equal(ab_policy_fill(&(ab_cost){.work = 100, .time = 50e3}, 100, 64), 256);
+    assert_int_equal(ab_policy_fill(&(ab_cost){.work = 100, .time = 1e6, .slope = 100}, 100, 64), 0);
+    assert_int_equal(ab_policy_fill(&(ab_cost){0}, 100, 64), 0);
+}
+
 int main(int argc, char **argv) {
     (void)argv;
     is_verbose = argc > 1;
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_device_is_filled_only_while_its_batches_are_brief),
         cmocka_unit_test(a_lone_caller_never_waits),
         cmocka_unit_test(crowds_come_close_to_the_best_fixed_size_of_batch),
         cmocka_unit_test(crowds_merge_where_weights_dominate_on_the_cpu),

@@ -36,6 +36,7 @@ typedef struct ab_model_queue {
     int32_t latest_length;
     bool shapes_vary, lengths_vary;
     double mean_packable_work; // of the latest requests that may be packed
+    ab_cost device_cost;       // on a group: by the device's own clock, which a busy host does not slow
 
     ab_stats stats; // but for its `queued`, which is above
 } ab_model_queue;

@@ -21,6 +21,13 @@ typedef struct dispatched {
     ab_merge_bounds bounds; // from its price, worked out before the lock is taken
 } dispatched;
 
+static void update_fill_locked(const dispatched *batch) {
+    ab_model_queue *queue = batch->queue;
+    int64_t fill = ab_policy_fill(&queue->device_cost, batch->work / (double)batch->count,
+                                  ab_most_merged(&batch->futures[0]->request, queue->bounds));
+    atomic_store_explicit(&ab_replica_of(queue)->fill, fill, memory_order_relaxed);
+}
+
 static void acquire_lane_locked(dispatched *batch) {
     ab_model_queue *queue = batch->queue;
     batch->slot = ab_free_lane_locked(batch->scheduler, queue);
@@ -37,6 +44,8 @@ static void acquire_lane_locked(dispatched *batch) {
         batch->work += batch->futures[i]->request.row_bytes * (double)batch->futures[i]->request.rows;
     queue->traffic.running += (int64_t)batch->count;
     batch->work_in_flight = queue->work_in_flight += batch->work;
+    if (batch->futures[0]->is_routed)
+        update_fill_locked(batch);
 }
 
 static void worker_main(void *argument);
@@ -116,8 +125,12 @@ static void account_locked(dispatched *batch) {
     queue->stats.overlapped_batches += overlaps_another_lane_locked(scheduler, batch->slot);
     if (turn->latest.price.rows > 0)
         queue->bounds = batch->bounds;
-    if (turn->launches.batches == 1 && first->is_done && first->started == batch->started)
-        ab_cost_observe(&queue->traffic.cost, batch->work_in_flight, (double)(batch->ended - batch->started));
+    if (turn->launches.batches != 1 || !first->is_done || first->started != batch->started)
+        return;
+    ab_cost_observe(&queue->traffic.cost, batch->work_in_flight, (double)(batch->ended - batch->started));
+    int64_t device_time = turn->latest.interval.end - turn->latest.interval.begin;
+    if (batch->futures[0]->is_routed && device_time > 0) // a clock that has not ticked says nothing
+        ab_cost_observe(&queue->device_cost, batch->work_in_flight, (double)device_time);
 }
 
 // A canceller sets its flag before it takes the lock. So either it finds the request back in the queue, or

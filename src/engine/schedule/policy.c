@@ -127,3 +127,14 @@ ab_time ab_policy_due(const ab_policy_input *input) {
     return traffic->last_activity +
            (ab_time)(waits_for_running_batch ? time : ab_min_real(time, MAX_QUEUE_DELAY));
 }
+
+// Spreading requests over devices makes their batches smaller, and each batch costs the host a hand-off. That
+// cannot pay while one device runs them all in less time than a batch may wait to gather. The device's
+// clock may not see the transfers, so they are added.
+int64_t ab_policy_fill(const ab_cost *cost, double work, int64_t most) {
+    double spare_time = cost->time > 0 ? MAX_QUEUE_DELAY - ab_cost_predict(cost, 0) : 0;
+    if (spare_time <= 0 || most == 1)
+        return 0;
+    double each = (cost->slope + 1 / bus_bytes_per_ns) * work, enough = (double)(MOST_GROUPS * most);
+    return (int64_t)(each * enough < spare_time ? enough : spare_time / each);
+}

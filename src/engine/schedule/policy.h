@@ -49,4 +49,8 @@ int64_t ab_target_batch_size(const ab_policy_input *input);
 // AB_NEVER for not before one of the model's batches ends.
 ab_time ab_policy_due(const ab_policy_input *input);
 
+// For a model on several devices: how many requests of this `work` one device should have before the next
+// gets any. A batch may hold `most` of them.
+int64_t ab_policy_fill(const ab_cost *cost, double work, int64_t most);
+
 #endif

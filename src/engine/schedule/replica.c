@@ -28,8 +28,10 @@ static ab_replica *least_loaded(const ab_replica_set *set, long (*load_of)(const
     return best;
 }
 
-static long outstanding_requests(const ab_replica *replica) {
-    return atomic_load_explicit(&replica->scheduler->routed, memory_order_relaxed);
+// Below its fill a device counts as less loaded than even an idle one.
+static long load_of_requests(const ab_replica *replica) {
+    long outstanding = atomic_load_explicit(&replica->scheduler->routed, memory_order_relaxed);
+    return outstanding < atomic_load_explicit(&replica->fill, memory_order_relaxed) ? 0 : outstanding + 1;
 }
 
 static long live_states(const ab_replica *replica) {
@@ -38,7 +40,7 @@ static long live_states(const ab_replica *replica) {
 
 // When a batch ends its device has the fewest, so its callers come back to that device and merge again.
 ab_replica *ab_replica_for_request(const ab_replica_set *set) {
-    return least_loaded(set, outstanding_requests);
+    return least_loaded(set, load_of_requests);
 }
 
 ab_replica *ab_replica_for_state(const ab_replica_set *set) {

@@ -11,6 +11,9 @@ typedef struct ab_replica {
     ab_instance *instance;
     ab_scheduler *scheduler; // the instance's device's
 
+    // What `ab_policy_fill` gave at its latest batch, if it is on a group. Relaxed: any recent value will do.
+    _Atomic(int64_t) fill;
+
     char gap[AB_CACHE_LINE]; // every request reads what is above, and writes what is below
     ab_model_queue queue;    // the scheduler's lock
     char last_gap[AB_CACHE_LINE];
@@ -38,9 +41,9 @@ void ab_replica_set_release(ab_replica_set *set);
 // The replica on `device`, which is only compared; or NULL.
 ab_replica *ab_replica_on(const ab_replica_set *set, const ab_device *device);
 
-// These give the replica whose device has the fewest outstanding requests, or the fewest states. They pass
-// over lost devices, and give NULL if all are lost. A tie goes to the first, so that light traffic stays on
-// one warm device.
+// These give the replica whose device has the fewest outstanding requests, or the fewest states. A request
+// goes sooner to one that is below its `fill`. They pass over lost devices, and give NULL if all are lost. A
+// tie goes to the first, so that light traffic stays on one warm device.
 ab_replica *ab_replica_for_request(const ab_replica_set *set);
 ab_replica *ab_replica_for_state(const ab_replica_set *set);
 
