@@ -23,7 +23,7 @@ c_tests = $(or $(C_TESTS),$$(echo '$(hash)include <cmocka.h>' | $(CC) -E - >/dev
 hash := \#
 fallback_tests = onnx_suite operators composed_operators primitives data_sizes loops random_graphs fusion \
                  fusion_attention fusion_epilogues ml_trees ml_linear ml_features ml_labels ml_damaged \
-                 onnxruntime rewritten_files
+                 onnxruntime rewritten_files groups
 binding_tests = api asyncio callbacks cancellation closing dlpack fast_path function \
                 futures interrupts pinned processes snapshots streams threads
 interpreter = "$$(cat $(BUILD)/interpreter)"
@@ -226,6 +226,11 @@ bench bench-gpu:
 bench-batching:
 	$(call prepare,workloads,$(with_python))
 	$(python) bench/batching.py --models $(MODELS) --build $(BUILD) --device $(DEVICE) $(ARGS)
+
+.PHONY: bench-devices
+bench-devices:
+	$(call prepare,c-tests,-DABREAST_TESTS=ON)
+	$(BUILD)/tests/bench_devices $(ARGS)
 
 .PHONY: bench-ordinary
 bench-ordinary:

@@ -10,6 +10,8 @@
 // Opens a private device on the wrapped back end of that name. One thread at a time; the rest is for any
 // thread.
 ab_status faulty_open(const char *name, const ab_device_options *options, ab_device **device);
+// The same over the mock GPU.
+ab_status faulty_open_mock(const ab_device_options *options, ab_device **device);
 
 // Hides the host's view of device memory, as a GPU does, in buffers made from now on. For copies only.
 void faulty_hide_device_memory(ab_device *device);
@@ -18,6 +20,8 @@ void faulty_hide_device_memory(ab_device *device);
 // this.
 #define FAULTY_RUIN_MESSAGE "the device was ruined on purpose"
 void faulty_ruin(ab_device *device);
+// For a device with no work: it seems healthy until its next call that can fail, and is ruined by that.
+void faulty_doom(ab_device *device);
 
 // Holds back what is enqueued on a stream from now on, and on streams that come to wait for it. The calls
 // that enqueue still return at once.
