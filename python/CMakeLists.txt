@@ -4,7 +4,7 @@ add_library(abreast_python MODULE
   native/delivery.c native/device.c native/dlpack_in.c native/dlpack_out.c native/errors.c native/function.c
   native/gate.c native/load.c native/mailbox.c native/model.c native/module.c native/output.c native/pinned.c
   native/request.c native/run.c native/shutdown.c native/stream.c native/submit.c native/trace.c native/wait.c
-  native/address.c native/digest.c native/profile.c native/state.c native/variants.c)
+  native/address.c native/digest.c native/members.c native/profile.c native/state.c native/variants.c)
 target_link_libraries(abreast_python PRIVATE abreast_static Python::Module)
 if(APPLE)
   target_link_options(abreast_python PRIVATE -Wl,-exported_symbol,_PyInit__native)

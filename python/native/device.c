@@ -42,28 +42,6 @@ void ab_py_release_device(ab_device *device) {
     PyEval_RestoreThread(thread);
 }
 
-ab_device *ab_py_member(const ab_device *device, Py_ssize_t index) {
-    ab_device *member = ab_device_member(device, (size_t)index);
-    if (!member)
-        PyErr_BadInternalCall();
-    return member;
-}
-
-PyObject *ab_py_describe_device(const ab_device *device) {
-    return Py_BuildValue("sN", ab_device_name(device), PyLong_FromVoidPtr((void *)device));
-}
-
-PyObject *ab_py_describe_members(const ab_device *device) {
-    PyObject *members = PyList_New(0);
-    for (size_t i = 0; members && ab_device_member(device, i); i++) {
-        PyObject *member = ab_py_describe_device(ab_device_member(device, i));
-        if (!member || PyList_Append(members, member) < 0)
-            Py_CLEAR(members);
-        Py_XDECREF(member);
-    }
-    return members;
-}
-
 static PyObject *stats_of(ab_device *device, ab_memory memory) {
     ab_memory_stats stats = AB_MEMORY_STATS_INIT;
     ab_device_memory_stats(device, memory, &stats);

@@ -3,10 +3,6 @@
 
 static const char capsule_name[] = "abreast.model";
 
-bool ab_py_is_gpu(const ab_device *device) {
-    return strcmp(ab_device_name(ab_device_member(device, 0)), "cpu") != 0;
-}
-
 int ab_py_to_model_state(PyObject *capsule, void *state) {
     ab_py_model *pointer = PyCapsule_GetPointer(capsule, capsule_name);
     *(ab_py_model **)state = pointer;

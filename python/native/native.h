@@ -76,6 +76,16 @@ void ab_py_end_callback(void);
 
 PyObject *ab_py_refuse_callbacks(PyObject *module, PyObject *unused);
 
+// members.c
+
+bool ab_py_is_gpu(const ab_device *device); // needs no interpreter lock
+
+// Borrows a member of a device. It returns NULL with an exception set.
+ab_device *ab_py_member(const ab_device *device, Py_ssize_t index);
+// These give a single device's name and identity as a pair, and a list of those for a device's members.
+PyObject *ab_py_describe_device(const ab_device *device);
+PyObject *ab_py_describe_members(const ab_device *device);
+
 // model.c
 
 // What a model's capsule holds.
@@ -83,8 +93,6 @@ typedef struct ab_py_model {
     ab_model *model;
     bool is_function, is_on_gpu;
 } ab_py_model;
-
-bool ab_py_is_gpu(const ab_device *device); // needs no interpreter lock
 
 // The "O&" converters from a model's capsule to an `ab_py_model *`, and to an `ab_model *`.
 int ab_py_to_model_state(PyObject *capsule, void *state);
@@ -111,12 +119,6 @@ PyObject *ab_py_close(PyObject *module, PyObject *arguments);
 // NULL after an exception.
 ab_device *ab_py_open_device(PyObject *name_or_model);
 void ab_py_release_device(ab_device *device);
-
-// Borrows a member of a device. It returns NULL with an exception set.
-ab_device *ab_py_member(const ab_device *device, Py_ssize_t index);
-// These give a single device's name and identity as a pair, and a list of those for a device's members.
-PyObject *ab_py_describe_device(const ab_device *device);
-PyObject *ab_py_describe_members(const ab_device *device);
 
 // Call this after opening a device by name. It warns, once in a process, if "auto" has taken the CPU beside a
 // GPU. It returns false, with the exception set, where warnings are errors.

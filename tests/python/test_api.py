@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import abreast
-from merging import way_of_merging
+from merging import report_line, way_of_merging
 from onnx_models import (
     assert_agrees,
     doubler,
@@ -236,10 +236,12 @@ def test_options_keep_the_answer(options, device):
 @pytest.mark.parametrize(("dtype", "bound"), [("float16", 1e-2), ("bfloat16", 5e-2)])
 def test_dtype_sets_the_precision_and_keeps_the_ports(dtype, bound, device):
     content, inputs = transformer_block(), {"x": normal(3, 21, 64)}
-    y = abreast.load(content, device, dtype=dtype).run(inputs)["y"]
+    model = abreast.load(content, device, dtype=dtype)
+    y = model.run(inputs)["y"]
     assert y.dtype == np.float32
     error = relative_error(y, reference(content, inputs)["y"])
-    assert error < 1e-5 if device == "cpu" else 1e-5 < error < bound  # the CPU computes in float32
+    rounds = device != "cpu" or dtype == report_line(model, "products")
+    assert 1e-5 < error < bound if rounds else error < 1e-5
 
 
 def test_tf32_is_close(device):
