@@ -14,6 +14,7 @@ option(ABREAST_TESTS "Build the tests, which need cmocka" OFF)
 option(ABREAST_INSTALL "Install the libraries, their headers and the command" ${top_level})
 option(ABREAST_MOCK_GPU "For tests only: put tests/device/mock_gpu.c in the place of CUDA" OFF)
 option(ABREAST_PORTABLE_WAITS "For tests: wait as on macOS, with mutexes and conditions in the place of futexes" OFF)
+option(ABREAST_REQUIRE_SHADER_COMPILERS "For tests: fail if SPIRV-Cross or Mesa's driver for AMD is missing" OFF)
 option(ABREAST_WERROR "Make warnings errors" OFF)
 set(ABREAST_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
 

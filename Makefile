@@ -8,7 +8,7 @@ FUZZ_SECONDS ?= 1200
 ANALYZER_NODES ?= 225000
 MAKEFLAGS += --no-print-directory
 CUDA_ARCHS ?= sm_75 sm_86 sm_120
-export PYTHON C_TESTS
+export PYTHON C_TESTS CMAKE_FLAGS
 export ORT_DISABLE_TELEMETRY = 1
 
 # Apple's compiler does not look in Homebrew's folders by itself.

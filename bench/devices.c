@@ -7,10 +7,10 @@
 
 #include "base/alloc.h"
 #include "base/checked.h"
+#include "common/onnx_writer.h"
 #include "device/lifetime/create.h"
 #include "device/lifetime/group.h"
 #include "device/mock_gpu.h"
-#include "onnx_writer.h"
 #include "os/system.h"
 
 enum { GPUS = 8, MOST_CALLERS = 512, ROW_BYTES = 4 * sizeof(float) };

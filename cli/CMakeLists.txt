@@ -1,14 +1,24 @@
+# The tests of single layers use this without the rest of the library.
+add_library(ab_onnx_writer STATIC common/onnx_writer.c)
+target_include_directories(ab_onnx_writer PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+
 # What the command shares with the benchmarks.
 file(GLOB sources CONFIGURE_DEPENDS common/*.c)
+list(FILTER sources EXCLUDE REGEX onnx_writer.c)
 add_library(abreast_command_parts STATIC ${sources})
 target_compile_definitions(abreast_command_parts PUBLIC _POSIX_C_SOURCE=200809L)
 target_include_directories(abreast_command_parts PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(abreast_command_parts PUBLIC abreast_static)
 
 # The objects stand apart so that tests can link them with a sabotaged library.
+file(GLOB sources CONFIGURE_DEPENDS check/*.c)
 add_library(abreast_command_objects OBJECT main.c commands/bench.c commands/doctor.c commands/profile.c commands/run.c
-                                           commands/stress.c commands/compare.c)
-target_link_libraries(abreast_command_objects PUBLIC abreast_command_parts)
+                                           commands/stress.c commands/compare.c ${sources})
+target_link_libraries(abreast_command_objects PUBLIC abreast_command_parts ab_onnx_writer)
+get_target_property(remedy ab_vulkan MATRICES_REMEDY)
+if(remedy)
+  set_source_files_properties(commands/doctor.c PROPERTIES COMPILE_DEFINITIONS "AB_CLI_MATRICES_REMEDY=\"${remedy}\"")
+endif()
 
 add_executable(abreast_command)
 target_link_libraries(abreast_command PRIVATE abreast_command_objects)

@@ -26,7 +26,7 @@ static const struct command {
     {"compare", CLI_COMPARE, ab_cli_compare, "Give a narrower type's error and speed against float32"},
     {"inspect", CLI_INSPECT, inspect, "Show a model's inputs and outputs, and what it compiles to"},
     {"serve", CLI_SERVE, NULL, "Serve models over HTTP, with the Open Inference Protocol"},
-    {"doctor", CLI_DOCTOR, NULL, "List the devices, and why any is missing"},
+    {"doctor", CLI_DOCTOR, NULL, "List the devices and why any is missing, or test one"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
@@ -42,7 +42,7 @@ static void print_overview(void (*print)(const char *, ...)) {
 }
 
 static void print_help(const struct command *command) {
-    const char *operands = command->with_model ? " MODEL [OPTIONS]" : "";
+    const char *operands = command->with_model ? " MODEL [OPTIONS]" : " [OPTIONS]";
     ab_cli_print("Usage: abreast %s%s", command->name,
                  command->id == CLI_SERVE ? " [NAME=]PATH... [OPTIONS]" : operands);
     ab_cli_print("%s.", command->summary);
@@ -56,7 +56,7 @@ static bool execute(const struct command *command, const cli_options *options, c
         return true;
     }
     if (!command->with_model)
-        return command->id == CLI_SERVE ? ab_cli_serve(arguments) : ab_cli_doctor();
+        return command->id == CLI_SERVE ? ab_cli_serve(arguments) : ab_cli_doctor(options);
     if (!ab_cli_trace_start(options))
         return false;
     ab_model *model = NULL;

@@ -19,7 +19,7 @@ demo | speech | serving) wanted="numpy onnx $hub" ;;
 test | vulkan | packages | fuzz) wanted="$tests" ;;
 lint) wanted="numpy ruff==0.17.8 mypy==2.5.0 $web" ;;
 wheel) wanted="onnx" ;;
-macos) wanted="ziglang==0.17.*" ;;
+macos) wanted="ziglang==0.17.* scikit_build_core wheel" ;;
 ml) wanted="$tests skl2onnx onnxmltools lightgbm xgboost" ;;
 # Later versions of openwakeword leave their models out of the wheel.
 drop-in) wanted="numpy onnxruntime silero_vad rapidocr magika fastembed piper-tts openwakeword==0.4.0 $hub" ;;
@@ -36,6 +36,11 @@ has_program() { command -v "$1"; }
 has_header() { echo "#include <$1>" | "${CC:-cc}" -E -; }
 has_libfuzzer() { echo 'int LLVMFuzzerTestOneInput;' | clang -fsanitize=fuzzer -x c -o /dev/null -; }
 has_validation_layer() { test -f /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json; }
+has_radv() { test -f "/usr/share/vulkan/icd.d/radeon_icd.$(uname -m).json" -o -f /usr/share/vulkan/icd.d/radeon_icd.json; }
+has_cooperative_matrices() {
+    echo '#include <vulkan/vulkan_core.h>' | "${CC:-cc}" -E -dM - | grep 'define VK_KHR_cooperative_matrix ' &&
+        glslangValidator -V --target-env vulkan1.2 -o /dev/null src/backends/vulkan/shaders/gemm_cooperative.comp
+}
 has_python_headers() {
     "$base" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 }
@@ -65,6 +70,18 @@ install_packages() {
     $as_root apt-get update -qq -o Acquire::Retries=0 -o Acquire::http::Timeout=15 || true
     # shellcheck disable=SC2086
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages
+}
+
+# Debian 12's glslang and Vulkan headers predate cooperative matrices. If this gets none, the build says so.
+fetch_glslang() {
+    case ${CMAKE_FLAGS:-} in *ABREAST_VULKAN=OFF*) return ;; esac
+    if [ -n "${VULKAN_SDK:-}" ] || [ -x build-glslang/bin/glslangValidator ] ||
+        { ! has_program micromamba || has_cooperative_matrices; } >/dev/null 2>&1; then
+        return
+    fi
+    echo "setup: installing glslang and Vulkan's headers in build-glslang"
+    micromamba create --quiet --yes --prefix "$PWD/build-glslang" --override-channels --channel conda-forge \
+        glslang=16 libvulkan-headers=1.4 || { rm -rf build-glslang && echo "setup: could not install them; going on without"; }
 }
 
 # On a Mac nothing is installed unasked: this says what to run.
@@ -120,7 +137,8 @@ case "$1" in build | c-tests | macos | test | vulkan | packages | lint)
 esac
 if [ "$1" = vulkan ]; then
     need spirv-cross has_program spirv-cross
-    [ -n "${VULKAN_SDK:-}" ] || need "mesa-vulkan-drivers vulkan-validationlayers" has_validation_layer
+    need mesa-vulkan-drivers has_radv
+    [ -n "${VULKAN_SDK:-}" ] || need vulkan-validationlayers has_validation_layer
 fi
 [ "$1" != test ] || need pkg-config has_program pkg-config
 [ "$1" != packages ] || need git has_program git
@@ -146,6 +164,7 @@ if [ "$(uname)" = Darwin ]; then
 elif [ -n "$packages" ]; then
     install_packages || echo "setup: could not install$packages; going on without"
 fi
+case "$(uname) $1" in "Linux build" | "Linux c-tests" | "Linux test" | "Linux vulkan" | "Linux workloads") fetch_glslang ;; esac
 
 if [ -n "$wanted" ]; then
     choose_python

@@ -8,7 +8,7 @@ bool ab_cli_run(const cli_options *options, ab_model *model);
 bool ab_cli_bench(const cli_options *options, ab_model *model);
 bool ab_cli_stress(const cli_options *options, ab_model *model);
 bool ab_cli_compare(const cli_options *options, ab_model *model);
-bool ab_cli_doctor(void);
+bool ab_cli_doctor(const cli_options *options);
 
 // Becomes the server, and so returns only after a failure. `arguments` follow the command's name.
 bool ab_cli_serve(char *const *arguments);

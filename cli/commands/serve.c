@@ -9,6 +9,7 @@
 
 #include "commands/commands.h"
 #include "common/console.h"
+#include "common/own_path.h"
 
 extern char **environ;
 
@@ -32,12 +33,9 @@ static bool lacks_libraries(char *path) {
 // Returns NULL, having filled `path`, or else why there is no server to start.
 static const char *find_server(char path[static PATH_MAX]) {
     static const char name[] = "/abreast-serve";
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof name);
-    if (length < 0)
+    if (!ab_cli_own_path(path, PATH_MAX - sizeof name))
         return "the server cannot be found, since /proc/self/exe cannot be read: mount /proc";
-    while (length > 0 && path[--length] != '/') {
-    }
-    memcpy(path + length, name, sizeof name);
+    memcpy(strrchr(path, '/'), name, sizeof name);
     if (access(path, F_OK) != 0)
         return "this build has no server: install libmicrohttpd-dev and libjansson-dev (those are Debian's "
                "names), then build or install Abreast again";

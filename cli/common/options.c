@@ -19,6 +19,9 @@ typedef enum flag_id {
     THREADS,
     ITERATIONS,
     BATCHING,
+    CHECK,
+    CHECK_TIMEOUT,
+    CHECK_WORKER,
     HOST,
     PORT,
     TOKEN_FILE,
@@ -52,7 +55,7 @@ typedef enum flag_id {
 static const struct flag {
     const char *name, *value; // `value` is NULL for a switch
     unsigned commands;
-    const char *help;
+    const char *help; // NULL for a flag that the command passes to itself
 } flags[FLAG_COUNT] = {
     [INPUT] = {"--input", "NAME=FILE.npy", CLI_RUN | CLI_GENERATING_COMMANDS, "an input; repeat for each"},
     [SHAPE] = {"--shape", "NAME=1x128", CLI_GENERATING_COMMANDS, "the shape of an input to make up"},
@@ -65,6 +68,9 @@ static const struct flag {
     [THREADS] = {"--threads", "N", CLI_STRESS, "client threads (default 31)"},
     [ITERATIONS] = {"--iterations", "N", CLI_STRESS, "requests from each thread (default 500)"},
     [BATCHING] = {"--batching", NULL, CLI_STRESS, "merge concurrent requests; implies --reproducible"},
+    [CHECK] = {"--check", "DEVICE", CLI_DOCTOR, "run a self-test on cpu, cuda[:N] or vulkan[:N]"},
+    [CHECK_TIMEOUT] = {"--timeout", "S", CLI_DOCTOR, "seconds until a check counts as hung (default 60)"},
+    [CHECK_WORKER] = {"--worker", "N", CLI_DOCTOR, NULL},
     [HOST] = {"--host", "ADDRESS", CLI_SERVE, "where to listen (default 127.0.0.1)"},
     [PORT] = {"--port", "N", CLI_SERVE, "the port (default 8000); 0 picks a free one"},
     [TOKEN_FILE] = {"--token-file", "FILE", CLI_SERVE, "require this bearer token, as ABREAST_TOKEN does"},
@@ -99,7 +105,7 @@ static const struct flag {
 void ab_cli_print_flags(cli_command command) {
     for (const struct flag *flag = flags; flag < flags + FLAG_COUNT; flag++) {
         int width = 24 - (int)strlen(flag->name);
-        if (flag->commands & command)
+        if ((flag->commands & command) && flag->help)
             ab_cli_print("  %s %-*s %s", flag->name, width, flag->value ? flag->value : "", flag->help);
     }
 }
@@ -272,6 +278,9 @@ static bool apply_flag(cli_options *options, flag_id id, const char *value) {
         model->no_batching = false;
         model->reproducible = true;
         break;
+    case CHECK: options->checked_device = value; break;
+    case CHECK_TIMEOUT: return parse_count(id, value, 86400, &options->check_seconds);
+    case CHECK_WORKER: return parse_count(id, value, INT_MAX, &options->first_check);
     case HOST: serve->host = value; break;
     case PORT: return parse_port(value, &serve->port);
     case TOKEN_FILE: serve->token_file = value; break;
@@ -349,6 +358,7 @@ bool ab_cli_options_init(cli_options *options, cli_command command, char *const 
         .seconds = 2,
         .threads = 31,
         .iterations = 500,
+        .check_seconds = 60,
         .serve = {.operands = ab_cli_allocate(count, sizeof(const char *)),
                   .overrides = ab_cli_allocate(count, sizeof(cli_load_options)),
                   .host = "127.0.0.1",

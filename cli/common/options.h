@@ -64,6 +64,10 @@ typedef struct cli_options {
 
     int threads, iterations; // stress
 
+    const char *checked_device; // doctor
+    int check_seconds;
+    int first_check; // counts from 1; 0 unless this process is the self-test's worker
+
     cli_serve_options serve;
 } cli_options;
 

@@ -1,6 +1,6 @@
-add_library(ab_engine_testing STATIC gate.c gated_steps.c groups.c jam.c models.c stateful.c ../onnx_writer.c)
+add_library(ab_engine_testing STATIC gate.c gated_steps.c groups.c jam.c models.c stateful.c)
 target_include_directories(ab_engine_testing PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(ab_engine_testing PUBLIC ab_engine ab_device_support)
+target_link_libraries(ab_engine_testing PUBLIC ab_engine ab_device_support ab_onnx_writer)
 
 foreach(suite run segments fallback merging queue callbacks slices cancel budget lanes enqueue bounce footprint
               failures threads trace variants states state_threads state_failures groups failover)

@@ -4,8 +4,8 @@
 
 #include <abreast/abreast.h>
 
+#include "common/onnx_writer.h"
 #include "device/chosen_backend.h"
-#include "onnx_writer.h"
 
 // Each has an input "x", whose first axis is the batch, and one output.
 typedef enum model_kind {

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/checked.h"
-#include "onnx_writer.h"
+#include "common/onnx_writer.h"
 #include "testing.h"
 
 enum { MOST_MERGED = 64, SPARE_LANES = 4, QUEUE_CAPACITY = 4096, MOST_EVENTS = 1024 };

@@ -1,1 +1,1 @@
-abreast_test(import SOURCES test_import.c ../onnx_writer.c USES onnx cpu)
+abreast_test(import SOURCES test_import.c USES onnx cpu onnx_writer)

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "base/alloc.h"
+#include "common/onnx_writer.h"
 #include "device/backend.h"
 #include "graph/build/verify.h"
 #include "onnx/onnx.h"
-#include "onnx_writer.h"
 #include "testing.h"
 
 enum { MUTATIONS = 6000 };

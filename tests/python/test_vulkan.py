@@ -1,5 +1,7 @@
 """What is particular to Vulkan. These run only with `--device vulkan`."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -89,3 +91,13 @@ def test_doctor_names_a_missing_driver(device, command):
         line for line in command("doctor", env=hidden).stdout.splitlines() if line.startswith("vulkan")
     )
     assert "unavailable" in line and "no Vulkan driver starts" in line
+
+
+def test_doctor_suggests_a_gpu_but_no_software_driver(device, command, build_directory):
+    no_cuda = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    lines = command("doctor", env=no_cuda).stdout.splitlines()
+    working = [line for line in lines if line.startswith("vulkan") and line.split()[1] == "ok"]
+    assert ("--check vulkan" in lines[-1]) == any("llvmpipe" not in line for line in working)
+    program = build_directory / "tests/abreast_with_faulty_driver"
+    advice = command("doctor", program=program, env=no_cuda | {"FAULT": "false_name"}).stdout
+    assert "abreast doctor --check vulkan:0" in advice

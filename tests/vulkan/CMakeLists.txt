@@ -18,9 +18,16 @@ add_test(NAME conformance.vulkan.plain COMMAND test_conformance vulkan copies_ s
 set_tests_properties(conformance.vulkan.plain PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS vulkan
                      FAIL_REGULAR_EXPRESSION ${vulkan_complaint} ENVIRONMENT ABREAST_VULKAN_WITHOUT=queues,mapping,matrices)
 
+# Without the compilers for Apple's and AMD's GPUs, the tests below are disabled, unless they are required.
+set(required "")
+if(ABREAST_REQUIRE_SHADER_COMPILERS)
+  set(required REQUIRED)
+endif()
+
 # MoltenVK translates kernels with SPIRV-Cross. It is never given those with cooperative matrices.
-# The source must keep none of a kernel's names, and have no specialisation constant that became a macro.
-find_program(ABREAST_SPIRV_CROSS spirv-cross)
+# The source must keep none of a kernel's names, and have no specialisation constant that became a macro. The
+# constants are then Metal's function constants, so one translation serves every variant.
+find_program(ABREAST_SPIRV_CROSS spirv-cross ${required})
 list(FILTER kernels EXCLUDE REGEX cooperative)
 foreach(kernel ${kernels})
   add_test(NAME vulkan_metal.${kernel}
@@ -28,4 +35,19 @@ foreach(kernel ${kernels})
   set_tests_properties(vulkan_metal.${kernel} PROPERTIES LABELS vulkan PASS_REGULAR_EXPRESSION "kernel void main0"
                        FAIL_REGULAR_EXPRESSION "ab_vulkan_frame;SPIRV_CROSS_CONSTANT_ID"
                        DISABLED $<NOT:$<BOOL:${ABREAST_SPIRV_CROSS}>>)
+endforeach()
+
+# With RADV_FORCE_FAMILY, Mesa's driver compiles for a GPU that the machine does not have.
+add_executable(test_vulkan_variants test_variants.c)
+target_link_libraries(test_vulkan_variants PRIVATE ab_vulkan ${CMOCKA})
+target_include_directories(test_vulkan_variants PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+set_target_properties(test_vulkan_variants PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_compile_options(test_vulkan_variants PRIVATE ${options})
+find_file(ABREAST_RADV NAMES radeon_icd.${CMAKE_SYSTEM_PROCESSOR}.json radeon_icd.json PATHS /usr/share/vulkan/icd.d ${required})
+foreach(family vega10 navi21)
+  add_test(NAME vulkan_amd.${family} COMMAND test_vulkan_variants)
+  set(environment RADV_FORCE_FAMILY=${family} VK_DRIVER_FILES=${ABREAST_RADV} VK_ICD_FILENAMES=${ABREAST_RADV}
+                  VK_INSTANCE_LAYERS= MESA_SHADER_CACHE_DISABLE=true)
+  set_tests_properties(vulkan_amd.${family} PROPERTIES TIMEOUT 300 LABELS vulkan ENVIRONMENT "${environment}"
+                       DISABLED $<NOT:$<BOOL:${ABREAST_RADV}>>)
 endforeach()

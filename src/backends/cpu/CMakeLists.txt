@@ -16,7 +16,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
   list(APPEND sources simd/neon.c dots/neon.c)
-  set_source_files_properties(dots/neon.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+  if(NOT APPLE) # every Mac has the dot product, so compilers assume it there
+    set_source_files_properties(dots/neon.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+  endif()
 endif()
 abreast_layer(cpu SOURCES ${sources} USES primitives)
 # A compiler that fused multiplies and adds where it liked could round a loop's tail unlike its body. Kernels run with

@@ -1,7 +1,8 @@
 # The host side needs Vulkan's headers, and the kernels a GLSL compiler. Nothing is linked.
 if(ABREAST_VULKAN)
-  find_program(ABREAST_GLSLANG glslangValidator HINTS ENV VULKAN_SDK PATH_SUFFIXES bin)
-  find_path(ABREAST_VULKAN_HEADERS vulkan/vulkan_core.h HINTS ENV VULKAN_SDK PATH_SUFFIXES include)
+  set(places HINTS ENV VULKAN_SDK ${PROJECT_SOURCE_DIR}/build-glslang) # scripts/setup.sh makes the second
+  find_program(ABREAST_GLSLANG glslangValidator ${places} PATH_SUFFIXES bin)
+  find_path(ABREAST_VULKAN_HEADERS vulkan/vulkan_core.h ${places} PATH_SUFFIXES include)
 endif()
 
 # Whether the compiler knows everything that a kernel uses, and the headers have `macro`.
@@ -20,6 +21,12 @@ if(ABREAST_VULKAN AND ABREAST_GLSLANG AND ABREAST_VULKAN_HEADERS)
   can_build(copy VK_VERSION_1_3 usable)
   can_build(gemm_cooperative VK_KHR_cooperative_matrix cooperative)
 endif()
+if(NOT cooperative) # the next build searches again, and so finds newer tools
+  foreach(tool ABREAST_GLSLANG ABREAST_VULKAN_HEADERS)
+    set(${tool} ${${tool}})
+    unset(${tool} CACHE)
+  endforeach()
+endif()
 if(NOT usable)
   if(ABREAST_VULKAN)
     abreast_left_out(Vulkan "install glslang 12 and the headers of Vulkan 1.3 (on Debian, glslang-tools and libvulkan-dev)")
@@ -28,11 +35,15 @@ if(NOT usable)
   return()
 endif()
 
-set(kernels attention copy elementwise gather gemm_skinny gemm_tiled grouped_conv pad_rows pool reduce rowwise scan)
-if(cooperative)
-  list(APPEND kernels attention_cooperative gemm_cooperative)
-else()
-  message(STATUS "Building Vulkan without cooperative matrices: they need glslang 13 and the headers of Vulkan 1.3.255")
+file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/shaders shaders/*.comp)
+list(TRANSFORM kernels REPLACE "[.]comp$" "")
+if(NOT cooperative)
+  list(FILTER kernels EXCLUDE REGEX cooperative)
+endif()
+if(NOT cooperative AND NOT APPLE) # MoltenVK never gets them
+  string(CONCAT matrices_remedy "install glslang 13 and the headers of Vulkan 1.3.255, or set VULKAN_SDK to a folder "
+                                "that has them, such as LunarG's SDK (make fetches them if micromamba is installed)")
+  abreast_left_out("Vulkan's cooperative matrices, which make float16 much faster" "${matrices_remedy}")
 endif()
 file(GLOB included CONFIGURE_DEPENDS shaders/*.glsl shaders/*.h)
 foreach(kernel ${kernels})
@@ -42,7 +53,7 @@ foreach(kernel ${kernels})
     OUTPUT ${stem}.spv ${stem}.words
     COMMAND ${compile} -o ${stem}.spv ${source}
     COMMAND ${compile} -x -o ${stem}.words ${source}
-    DEPENDS ${source} ${included}
+    DEPENDS ${source} ${included} ${ABREAST_GLSLANG}
     COMMENT "Building Vulkan kernel ${kernel}"
     VERBATIM)
   list(APPEND words ${stem}.words)
@@ -59,4 +70,5 @@ foreach(folder vulkan vk_video)
 endforeach()
 set(options -DVK_NO_PROTOTYPES "SHELL:-isystem ${CMAKE_CURRENT_BINARY_DIR}/headers" $<$<BOOL:${cooperative}>:-DAB_VULKAN_COOPERATIVE>)
 target_compile_options(ab_vulkan_objects PRIVATE ${options})
-set_target_properties(ab_vulkan PROPERTIES PRIVATE_OPTIONS "${options}" KERNELS "${kernels}")
+set_target_properties(ab_vulkan PROPERTIES PRIVATE_OPTIONS "${options}" KERNELS "${kernels}"
+                                           MATRICES_REMEDY "${matrices_remedy}")

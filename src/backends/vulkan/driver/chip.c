@@ -1,5 +1,6 @@
 #include "backends/vulkan/driver/chip.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "backends/vulkan/shaders/params.h"
@@ -244,7 +245,8 @@ static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
 ab_status ab_vulkan_find_chip(const ab_vulkan_api *api, int ordinal, ab_vulkan_chip *chip) {
     AB_TRY(pick_device(api, ordinal, &chip->physical));
     VkPhysicalDeviceProperties core = properties_of(api, chip->physical, NULL);
-    memcpy(chip->name, core.deviceName, sizeof chip->name);
+    snprintf(chip->name, sizeof chip->name, "%.200s%s", core.deviceName, // abreast doctor reads the suffix
+             core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU ? " software driver" : "");
     if (core.apiVersion < VK_API_VERSION_1_2)
         return lacks(chip, "Vulkan 1.2");
     AB_TRY(check_features(api, chip));

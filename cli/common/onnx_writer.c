@@ -1,16 +1,25 @@
-#include "onnx_writer.h"
+#include "common/onnx_writer.h"
 
 #include <ctype.h>
-
-#include "testing.h"
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 // The field numbers are those of onnx.proto.
+
+static void *resize(void *memory, size_t size) {
+    void *resized = realloc(memory, size);
+    if (!resized) {
+        fputs("out of memory\n", stderr);
+        abort();
+    }
+    return resized;
+}
 
 static void put_raw(onnx_message *message, const void *bytes, size_t size) {
     if (size == 0)
         return;
-    unsigned char *grown = realloc(message->bytes, message->size + size);
-    require(grown, "out of memory");
+    unsigned char *grown = resize(message->bytes, message->size + size);
     memcpy(grown + message->size, bytes, size);
     *message = (onnx_message){grown, message->size + size};
 }
@@ -95,8 +104,7 @@ void onnx_weights(onnx_writer *writer, const char *name, const char *dims, float
     size_t count = 1;
     for (const char *dim = dims; *dim; dim = next_item(dim))
         count *= strtoul(dim, NULL, 10);
-    float *values = calloc(count + 1, sizeof *values);
-    require(values, "out of memory");
+    float *values = resize(NULL, (count + 1) * sizeof *values);
     for (size_t i = 0; i < count; i++)
         values[i] = scale * random_unit(&writer->random_state);
     onnx_message tensor = {0};
@@ -114,20 +122,20 @@ void onnx_integers(onnx_writer *writer, const char *name, const char *values) {
 }
 
 static void put_attribute(onnx_message *node, const char *text) {
-    enum { INT = 2, FLOATS = 6, INTS, STRINGS };
+    enum { INT = 2, STRING, FLOATS = 6, INTS, STRINGS };
     size_t name_length = strcspn(text, "=");
     const char *value = text + name_length + 1;
     bool list = *value == '[';
     const char *item = value + list;
-    int type = !list                              ? INT
-               : isalpha((unsigned char)*item)    ? STRINGS
+    int type = isalpha((unsigned char)*item)      ? (list ? STRINGS : STRING)
+               : !list                            ? INT
                : item[strcspn(item, ".]")] == '.' ? FLOATS
                                                   : INTS;
     onnx_message attribute = {0};
     put_bytes(&attribute, 1, text, name_length);
     for (; *item; item = next_item(item)) {
-        if (type == STRINGS)
-            put_bytes(&attribute, 9, item, strcspn(item, ",]"));
+        if (type == STRING || type == STRINGS)
+            put_bytes(&attribute, list ? 9 : 4, item, strcspn(item, ", ]"));
         else if (type == FLOATS)
             put_bytes(&attribute, 7, &(float){strtof(item, NULL)}, sizeof(float));
         else
@@ -176,7 +184,7 @@ onnx_message onnx_finish(onnx_writer *writer, int opset) {
     enum { IR_VERSION = 10 };
     onnx_message model = {0}, import = {0};
     put_integer(&model, 1, IR_VERSION);
-    put_string(&writer->graph, 2, "test");
+    put_string(&writer->graph, 2, "graph");
     put_message(&model, 7, &writer->graph);
     put_integer(&import, 2, opset);
     put_message(&model, 8, &import);

@@ -1,6 +1,7 @@
-// Writes small ONNX models in memory, so that C tests need neither files nor Python.
-#ifndef AB_TESTS_ONNX_WRITER_H
-#define AB_TESTS_ONNX_WRITER_H
+// Writes small ONNX models in memory, so that the self-test and the C tests need neither files nor Python.
+// It aborts if memory runs out.
+#ifndef ABREAST_CLI_ONNX_WRITER_H
+#define ABREAST_CLI_ONNX_WRITER_H
 
 #include <abreast/tensor.h>
 
@@ -24,7 +25,7 @@ void onnx_weights(onnx_writer *writer, const char *name, const char *dims, float
 // An int64 initialiser of rank 1.
 void onnx_integers(onnx_writer *writer, const char *name, const char *values);
 // The node is named after its outputs. `op_type` may begin with a domain and a dot. `attributes` is like
-// "axis=1 perm=[0,2,1] scale=[0.5,2] modes=[LEAF]": integers, or lists of integers, floats or words.
+// "axis=1 mode=edge perm=[0,2,1] scale=[0.5,2]": integers or words, or lists of integers, floats or words.
 void onnx_node(onnx_writer *writer, const char *op_type, const char *inputs, const char *outputs,
                const char *attributes);
 // Leaves `body` empty.

@@ -1,0 +1,63 @@
+// Has Mesa's driver for AMD compile every variant of every kernel that MoltenVK would get too. Nothing is
+// run.
+#include "testing.h"
+
+#include "backends/vulkan/driver/pipelines.h"
+
+enum { HEAD_WIDTHS = 3 };
+_Static_assert(AB_NARROWEST_HEAD << (HEAD_WIDTHS - 1) == AB_WIDEST_HEAD,
+               "attention has a form for each width");
+
+// What select/ can ask for.
+static const struct {
+    int forms;
+    bool is_typed; // it has a variant for each floating-point type
+} kernels[AB_SHADER_COUNT] = {
+    [AB_SHADER_ATTENTION] = {HEAD_WIDTHS, true},
+    [AB_SHADER_PAD_ROWS] = {1, true},
+    [AB_SHADER_COPY] = {1, false},
+    [AB_SHADER_GEMM_SKINNY] = {2, true},
+    [AB_SHADER_ELEMENTWISE] = {1, false},
+    [AB_SHADER_GATHER] = {1, false},
+    [AB_SHADER_POOL] = {1, true},
+    [AB_SHADER_REDUCE] = {2, false},
+    [AB_SHADER_ROWWISE] = {AB_ROWS_SHORT_NORM + 1, true},
+    [AB_SHADER_SCAN] = {2, false},
+    [AB_SHADER_GEMM_TILED] = {2, true},
+    [AB_SHADER_GROUPED_CONV] = {1, true},
+};
+
+static void compile_variants(ab_vulkan *vk, ab_vulkan_kernel kernel) {
+    static const ab_dtype floats[] = {AB_FLOAT32, AB_FLOAT16, AB_BFLOAT16};
+    require(kernels[kernel].forms > 0, "kernel %d is missing from this test's table", (int)kernel);
+    bool is_typed = kernels[kernel].is_typed;
+    for (int form = 0; form < kernels[kernel].forms; form++) {
+        for (size_t i = 0; i < (is_typed ? AB_COUNT_OF(floats) : 1); i++) {
+            ab_vulkan_variant variant = {
+                .kernel = kernel, .dtype = is_typed ? floats[i] : AB_DTYPE_NONE, .form = form};
+            print_message("kernel %d, form %d, type %d\n", (int)kernel, form,
+                          (int)variant.dtype); // in case of a crash
+            VkPipeline pipeline = VK_NULL_HANDLE;
+            assert_ok(ab_vulkan_pipeline(vk, variant, &pipeline));
+            assert_true(pipeline != VK_NULL_HANDLE);
+        }
+    }
+}
+
+static void every_variant_compiles(void **state) {
+    (void)state;
+    ab_driver_info info;
+    static ab_driver *driver; // never closed, because vkDeviceWaitIdle crashes where there is no hardware
+    assert_ok(ab_vulkan_backend.open(0, 0, &info, &driver));
+    ab_vulkan *vk = (ab_vulkan *)driver;
+    print_message("%s\n", info.description);
+    assert_false(vk->chip.is_cpu);
+    for (ab_vulkan_kernel kernel = 0; kernel < AB_SHADER_COUNT; kernel++)
+        if (kernel != AB_SHADER_GEMM_COOPERATIVE && kernel != AB_SHADER_ATTENTION_COOPERATIVE)
+            compile_variants(vk, kernel);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_variant_compiles)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
