@@ -59,6 +59,7 @@ typedef struct ab_driver_info {
     bool survives_fork;      // a forked child may open the device again, and go on reading its buffers
     bool prefers_buckets;    // a new shape costs enough that batches should be rounded up to a few sizes
     size_t memory_bytes;     // of the device's own memory, or 0 if it uses the host's
+    size_t largest_buffer;   // the limit on one buffer, in a back end that has `buffer_create_in_parts`
 
     // A roofline of the device, from which the engine sizes batches and slices.
     double ridge;       // FLOPs for each byte of weights, below which memory bandwidth bounds a batch
@@ -130,6 +131,11 @@ typedef struct ab_backend {
     // on all streams, other libraries' included, and leaves any that is being captured alone.
     ab_status (*buffer_create)(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer);
     void (*buffer_destroy)(ab_driver *driver, ab_memory memory, const ab_buffer *buffer);
+    // Makes device memory that is larger than `largest_buffer`, and is NULL where there is no such limit.
+    // `part_ends` rises to `size` in multiples of AB_SLOT_ALIGNMENT. No operand or transfer may span two
+    // parts.
+    ab_status (*buffer_create_in_parts)(ab_driver *driver, size_t size, const size_t *part_ends,
+                                        ab_buffer *buffer);
 
     // A higher `priority` is more urgent; 0 is normal. Destroying a stream first waits for its work.
     ab_status (*stream_create)(ab_driver *driver, int priority, ab_backend_stream **stream);

@@ -10,6 +10,9 @@
 // Reads a monotonic clock that is finer than a microsecond, and that stops while the machine sleeps.
 extern const clockid_t ab_platform_clock;
 
+// The folder for caches, within the user's home.
+extern const char ab_platform_caches[];
+
 // Names the calling thread.
 void ab_platform_name_thread(const char *name);
 // Gives a new thread a stack that will do for the program's callbacks.

@@ -42,6 +42,10 @@ const char *ab_environment(const char *name) {
     return getenv(name);
 }
 
+size_t ab_page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
 void *ab_pages_alloc(size_t size) {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
@@ -51,13 +55,21 @@ void *ab_pages_alloc(size_t size) {
 }
 
 void ab_prefer_huge_pages(void *memory, size_t size) {
-    size_t lead = (uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
+    size_t lead = (uintptr_t)memory % ab_page_size();
     ab_platform_prefer_huge_pages((void *)((uintptr_t)memory - lead), lead + size);
 }
 
 void *ab_fixed_pages_alloc(size_t size) {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     return pages == MAP_FAILED ? NULL : pages;
+}
+
+void ab_pages_replace(void *pages, size_t size, const void *contents) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    if (contents && mmap(pages, size, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED)
+        memcpy(pages, contents, size);
+    else
+        (void)mmap(pages, size, PROT_NONE, flags, -1, 0);
 }
 
 void ab_pages_free(void *pages, size_t size) {

@@ -43,10 +43,14 @@ size_t ab_usable_memory(void);
 bool ab_allow_amx(void);
 bool ab_has_neon_dot_product(void);
 
+size_t ab_page_size(void);
 // Zeroed, page-aligned memory straight from the system, on huge pages where it can be; NULL if there is none.
 void *ab_pages_alloc(size_t size);
 // These are not copied on a write after a fork, so a device that has been given them goes on seeing them.
 void *ab_fixed_pages_alloc(size_t size);
+// Puts a private copy of `contents` in the place of whatever is mapped at `pages`. Without contents, or
+// without the memory, it leaves those pages inaccessible.
+void ab_pages_replace(void *pages, size_t size, const void *contents);
 void ab_pages_free(void *pages, size_t size);
 // A hint, for memory from anywhere.
 void ab_prefer_huge_pages(void *memory, size_t size);

@@ -4,8 +4,18 @@ if(NOT kernels)
 endif()
 
 abreast_test(vulkan_driver SOURCES test_driver.c USES engine_testing BACKENDS vulkan)
+abreast_test(vulkan_memory SOURCES test_memory.c USES engine_testing BACKENDS vulkan)
+abreast_test(vulkan_disk_cache SOURCES test_disk_cache.c USES vulkan)
 get_target_property(options ab_vulkan PRIVATE_OPTIONS)
-target_compile_options(test_vulkan_driver PRIVATE ${options})
+foreach(test driver memory disk_cache)
+  target_compile_options(test_vulkan_${test} PRIVATE ${options})
+endforeach()
+
+if(NOT APPLE) # it starts copies of itself through /proc
+  abreast_test(vulkan_exits SOURCES test_exits.c USES engine_testing BACKENDS vulkan)
+  target_compile_definitions(test_vulkan_exits PRIVATE LIBRARY_PATH="$<TARGET_FILE:abreast>")
+  add_dependencies(test_vulkan_exits abreast)
+endif()
 
 # The layer's silence in the other tests means something only if it speaks here.
 add_test(NAME vulkan_validation COMMAND test_vulkan_driver vulkan --without-barriers)

@@ -8,7 +8,7 @@
     do {                                                                                                     \
         ab_vulkan_call_guard guard_;                                                                         \
         if (!ab_vulkan_call_enter(&guard_))                                                                  \
-            return AB_FAIL(AB_DEVICE_ERROR, "the process is exiting, and Vulkan has been shut down");        \
+            return AB_VULKAN_FAIL_EXITING();                                                                 \
         ab_status status_ = (call);                                                                          \
         ab_vulkan_call_leave(&guard_);                                                                       \
         return status_;                                                                                      \
@@ -32,6 +32,11 @@ static ab_status health(ab_driver *driver) {
 
 static ab_status buffer_create(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer) {
     RETURN_CALL(buffer_create, driver, memory, size, buffer);
+}
+
+static ab_status buffer_create_in_parts(ab_driver *driver, size_t size, const size_t *part_ends,
+                                        ab_buffer *buffer) {
+    RETURN_CALL(buffer_create_in_parts, driver, size, part_ends, buffer);
 }
 
 // Vulkan fixes its queues' priorities when the device is made, and most drivers ignore them.
@@ -95,6 +100,7 @@ const ab_backend ab_vulkan_backend = {
     .health = health,
     .buffer_create = buffer_create,
     .buffer_destroy = ab_vulkan_buffer_destroy,
+    .buffer_create_in_parts = buffer_create_in_parts,
     .stream_create = stream_create,
     .stream_destroy = ab_vulkan_stream_destroy,
     .stream_native = stream_native,

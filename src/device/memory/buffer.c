@@ -9,10 +9,13 @@ static void count_buffer(ab_memory_counters *counters, size_t size) {
     }
 }
 
-ab_status ab_device_buffer_try_create(ab_device *device, ab_memory memory, size_t size, ab_buffer *buffer) {
+ab_status ab_device_buffer_try_create(ab_device *device, ab_memory memory, size_t size,
+                                      const size_t *part_ends, ab_buffer *buffer) {
     assert(size > 0 && (memory == AB_MEMORY_PINNED || memory == AB_MEMORY_DEVICE));
     AB_TRY(ab_budget_charge(&device->budget, ab_footprint_of(memory, size)));
-    ab_status status = device->backend->buffer_create(device->driver, memory, size, buffer);
+    ab_status status = part_ends
+                           ? device->backend->buffer_create_in_parts(device->driver, size, part_ends, buffer)
+                           : device->backend->buffer_create(device->driver, memory, size, buffer);
     if (status != AB_OK) {
         ab_budget_refund(&device->budget, ab_footprint_of(memory, size));
         *buffer = (ab_buffer){0};

@@ -11,10 +11,12 @@ typedef struct reservation {
     ab_memory memory;
     size_t size;
     ab_buffer *buffer;
+    const size_t *part_ends;
 } reservation;
 
 static ab_status try_to_reserve(ab_device *device, reservation wanted) {
-    return wanted.buffer ? ab_device_buffer_try_create(device, wanted.memory, wanted.size, wanted.buffer)
+    return wanted.buffer ? ab_device_buffer_try_create(device, wanted.memory, wanted.size, wanted.part_ends,
+                                                       wanted.buffer)
                          : ab_budget_charge(&device->budget, ab_footprint_of(wanted.memory, wanted.size));
 }
 
@@ -49,7 +51,7 @@ static ab_status reserve(ab_device *device, reservation wanted) {
 }
 
 ab_status ab_device_charge(ab_device *device, size_t bytes) {
-    return bytes > 0 ? reserve(device, (reservation){AB_MEMORY_HOST, bytes, NULL}) : AB_OK;
+    return bytes > 0 ? reserve(device, (reservation){.memory = AB_MEMORY_HOST, .size = bytes}) : AB_OK;
 }
 
 void ab_device_refund(ab_device *device, size_t bytes) {
@@ -57,10 +59,19 @@ void ab_device_refund(ab_device *device, size_t bytes) {
         ab_budget_refund(&device->budget, ab_footprint_of(AB_MEMORY_HOST, bytes));
 }
 
-ab_status ab_device_buffer_create(ab_device *device, ab_memory memory, size_t size, ab_buffer *buffer) {
-    *buffer = (ab_buffer){0};
+static ab_status create(ab_device *device, reservation wanted) {
+    *wanted.buffer = (ab_buffer){0};
     AB_TRY(ab_device_check(device));
-    return size > 0 ? reserve(device, (reservation){memory, size, buffer}) : AB_OK;
+    return wanted.size > 0 ? reserve(device, wanted) : AB_OK;
+}
+
+ab_status ab_device_buffer_create(ab_device *device, ab_memory memory, size_t size, ab_buffer *buffer) {
+    return create(device, (reservation){memory, size, buffer, NULL});
+}
+
+ab_status ab_device_buffer_create_in_parts(ab_device *device, size_t size, const size_t *part_ends,
+                                           ab_buffer *buffer) {
+    return create(device, (reservation){AB_MEMORY_DEVICE, size, buffer, part_ends});
 }
 
 size_t ab_memory_trim(ab_device *device, ab_timeout timeout) {

@@ -44,6 +44,19 @@ static ab_status upload_piece(void *context, size_t piece) {
     return status;
 }
 
+static ab_status create_memory(ab_device_weights *weights, size_t bytes) {
+    ab_device *device = weights->device;
+    if (!device->backend->buffer_create_in_parts || bytes <= device->info.largest_buffer)
+        return ab_device_buffer_create(device, AB_MEMORY_DEVICE, bytes, &weights->memory);
+    size_t *part_ends = AB_NEW_ARRAY(size_t, ab_weights_piece_count(weights->layout));
+    if (!part_ends)
+        return AB_FAIL_NO_MEMORY();
+    ab_weights_cut(weights->layout, device->info.largest_buffer, part_ends);
+    ab_status status = ab_device_buffer_create_in_parts(device, bytes, part_ends, &weights->memory);
+    ab_free(part_ends);
+    return status;
+}
+
 ab_status ab_device_weights_upload(ab_device_weights *weights, const ab_compiled *compiled, bool for_host) {
     if (compiled->function.run) { // its back end only reads this, and a buffer of no size is never freed
         weights->memory.host = (void *)&compiled->function;
@@ -53,7 +66,7 @@ ab_status ab_device_weights_upload(ab_device_weights *weights, const ab_compiled
     AB_TRY((for_host ? ab_weights_create_for_host : ab_weights_create)(compiled->graph, &packer,
                                                                        &weights->layout));
     size_t bytes = ab_weights_bytes(weights->layout);
-    ab_status status = ab_device_buffer_create(weights->device, AB_MEMORY_DEVICE, bytes, &weights->memory);
+    ab_status status = create_memory(weights, bytes);
     if (status != AB_OK)
         return AB_FAIL_WITHIN(status, "placing the weights");
     // In host memory most of the time goes to faulting in pages, which the device's cores can share.

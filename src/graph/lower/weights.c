@@ -227,6 +227,19 @@ ab_extent ab_weights_piece(const ab_weights *weights, size_t number) {
     return weights->pieces.items[number].extent;
 }
 
+void ab_weights_cut(const ab_weights *weights, size_t limit, size_t *part_ends) {
+    size_t part_start = 0, constant_start = 0;
+    for (size_t i = 0; i < weights->pieces.count; i++) {
+        const piece *each = &weights->pieces.items[i];
+        if (each->skipped == 0)
+            constant_start = each->extent.offset;
+        size_t end = each->extent.offset + ab_align(each->extent.bytes, AB_SLOT_ALIGNMENT);
+        if (each->extent.bytes > 0 && end - part_start > limit && constant_start > part_start)
+            *part_ends++ = part_start = constant_start;
+    }
+    *part_ends = weights->bytes;
+}
+
 static ab_status write_packed(const ab_graph *graph, const ab_packer *packer, const piece *part,
                               void *destination) {
     ab_constant_elements fixed;

@@ -31,6 +31,9 @@ typedef struct ab_extent {
 } ab_extent;
 size_t ab_weights_piece_count(const ab_weights *weights);
 ab_extent ab_weights_piece(const ab_weights *weights, size_t number);
+// Cuts the buffer between constants, into parts of at most `limit` bytes; a larger constant is a part by
+// itself. It writes the offset at which each part ends, and there are never more parts than pieces.
+void ab_weights_cut(const ab_weights *weights, size_t limit, size_t *part_ends);
 // Writes a piece's bytes to host memory, and evicts the pages of the file that it read. Constant expressions,
 // such as concatenated or converted weights, are evaluated here.
 ab_status ab_weights_write(const ab_weights *weights, const ab_packer *packer, size_t number,

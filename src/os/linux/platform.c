@@ -9,6 +9,7 @@
 #include "os/system.h"
 
 const clockid_t ab_platform_clock = CLOCK_MONOTONIC;
+const char ab_platform_caches[] = ".cache";
 
 void ab_platform_name_thread(const char *name) {
     pthread_setname_np(pthread_self(), name);

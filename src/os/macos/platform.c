@@ -6,6 +6,7 @@
 
 // CLOCK_MONOTONIC has only microseconds here, and runs on while the machine sleeps.
 const clockid_t ab_platform_clock = CLOCK_UPTIME_RAW;
+const char ab_platform_caches[] = "Library/Caches";
 
 void ab_platform_name_thread(const char *name) {
     pthread_setname_np(name);

@@ -68,9 +68,14 @@ ab_status ab_vulkan_offers(const ab_vulkan_api *api, VkPhysicalDevice device, co
 }
 
 // Without portability enumeration the loader hides MoltenVK, which by itself does not know the extension.
+// Asking for it is what makes the loader load the drivers.
+ab_status ab_vulkan_load(ab_vulkan_api *api) {
+    AB_TRY(open_loader(api));
+    return ab_vulkan_offers(api, VK_NULL_HANDLE, PORTABILITY_ENUMERATION, &api->enumerates_portability);
+}
+
 static ab_status create_instance(ab_vulkan_api *api) {
-    bool portable = false;
-    AB_TRY(ab_vulkan_offers(api, VK_NULL_HANDLE, PORTABILITY_ENUMERATION, &portable));
+    bool portable = api->enumerates_portability;
     VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                      .pEngineName = "Abreast",
                                      .apiVersion = VK_API_VERSION_1_3};
@@ -112,9 +117,8 @@ static ab_status find_functions(ab_vulkan_api *api, VkDevice device, const funct
     return AB_OK;
 }
 
-ab_status ab_vulkan_start(ab_vulkan_api *api) {
+ab_status ab_vulkan_create_instance(ab_vulkan_api *api) {
     static const function functions[] = {AB_VULKAN_INSTANCE_FUNCTIONS(FUNCTION)};
-    AB_TRY(open_loader(api));
     AB_TRY(create_instance(api));
     return find_functions(api, VK_NULL_HANDLE, functions, AB_COUNT_OF(functions));
 }

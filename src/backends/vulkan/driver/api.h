@@ -19,6 +19,7 @@
     X(CreateSemaphore) X(DestroySemaphore) X(WaitSemaphores) X(GetSemaphoreCounterValue)                     \
     X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults)                                            \
     X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline)                \
+    X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData)                                   \
     X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout)                                               \
     X(CreatePipelineLayout) X(DestroyPipelineLayout)                                                         \
     X(CreateCommandPool) X(DestroyCommandPool) X(AllocateCommandBuffers)                                     \
@@ -29,6 +30,7 @@
 
 typedef struct ab_vulkan_api {
     VkInstance instance;
+    bool enumerates_portability;
     PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
 #define AB_VULKAN_FIELD(name) PFN_vk##name name;
     AB_VULKAN_INSTANCE_FUNCTIONS(AB_VULKAN_FIELD)
@@ -36,9 +38,11 @@ typedef struct ab_vulkan_api {
 #undef AB_VULKAN_FIELD
 } ab_vulkan_api;
 
-// Makes the instance, and finds its functions. Any obstacle gives AB_UNAVAILABLE, with a message of the form
-// "cause. Remedy."
-ab_status ab_vulkan_start(ab_vulkan_api *api);
+// The first loads the loader and, through it, the drivers. The second makes the instance, which loads the
+// layers, and finds its functions. Any obstacle gives AB_UNAVAILABLE, with a message of the form "cause.
+// Remedy."
+ab_status ab_vulkan_load(ab_vulkan_api *api);
+ab_status ab_vulkan_create_instance(ab_vulkan_api *api);
 ab_status ab_vulkan_find_device_functions(ab_vulkan_api *api, VkDevice device);
 
 // Whether a device offers an extension; with VK_NULL_HANDLE, whether the loader does.

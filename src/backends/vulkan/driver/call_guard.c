@@ -7,7 +7,7 @@
 #define CLOSED 0x80000000U
 
 // The number of calls under way, plus the CLOSED bit. Leaving releases and the exit handler acquires, so that
-// the handler comes after all that the calls did. Entering publishes nothing, and is relaxed.
+// the handler comes after all that the calls did. Entering and looking publish nothing, and are relaxed.
 static atomic_uint calls;
 
 bool ab_vulkan_call_enter(ab_vulkan_call_guard *guard) {
@@ -37,6 +37,10 @@ bool ab_vulkan_stop_calls(void) {
         if (!ab_word_wait(&calls, seen, deadline))
             return false;
     return true;
+}
+
+bool ab_vulkan_calls_have_stopped(void) {
+    return atomic_load_explicit(&calls, memory_order_relaxed) & CLOSED;
 }
 
 // A forked child has none of the threads that were inside calls.

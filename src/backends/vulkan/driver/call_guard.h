@@ -5,6 +5,7 @@
 #define AB_VULKAN_CALL_GUARD_H
 
 #include "base/scope.h"
+#include "base/status.h"
 
 typedef struct ab_vulkan_call_guard {
     ab_scope_frame scope;
@@ -14,9 +15,13 @@ typedef struct ab_vulkan_call_guard {
 // Returns false once the process is exiting, and the caller must then not call Vulkan.
 bool ab_vulkan_call_enter(ab_vulkan_call_guard *guard);
 void ab_vulkan_call_leave(ab_vulkan_call_guard *guard);
+#define AB_VULKAN_FAIL_EXITING()                                                                             \
+    AB_FAIL(AB_DEVICE_ERROR, "the process is exiting, and Vulkan has been shut down")
 
 // Refuses all later calls, and waits for those under way. It returns true to the first caller only, and only
 // if those calls ended in time.
 bool ab_vulkan_stop_calls(void);
+// Lets a long call, which holds its guard, give up early.
+bool ab_vulkan_calls_have_stopped(void);
 
 #endif

@@ -214,7 +214,7 @@ static ab_status check_imports(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
     if (offered)
         properties_of(api, chip->physical, &told);
     chip->imports_pages =
-        offered && told.minImportedHostPointerAlignment <= AB_VULKAN_PAGE && !is_switched_off("pages");
+        offered && told.minImportedHostPointerAlignment <= ab_page_size() && !is_switched_off("pages");
     return AB_OK;
 }
 
@@ -232,7 +232,10 @@ static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
     chip->tick_nanoseconds = core.limits.timestampPeriod;
     chip->widest_binding =
         (size_t)ab_min(core.limits.maxStorageBufferRange, INT32_MAX); // kernels count in 32 bits
-    chip->largest_buffer = v11.maxMemoryAllocationSize;
+    chip->largest_buffer =
+        v11.maxMemoryAllocationSize - 2 * ab_page_size(); // pinned memory is rounded to pages
+    chip->driver = (ab_vulkan_driver_id){core.vendorID, core.deviceID, core.driverVersion, {0}};
+    memcpy(chip->driver.cache_uuid, core.pipelineCacheUUID, VK_UUID_SIZE);
     chip->most_iterations = v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE ? LLVMPIPE_ITERATIONS : INT64_MAX;
     chip->unmaps_at_exit = v12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY;
     AB_TRY(check_imports(api, chip));
@@ -240,6 +243,15 @@ static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
     // Metal's matrices have a size fixed in the source, so these kernels would not translate.
     bool fits = !chip->is_portability && suits_cooperative_kernels(&core, &v11, &v12);
     return fits && !is_switched_off("matrices") ? find_matrices(api, chip, v11.subgroupSize) : AB_OK;
+}
+
+static size_t largest_heap(const VkPhysicalDeviceMemoryProperties *memory) {
+    VkDeviceSize bytes = 0;
+    for (const VkMemoryHeap *heap = memory->memoryHeaps; heap < memory->memoryHeaps + memory->memoryHeapCount;
+         heap++)
+        if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > bytes)
+            bytes = heap->size;
+    return bytes;
 }
 
 ab_status ab_vulkan_find_chip(const ab_vulkan_api *api, int ordinal, ab_vulkan_chip *chip) {
@@ -252,6 +264,7 @@ ab_status ab_vulkan_find_chip(const ab_vulkan_api *api, int ordinal, ab_vulkan_c
     AB_TRY(check_features(api, chip));
     AB_TRY(choose_family(api, chip));
     api->GetPhysicalDeviceMemoryProperties(chip->physical, &chip->memory);
+    chip->device_bytes = largest_heap(&chip->memory);
     chip->maps_device_memory = !is_switched_off("mapping");
     return read_limits(api, chip);
 }

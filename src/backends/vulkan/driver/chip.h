@@ -4,7 +4,7 @@
 
 #include "backends/vulkan/driver/api.h"
 
-enum { AB_VULKAN_MOST_QUEUES = 4, AB_VULKAN_PAGE = 4096 };
+enum { AB_VULKAN_MOST_QUEUES = 4 };
 // The most subgroups and shared memory that a workgroup of the cooperative-matrix shaders uses.
 enum { AB_COOPERATIVE_SUBGROUPS = 8, AB_COOPERATIVE_SHARED_BYTES = 32768 };
 
@@ -14,9 +14,16 @@ typedef struct ab_vulkan_matrices {
     uint32_t m, n, k, subgroup_size;
 } ab_vulkan_matrices;
 
+// What tells one driver's compiled pipelines from another's.
+typedef struct ab_vulkan_driver_id {
+    uint32_t vendor, device, version;
+    uint8_t cache_uuid[VK_UUID_SIZE];
+} ab_vulkan_driver_id;
+
 typedef struct ab_vulkan_chip {
     VkPhysicalDevice physical;
     char name[VK_MAX_PHYSICAL_DEVICE_NAME_SIZE];
+    ab_vulkan_driver_id driver;
     bool is_cpu;             // the driver computes on the CPU
     bool is_portability;     // it has VK_KHR_portability_subset, as MoltenVK does
     uint32_t family, queues; // one family serves for everything, so that buffers never change owners
@@ -26,8 +33,9 @@ typedef struct ab_vulkan_chip {
     uint32_t multiprocessors;              // the SMs or compute units; a guess if the driver does not say
     int64_t most_iterations;               // the limit on one thread's loop iterations, over all its loops
     VkPhysicalDeviceMemoryProperties memory;
+    size_t device_bytes;     // of its largest local heap
     bool maps_device_memory; // device memory is mapped if its type is host-visible
-    bool imports_pages;      // it can import host memory, in pages of AB_VULKAN_PAGE bytes
+    bool imports_pages;      // it can import any whole pages of the host
     bool unmaps_at_exit;     // its destructors unmap memory that other threads may still be using
     ab_vulkan_matrices matrices;
 } ab_vulkan_chip;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/copy_on_fork.h"
 #include "os/system.h"
 
 // A pinned buffer's handle is its address. Device buffers' handles start where no address can be, so that a
@@ -67,12 +68,18 @@ ab_status ab_vulkan_locate(ab_vulkan *vk, ab_place place, size_t bytes, ab_vulka
     return AB_OK;
 }
 
-static ab_status enter(ab_vulkan_buffers *buffers, ab_memory memory, entry *made) {
+static uint64_t take_handles(ab_vulkan_buffers *buffers, size_t bytes) {
+    ab_mutex_lock(&buffers->lock);
+    uint64_t first = buffers->next_handle;
+    buffers->next_handle += ab_align(bytes, AB_SLOT_ALIGNMENT);
+    ab_mutex_unlock(&buffers->lock);
+    return first;
+}
+
+static ab_status enter(ab_vulkan_buffers *buffers, const entry *made) {
     ab_mutex_lock(&buffers->lock);
     ab_status status = AB_ARRAY_RESERVE(&buffers->sorted, buffers->sorted.count + 1);
     if (status == AB_OK) {
-        made->handle = memory == AB_MEMORY_PINNED ? (uintptr_t)made->start.mapped : buffers->next_handle;
-        buffers->next_handle += made->start.room;
         size_t before = count_up_to_locked(buffers, made->handle);
         entry *at = buffers->sorted.items + before;
         memmove(at + 1, at, (buffers->sorted.count++ - before) * sizeof *at);
@@ -120,14 +127,15 @@ static ab_status allocate(ab_vulkan *vk, const VkMemoryAllocateInfo *info, entry
                                    &made->memory);
 }
 
-// A mapping need only be aligned to 64 bytes, so a pinned buffer may have to start a little way into its
-// memory.
+// A pinned buffer has whole pages to itself, so that a forked child can replace them. A mapping need only be
+// aligned to 64 bytes, so the buffer may have to start some way into its memory.
 static ab_status back_with_memory(ab_vulkan *vk, ab_memory memory, entry *made) {
     VkMemoryRequirements needs;
     vk->api.GetBufferMemoryRequirements(vk->device, made->start.buffer, &needs);
     bool pinned = memory == AB_MEMORY_PINNED;
+    size_t page = ab_page_size();
     VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                                 .allocationSize = needs.size + (pinned ? AB_SLOT_ALIGNMENT : 0),
+                                 .allocationSize = pinned ? ab_align(needs.size, page) + page : needs.size,
                                  .memoryTypeIndex =
                                      ab_vulkan_memory_type(&vk->chip, memory, needs.memoryTypeBits)};
     AB_TRY(allocate(vk, &info, made));
@@ -136,7 +144,7 @@ static ab_status back_with_memory(ab_vulkan *vk, ab_memory memory, entry *made) 
     if (pinned || (vk->chip.maps_device_memory && (flags & MAPPABLE) == MAPPABLE)) {
         void *mapped = NULL;
         AB_TRY(AB_VULKAN_CALL(vk, MapMemory, vk->device, made->memory, 0, VK_WHOLE_SIZE, 0, &mapped));
-        skew = pinned ? -(uintptr_t)mapped % AB_SLOT_ALIGNMENT : 0;
+        skew = pinned ? -(uintptr_t)mapped % page : 0;
         made->start.mapped = (char *)mapped + skew;
         made->start.is_cached = pinned || flags & CACHED;
     }
@@ -170,7 +178,7 @@ static ab_status find_type_for_pages(ab_vulkan *vk, const entry *made, uint32_t 
 }
 
 static ab_status create_over_pages(ab_vulkan *vk, entry *made) {
-    size_t bytes = ab_align(made->start.room, AB_VULKAN_PAGE);
+    size_t bytes = ab_align(made->start.room, ab_page_size());
     if (!(made->start.mapped = ab_fixed_pages_alloc(bytes)))
         return AB_FAIL_NO_MEMORY();
     made->imported_bytes = bytes;
@@ -188,7 +196,9 @@ static ab_status create_over_pages(ab_vulkan *vk, entry *made) {
     return AB_VULKAN_CALL(vk, BindBufferMemory, vk->device, made->start.buffer, made->memory, 0);
 }
 
-static void destroy(ab_vulkan *vk, const entry *gone) {
+static void destroy(ab_vulkan *vk, ab_memory memory, const entry *gone) {
+    if (memory == AB_MEMORY_PINNED)
+        ab_stop_copying_on_fork(gone->start.mapped);
     vk->api.DestroyBuffer(vk->device, gone->start.buffer, NULL);
     vk->api.FreeMemory(vk->device, gone->memory, NULL);
     if (gone->imported_bytes)
@@ -198,40 +208,84 @@ static void destroy(ab_vulkan *vk, const entry *gone) {
 // Pinned memory must last to the very end of the process. So if the driver would unmap its own at exit, the
 // library allocates the pages and the driver imports them.
 static ab_status create(ab_vulkan *vk, ab_memory memory, size_t size, entry *made) {
-    if (size > vk->chip.largest_buffer - 2 * (size_t)AB_VULKAN_PAGE)
-        return AB_FAIL(AB_OUT_OF_MEMORY, "the device's buffers hold less than %zu", vk->chip.largest_buffer);
+    if (size > vk->chip.largest_buffer)
+        return AB_FAIL(AB_OUT_OF_MEMORY, "the device's buffers hold at most %zu", vk->chip.largest_buffer);
     entry blank = {.start.room = ab_align(size, AB_SLOT_ALIGNMENT)}; // kernels read whole words and vectors
     *made = blank;
     if (memory == AB_MEMORY_PINNED && vk->chip.unmaps_at_exit && vk->chip.imports_pages) {
         if (create_over_pages(vk, made) == AB_OK)
-            return enter(vk->buffers, memory, made);
-        destroy(vk, made);
+            return AB_OK;
+        destroy(vk, memory, made);
         *made = blank;
     }
     AB_TRY(create_handle(vk, NULL, made));
-    AB_TRY(back_with_memory(vk, memory, made));
-    return enter(vk->buffers, memory, made);
+    return back_with_memory(vk, memory, made);
 }
 
-ab_status ab_vulkan_buffer_create(ab_vulkan *vk, ab_memory memory, size_t size, ab_buffer *buffer) {
+static ab_status add_pinned(ab_vulkan *vk, size_t size, ab_buffer *buffer) {
     entry made = {0};
-    ab_status status = create(vk, memory, size, &made);
+    ab_status status = create(vk, AB_MEMORY_PINNED, size, &made);
+    made.handle = (uintptr_t)made.start.mapped;
+    if (status == AB_OK)
+        status = ab_copy_on_fork(made.start.mapped, ab_align(size, ab_page_size()));
+    if (status == AB_OK)
+        status = enter(vk->buffers, &made);
     if (status != AB_OK) {
-        destroy(vk, &made);
-        return AB_FAIL_WITHIN(status, "%zu bytes of %s memory", size,
-                              memory == AB_MEMORY_DEVICE ? "GPU" : "pinned");
+        destroy(vk, AB_MEMORY_PINNED, &made);
+        return AB_FAIL_WITHIN(status, "%zu bytes of pinned memory", size);
     }
-    *buffer = (ab_buffer){made.handle, memory == AB_MEMORY_PINNED ? made.start.mapped : NULL, size};
+    *buffer = (ab_buffer){made.handle, made.start.mapped, size};
     return AB_OK;
 }
 
+// Makes `buffer` longer by one part.
+static ab_status add_part(ab_vulkan *vk, size_t size, ab_buffer *buffer) {
+    entry made = {0};
+    ab_status status = create(vk, AB_MEMORY_DEVICE, size, &made);
+    made.handle = buffer->handle + buffer->size;
+    if (status == AB_OK)
+        status = enter(vk->buffers, &made);
+    if (status == AB_OK)
+        buffer->size += size;
+    else
+        destroy(vk, AB_MEMORY_DEVICE, &made);
+    return status;
+}
+
+static void destroy_parts(ab_vulkan *vk, ab_memory memory, const ab_buffer *buffer) {
+    for (size_t done = 0; done < buffer->size;) {
+        entry gone = take_out(vk->buffers, buffer->handle + done);
+        destroy(vk, memory, &gone);
+        done += gone.start.room;
+    }
+}
+
+ab_status ab_vulkan_buffer_create_in_parts(ab_vulkan *vk, size_t size, const size_t *part_ends,
+                                           ab_buffer *buffer) {
+    if (size > vk->chip.device_bytes) // or refusals of absurd sizes would use up the handles
+        return AB_FAIL(AB_OUT_OF_MEMORY, "%zu bytes of GPU memory: the device has %zu", size,
+                       vk->chip.device_bytes);
+    ab_buffer made = {.handle = take_handles(vk->buffers, size)};
+    while (made.size < size) {
+        ab_status status = add_part(vk, *part_ends++ - made.size, &made);
+        if (status != AB_OK) {
+            destroy_parts(vk, AB_MEMORY_DEVICE, &made);
+            return AB_FAIL_WITHIN(status, "%zu bytes of GPU memory", size);
+        }
+    }
+    *buffer = made;
+    return AB_OK;
+}
+
+ab_status ab_vulkan_buffer_create(ab_vulkan *vk, ab_memory memory, size_t size, ab_buffer *buffer) {
+    return memory == AB_MEMORY_PINNED ? add_pinned(vk, size, buffer)
+                                      : ab_vulkan_buffer_create_in_parts(vk, size, &size, buffer);
+}
+
 void ab_vulkan_buffer_destroy(ab_driver *driver, ab_memory memory, const ab_buffer *buffer) {
-    (void)memory;
-    ab_vulkan *vk = (ab_vulkan *)driver;
     ab_vulkan_call_guard guard;
     if (!ab_vulkan_call_enter(&guard))
         return;
-    entry gone = take_out(vk->buffers, buffer->handle);
-    destroy(vk, &gone);
+    destroy_parts((ab_vulkan *)driver, memory, buffer);
     ab_vulkan_call_leave(&guard);
 }

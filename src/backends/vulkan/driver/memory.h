@@ -32,6 +32,9 @@ uint32_t ab_vulkan_memory_type(const ab_vulkan_chip *chip, ab_memory memory, uin
 ab_status ab_vulkan_locate(ab_vulkan *vk, ab_place place, size_t bytes, ab_vulkan_location *location);
 
 ab_status ab_vulkan_buffer_create(ab_vulkan *vk, ab_memory memory, size_t size, ab_buffer *buffer);
+// Each part is a Vulkan buffer, and their ranges of handles adjoin.
+ab_status ab_vulkan_buffer_create_in_parts(ab_vulkan *vk, size_t size, const size_t *part_ends,
+                                           ab_buffer *buffer);
 void ab_vulkan_buffer_destroy(ab_driver *driver, ab_memory memory, const ab_buffer *buffer);
 
 #endif

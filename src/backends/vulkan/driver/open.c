@@ -17,8 +17,20 @@ typedef struct opened_device {
     ab_vulkan_timelines timelines;
 } opened_device;
 
+// An exit that begins while a driver is being loaded destroys its static objects before it reaches any
+// handler of this library's. So the opening must then go no further.
+static ab_status keep_ahead_of_drivers(void) {
+    ab_vulkan_watch_exit();
+    ab_vulkan_watch_drivers();
+    return ab_vulkan_calls_have_stopped() ? AB_VULKAN_FAIL_EXITING() : AB_OK;
+}
+
 static ab_status start(ab_vulkan *vk, int ordinal) {
-    AB_TRY(ab_vulkan_start(&vk->api));
+    ab_vulkan_watch_exit();
+    AB_TRY(ab_vulkan_load(&vk->api));
+    AB_TRY(keep_ahead_of_drivers());
+    AB_TRY(ab_vulkan_create_instance(&vk->api));
+    AB_TRY(keep_ahead_of_drivers());
     AB_TRY(ab_vulkan_find_chip(&vk->api, ordinal, &vk->chip));
     AB_TRY(ab_vulkan_create_device(&vk->api, &vk->chip, &vk->device));
     AB_TRY(ab_vulkan_find_device_functions(&vk->api, vk->device));
@@ -60,20 +72,12 @@ static ab_status create(int ordinal, ab_vulkan **vk) {
     return AB_OK;
 }
 
-static size_t largest_heap(const VkPhysicalDeviceMemoryProperties *memory) {
-    VkDeviceSize bytes = 0;
-    for (const VkMemoryHeap *heap = memory->memoryHeaps; heap < memory->memoryHeaps + memory->memoryHeapCount;
-         heap++)
-        if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > bytes)
-            bytes = heap->size;
-    return bytes;
-}
-
 ab_status ab_vulkan_open(int ordinal, ab_driver_info *info, ab_driver **driver) {
     ab_vulkan *vk = ab_vulkan_registry_acquire(ordinal);
     if (!vk)
         AB_TRY(create(ordinal, &vk));
-    *info = ab_gpu_info(vk->chip.is_cpu ? CPU_LANES : GPU_LANES, largest_heap(&vk->chip.memory));
+    *info = ab_gpu_info(vk->chip.is_cpu ? CPU_LANES : GPU_LANES, vk->chip.device_bytes);
+    info->largest_buffer = vk->chip.largest_buffer;
     snprintf(info->description, sizeof info->description, "%.96s%s", vk->chip.name,
              vk->chip.matrices.m ? ", cooperative matrices" : "");
     *driver = (ab_driver *)vk;

@@ -27,7 +27,8 @@ ab_status ab_vulkan_pipelines_init(ab_vulkan *vk) {
     VkPipelineLayoutCreateInfo layout = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                          .setLayoutCount = 1,
                                          .pSetLayouts = &all->bindings};
-    return AB_VULKAN_CREATE(vk, PipelineLayout, &layout, &all->layout);
+    AB_TRY(AB_VULKAN_CREATE(vk, PipelineLayout, &layout, &all->layout));
+    return ab_vulkan_disk_cache_init(vk, &all->kept);
 }
 
 void ab_vulkan_pipelines_deinit(ab_vulkan *vk) {
@@ -35,6 +36,7 @@ void ab_vulkan_pipelines_deinit(ab_vulkan *vk) {
     for (size_t i = 0; i < all->made.count; i++)
         vk->api.DestroyPipeline(vk->device, all->made.items[i].pipeline, NULL);
     ab_free(all->made.items);
+    ab_vulkan_disk_cache_deinit(vk, &all->kept);
     vk->api.DestroyPipelineLayout(vk->device, all->layout, NULL);
     vk->api.DestroyDescriptorSetLayout(vk->device, all->bindings, NULL);
     ab_mutex_deinit(&all->lock);
@@ -68,15 +70,20 @@ static ab_status specialise(ab_vulkan *vk, VkShaderModule module, ab_vulkan_vari
                   .pName = "main",
                   .pSpecializationInfo = &(VkSpecializationInfo){CONSTANTS, entries, sizeof values, values}},
         .layout = vk->pipelines->layout};
-    return AB_VULKAN_CALL(vk, CreateComputePipelines, vk->device, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
+    return AB_VULKAN_CALL(vk, CreateComputePipelines, vk->device, vk->pipelines->kept.cache, 1, &info, NULL,
+                          pipeline);
 }
 
 static ab_status compile(ab_vulkan *vk, ab_vulkan_variant variant, VkPipeline *pipeline) {
+    if (ab_vulkan_calls_have_stopped()) // the exit should not wait for the rest of a program's kernels
+        return AB_VULKAN_FAIL_EXITING();
     VkShaderModule module;
     AB_TRY(AB_VULKAN_CREATE(vk, ShaderModule, &ab_vulkan_catalog[variant.kernel], &module));
     ab_status status = specialise(vk, module, variant, pipeline);
     vk->api.DestroyShaderModule(vk->device, module, NULL);
     ab_vulkan_watch_exit();
+    if (status == AB_OK)
+        ab_vulkan_disk_cache_save(vk, &vk->pipelines->kept);
     return status;
 }
 

@@ -2,7 +2,7 @@
 #ifndef AB_VULKAN_PIPELINES_H
 #define AB_VULKAN_PIPELINES_H
 
-#include "backends/vulkan/driver/context.h"
+#include "backends/vulkan/driver/disk_cache.h"
 #include "backends/vulkan/shaders/params.h"
 #include "base/array.h"
 #include "os/thread.h"
@@ -43,6 +43,7 @@ typedef struct ab_vulkan_variant {
 typedef struct ab_vulkan_pipelines {
     VkDescriptorSetLayout bindings;
     VkPipelineLayout layout;
+    ab_vulkan_disk_cache kept;
     ab_mutex lock;
     AB_ARRAY(struct ab_vulkan_compiled) made; // guarded by `lock`
 } ab_vulkan_pipelines;

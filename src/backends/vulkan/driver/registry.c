@@ -65,6 +65,11 @@ void ab_vulkan_watch_exit(void) {
         atomic_fetch_add_explicit(&handlers, 1, memory_order_relaxed);
 }
 
+void ab_vulkan_watch_drivers(void) {
+    ab_before_exit_handlers_of("vk_icdGetInstanceProcAddr", shut_down_early);
+    ab_before_exit_handlers_of("vkGetInstanceProcAddr", shut_down_early); // the loader's and the layers'
+}
+
 // A forked child must leave its parent's devices alone.
 static void start_afresh(void) {
     ab_mutex_init(&lock, AB_LOCK_LEAF);

@@ -13,8 +13,11 @@ ab_vulkan *ab_vulkan_registry_acquire(int ordinal);
 void ab_vulkan_registry_add(ab_vulkan *vk, int ordinal);
 bool ab_vulkan_registry_release(ab_vulkan *vk);
 
-// Registers an exit handler, for the exits that `ab_before_exit_handlers` does not see. Handlers run newest
-// first, so call this after anything that may make the driver register its own.
+// These are for the exits that `ab_before_exit_handlers` does not see. The first registers an exit handler,
+// which runs before those that exist by now, so call it after anything that may load a part of the driver.
 void ab_vulkan_watch_exit(void);
+// The second covers those that the loaded drivers and layers register later, as a compiler does in the midst
+// of its first kernel.
+void ab_vulkan_watch_drivers(void);
 
 #endif
