@@ -14,11 +14,11 @@
 
 enum { TILE_ROWS = 6, PANEL_VECTORS = AB_DOT_COLUMNS / DOT_LANES };
 
-typedef struct tile {
+typedef struct dot_tile {
     const uint8_t *a, *b;
     uint32_t *sums;
     uintptr_t upcoming, upcoming_step;
-} tile;
+} dot_tile;
 
 #define FOR_TILE(i, j)                                                                                       \
     AB_UNROLL for (int64_t i = 0; (i) < rows; (i)++) AB_UNROLL for (int64_t j = 0; (j) < vectors; (j)++)
@@ -34,7 +34,7 @@ AB_INLINE int64_t offset_in_b(int64_t vector, int64_t panel_stride) {
     return vector / PANEL_VECTORS * panel_stride + vector % PANEL_VECTORS * (int64_t)sizeof(lanes);
 }
 
-AB_INLINE void multiply_tile(const ab_dot_block *block, tile at, int rows, int vectors) {
+AB_INLINE void multiply_tile(const ab_dot_block *block, dot_tile at, int rows, int vectors) {
     const int64_t a_stride = block->a_stride, panel_stride = block->panel_stride;
     lanes sums[TILE_ROWS][DOT_VECTORS];
     FOR_TILE(i, j) {
@@ -62,7 +62,7 @@ AB_INLINE void multiply_tile(const ab_dot_block *block, tile at, int rows, int v
     }
 }
 
-typedef void tile_function(const ab_dot_block *block, const tile *place);
+typedef void dot_tile_function(const ab_dot_block *block, const dot_tile *place);
 
 #define FOR_TILE_HEIGHTS(X, vectors)                                                                         \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
@@ -76,21 +76,21 @@ typedef void tile_function(const ab_dot_block *block, const tile *place);
 #endif
 
 #define DEFINE_TILE(rows, vectors)                                                                           \
-    static void dot_tile_##rows##x##vectors(const ab_dot_block *block, const tile *place) {                  \
+    static void dot_tile_##rows##x##vectors(const ab_dot_block *block, const dot_tile *place) {              \
         multiply_tile(block, *place, rows, vectors);                                                         \
     }
 FOR_TILE_SHAPES(DEFINE_TILE)
 
 #define NAME_TILE(rows, vectors) [(vectors)-1][(rows)-1] = dot_tile_##rows##x##vectors,
-static tile_function *const tile_functions[DOT_VECTORS][TILE_ROWS] = {FOR_TILE_SHAPES(NAME_TILE)};
+static dot_tile_function *const tile_functions[DOT_VECTORS][TILE_ROWS] = {FOR_TILE_SHAPES(NAME_TILE)};
 
 // The rows are dealt evenly, as a tile of one or two would leave the multipliers waiting.
 static void multiply(const ab_dot_block *block) {
     const int64_t vectors = block->panels * PANEL_VECTORS, down = ab_ceil_div(block->rows, TILE_ROWS);
     const int64_t least_rows = block->rows / down, taller_tiles = block->rows % down;
     const int64_t all_steps = ab_max(1, down * ab_ceil_div(vectors, DOT_VECTORS) * block->steps);
-    tile place = {.upcoming = block->upcoming,
-                  .upcoming_step = ab_min(AB_DOT_LINE, ab_ceil_div(block->upcoming_bytes, all_steps))};
+    dot_tile place = {.upcoming = block->upcoming,
+                      .upcoming_step = ab_min(AB_DOT_LINE, ab_ceil_div(block->upcoming_bytes, all_steps))};
     for (int64_t vector = 0; vector < vectors; vector += DOT_VECTORS) {
         place.b = block->b + offset_in_b(vector, block->panel_stride);
         for (int64_t index = 0, row = 0; index < down; index++) {
