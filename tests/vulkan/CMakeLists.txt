@@ -57,7 +57,7 @@ find_file(ABREAST_RADV NAMES radeon_icd.${CMAKE_SYSTEM_PROCESSOR}.json radeon_ic
 foreach(family vega10 navi21)
   add_test(NAME vulkan_amd.${family} COMMAND test_vulkan_variants)
   set(environment RADV_FORCE_FAMILY=${family} VK_DRIVER_FILES=${ABREAST_RADV} VK_ICD_FILENAMES=${ABREAST_RADV}
-                  VK_INSTANCE_LAYERS= MESA_SHADER_CACHE_DISABLE=true)
+                  VK_INSTANCE_LAYERS= MESA_SHADER_CACHE_DISABLE=true ABREAST_CACHE_DIR=)
   set_tests_properties(vulkan_amd.${family} PROPERTIES TIMEOUT 300 LABELS vulkan ENVIRONMENT "${environment}"
                        DISABLED $<NOT:$<BOOL:${ABREAST_RADV}>>)
 endforeach()

@@ -44,17 +44,25 @@ static void compile_variants(ab_vulkan *vk, ab_vulkan_kernel kernel) {
     }
 }
 
+// The real function crashes where there is no hardware.
+static VkResult be_idle(VkDevice device) {
+    (void)device;
+    return VK_SUCCESS;
+}
+
 static void every_variant_compiles(void **state) {
     (void)state;
     ab_driver_info info;
-    static ab_driver *driver; // never closed, because vkDeviceWaitIdle crashes where there is no hardware
+    ab_driver *driver;
     assert_ok(ab_vulkan_backend.open(0, 0, &info, &driver));
     ab_vulkan *vk = (ab_vulkan *)driver;
+    vk->api.DeviceWaitIdle = be_idle;
     print_message("%s\n", info.description);
     assert_false(vk->chip.is_cpu);
     for (ab_vulkan_kernel kernel = 0; kernel < AB_SHADER_COUNT; kernel++)
         if (kernel != AB_SHADER_GEMM_COOPERATIVE && kernel != AB_SHADER_ATTENTION_COOPERATIVE)
             compile_variants(vk, kernel);
+    ab_vulkan_backend.close(driver);
 }
 
 int main(void) {
