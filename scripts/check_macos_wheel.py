@@ -70,15 +70,21 @@ def check_signature(binary: MachO) -> None:
     require(magic == CSMAGIC_EMBEDDED_SIGNATURE, f"{binary.name} has no signature")
     directory = blob[dict(struct.iter_unpack(">2I", blob[12 : 12 + 8 * count]))[CSSLOT_CODEDIRECTORY] :]
     hashes, pages, limit, algorithm, page_shift = struct.unpack_from(">16xI8x2IxBxB", directory)
-    require((limit, algorithm) == (start, CS_HASHTYPE_SHA256), f"{binary.name} is not wholly signed with SHA-256")
+    require(
+        (limit, algorithm) == (start, CS_HASHTYPE_SHA256), f"{binary.name} is not wholly signed with SHA-256"
+    )
     signed, page = binary.data[:limit], 1 << page_shift
     expected = b"".join(hashlib.sha256(signed[at : at + page]).digest() for at in range(0, limit, page))
-    require(directory[hashes : hashes + 32 * pages] == expected, f"{binary.name} has changed since it was signed")
+    require(
+        directory[hashes : hashes + 32 * pages] == expected, f"{binary.name} has changed since it was signed"
+    )
 
 
 def check_binary(binary: MachO, oldest_macos: int, available: set[str]) -> None:
     platform, version = binary.fields(LC_BUILD_VERSION, 2)
-    require(platform == PLATFORM_MACOS and version <= oldest_macos << 16, f"{binary.name} needs a later system")
+    require(
+        platform == PLATFORM_MACOS and version <= oldest_macos << 16, f"{binary.name} needs a later system"
+    )
     libraries, undefined = binary.libraries(), binary.symbols(N_EXT)
     require(libraries == {"/usr/lib/libSystem.B.dylib"}, f"{binary.name} needs {sorted(libraries)}")
     require(undefined <= available, f"nothing defines {sorted(undefined - available)} for {binary.name}")
@@ -103,7 +109,9 @@ def main() -> None:
         sys.exit(f"{wheel.name} does not have the tags of an abi3 wheel for macOS on arm64.")
     release, tag, oldest_macos = parts[1], parts[2], int(parts[3])
     with zipfile.ZipFile(wheel) as archive:
-        files = {member.filename: archive.read(member) for member in archive.infolist() if not member.is_dir()}
+        files = {
+            member.filename: archive.read(member) for member in archive.infolist() if not member.is_dir()
+        }
     tags = re.findall(r"^Tag: (\S+)", files[f"{release}.dist-info/WHEEL"].decode(), re.MULTILINE)
     require(tags == [tag], f"WHEEL has the tags {tags}")
     check_record(files, f"{release}.dist-info/RECORD")

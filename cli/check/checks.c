@@ -4,11 +4,11 @@ static const ab_dtype dtypes[] = {AB_FLOAT32, AB_FLOAT16};
 
 // These follow the cases, of which each is checked in each type.
 static const cli_check later[] = {
-    {CLI_THREADS, "threads, unmerged", .traffic = {1, 50, false}},
-    {CLI_THREADS, "threads, merged", .traffic = {1, 50, true}},
-    {CLI_THREADS, "threads that exit", .traffic = {16, 1, true}},
-    {.kind = CLI_REOPENING, .name = "closing and reopening"},
-    {.kind = CLI_EXIT, .name = "exit while threads run"},
+    {"threads, unmerged", CLI_THREADS, .traffic = {1, 50, false}},
+    {"threads, merged", CLI_THREADS, .traffic = {1, 50, true}},
+    {"threads that exit", CLI_THREADS, .traffic = {16, 1, true}},
+    {"closing and reopening", .kind = CLI_REOPENING},
+    {"exit while threads run", .kind = CLI_EXIT},
 };
 
 enum { DTYPES = sizeof dtypes / sizeof *dtypes, LATER = sizeof later / sizeof *later };

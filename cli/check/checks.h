@@ -6,9 +6,9 @@
 #include "check/threads.h"
 
 typedef struct cli_check {
-    enum { CLI_ACCURACY, CLI_THREADS, CLI_REOPENING, CLI_EXIT } kind; // only the last check is CLI_EXIT
     const char *name;
-    ab_dtype dtype; // these two are for CLI_ACCURACY
+    enum { CLI_ACCURACY, CLI_THREADS, CLI_REOPENING, CLI_EXIT } kind; // only the last check is CLI_EXIT
+    ab_dtype dtype;                                                   // these two are for CLI_ACCURACY
     const cli_case *spec;
     cli_traffic traffic; // for CLI_THREADS
 } cli_check;

@@ -86,9 +86,9 @@ cli_result ab_cli_child_finish(cli_child *child) {
     }
     forget(child);
     cli_result result = {0};
+    int number = WTERMSIG(status);
     if (WIFSIGNALED(status)) // NOLINTNEXTLINE(concurrency-mt-unsafe): the supervisor has one thread
-        ab_cli_conclude(&result, CLI_CRASHED, "signal %d (%s)", WTERMSIG(status),
-                        strsignal(WTERMSIG(status)));
+        ab_cli_conclude(&result, CLI_CRASHED, "signal %d (%s)", number, strsignal(number));
     else if (WEXITSTATUS(status) != 0)
         ab_cli_conclude(&result, CLI_CRASHED, "the process exited with status %d", WEXITSTATUS(status));
     return result;

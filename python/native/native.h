@@ -172,7 +172,7 @@ bool ab_py_add_output(PyObject *outputs, PyObject *port, ab_tensor *tensor);
 PyObject *ab_py_copy(PyObject *module, PyObject *arguments);
 PyObject *ab_py_copy_on_stream(PyObject *module, PyObject *arguments);
 PyObject *ab_py_same_bytes(PyObject *module, PyObject *arguments);
-PyObject *ab_py_gpu_of(PyObject *module, PyObject *memory);
+PyObject *ab_py_gpu_of(PyObject *module, PyObject *object);
 PyObject *ab_py_download(PyObject *module, PyObject *arguments);
 
 // address.c

@@ -7,9 +7,22 @@ import pytest
 
 import abreast
 
-PRIMITIVES = (
-    "copy elementwise matmul conv pool attention norm softmax reduce scan gather scatter sort recurrent"
-).split()
+PRIMITIVES = [
+    "copy",
+    "elementwise",
+    "matmul",
+    "conv",
+    "pool",
+    "attention",
+    "norm",
+    "softmax",
+    "reduce",
+    "scan",
+    "gather",
+    "scatter",
+    "sort",
+    "recurrent",
+]
 SOFTMAX = "softmax, vectors"  # the first check that sets off sabotage/faulty_driver.c
 
 
@@ -17,7 +30,8 @@ def rows(result):
     """The outcome and the detail, by check and type."""
     table = result.stdout.partition("outcome    detail\n")[2].partition("\n\n")[0]
     return {
-        (line[:26].strip(), line[26:35].strip()): (line[44:55].strip(), line[55:]) for line in table.splitlines()
+        (line[:26].strip(), line[26:35].strip()): (line[44:55].strip(), line[55:])
+        for line in table.splitlines()
     }
 
 
@@ -82,7 +96,9 @@ def test_a_hang_is_named_and_ends_the_run(sabotaged):
 
 def test_a_crash_at_exit_is_named(sabotaged):
     found = faults(sabotaged("faulty_driver", fault="crash_at_exit"))
-    assert {name: outcome for (name, _), (outcome, _) in found.items()} == {"exit while threads run": "CRASHED"}
+    assert {name: outcome for (name, _), (outcome, _) in found.items()} == {
+        "exit while threads run": "CRASHED"
+    }
 
 
 def test_one_flipped_bit_among_the_threads_is_noticed(sabotaged):

@@ -12,14 +12,14 @@ enum { MOCK_SLICE_BYTES = 1, MOCK_MOST_ROWS = 4, MOCK_LONGEST_TEXT = 31 };
 
 // What a request is to do, and what has happened to it. It is the request's one input.
 typedef struct job {
-    size_t lane_bytes; // of memory that its launches need
-    int rows;          // 0 means 1. A lone request runs one row in each slice.
-    bool is_bounced;   // its outputs go through a bounce buffer, if the library asks for that
+    size_t lane_bytes;        // of memory that its launches need
+    int rows;                 // 0 means 1. A lone request runs one row in each slice.
+    bool is_bounced;          // its outputs go through a bounce buffer, if the library asks for that
+    bool is_ill_sized, fails; // its check refuses it; its launch fails
     // The launch of a row lasts until this flag is set. So a harness says "A must not wait for B" by making
     // B's launch last until A has run: if A does wait, that is a deadlock.
     const bool *lasts_until[MOCK_MOST_ROWS];
     const bool *waits_to_allocate; // likewise, a launch reserves its memory only once this is set
-    bool is_ill_sized, fails;      // its check refuses it; its launch fails
     ab_state *state;               // NULL, or the one that it continues; see mock_decoder.h
     const char *text;              // what it appends to that
 

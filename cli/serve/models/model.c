@@ -35,7 +35,7 @@ serve_shape ab_serve_outer_shape(const serve_port *port, const ab_port *own) {
 
 static bool ports_init(serve_ports *ports, const ab_model *model, port_getter *port, size_t count,
                        serve_http_error *error) {
-    ports->items = calloc(count + 1, sizeof *ports->items);
+    *ports = (serve_ports){.items = calloc(count + 1, sizeof *ports->items)};
     if (!ports->items)
         return AB_SERVE_NO_MEMORY(error);
     while (ports->count < count) {

@@ -34,7 +34,7 @@ ab_steps ab_build_signed_steps(ab_builder *builder, ab_steps weights) {
 ab_value *ab_build_integer_sums(ab_builder *builder, const ab_primitive *primitive, ab_steps x,
                                 ab_steps weights) {
     weights = ab_build_signed_steps(builder, weights);
-    if (!ab_build_ok(builder))
+    if (!weights.steps || !ab_build_ok(builder))
         return NULL;
     ab_sym columns =
         ab_primitive_convolves(primitive) ? weights.steps->shape.dims[0] : ab_last_dim(weights.steps);

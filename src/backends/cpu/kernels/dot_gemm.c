@@ -159,15 +159,16 @@ static void gather(dot_task *task, ab_span steps) {
     const int32_t shift = of_integers(plan) ? ab_dot_shift(plan->dots, plan->a.dtype) : 0;
     const int64_t start = plan->slides ? 0 : first_row_offset(task),
                   stride = plan->a.strides[plan->a.rank - 2];
+    const bool slides = plan->slides;
     ab_cursor pixel;
-    if (plan->slides)
+    if (slides)
         ab_cursor_seek(&pixel, &plan->sliding.pixels, task->place.rows.first);
     for (int64_t i = 0; i < task->place.rows.count; i++) {
         ab_integer_row *row = &task->rows[i];
         row_writer writer = {plan->dots, task->call->inputs[AB_MATMUL_A],
                              task->gathered + i * plan->gathered_stride, wanted,
                              .padding = of_integers(plan) ? (uint8_t)(row->zero - shift) : 0};
-        if (plan->slides) {
+        if (slides) {
             write_window(task, &pixel, &writer);
             ab_cursor_advance(&pixel, 1);
         } else {

@@ -16,13 +16,13 @@ typedef struct ab_partition {
 // Fills in the tasks' size, and returns their number. A task's rows are a multiple of `row_unit`, and take at
 // most AB_MOST_TASK_A_BYTES unless they are that few.
 int64_t ab_partition_choose(const ab_cpu_target *target, int64_t row_bytes, int64_t row_unit,
-                            ab_partition *partition);
+                            ab_partition *self);
 
 typedef struct ab_partition_task {
     int64_t matrix;
     ab_span rows, columns;
 } ab_partition_task;
 
-ab_partition_task ab_partition_task_at(const ab_partition *partition, int64_t task);
+ab_partition_task ab_partition_task_at(const ab_partition *self, int64_t task);
 
 #endif

@@ -13,11 +13,11 @@ typedef struct ab_quantized_layer {
 
 // The hidden states of a few rows at one time step, and room to multiply them.
 typedef struct ab_quantized_states {
-    uint32_t sums[AB_TILE_ROWS][AB_SUMS_WIDTH];
+    _Alignas(AB_DOT_LINE) uint32_t sums[AB_TILE_ROWS][AB_SUMS_WIDTH];
     uint8_t steps[AB_TILE_ROWS][2 * AB_MAX_RECURRENT_UNITS + AB_DOT_LINE];
     ab_integer_columns columns;
     ab_integer_row rows[AB_TILE_ROWS];
-    _Alignas(AB_DOT_LINE) int count;
+    int count;
 } ab_quantized_states;
 
 // It adds a stage that packs the step's weights, if they need that.
