@@ -43,7 +43,7 @@ typedef struct faulty {
     ab_mutex lock; // guards the rest, and the streams, events and points
     ab_cond changed;
     ab_list streams, held_work;
-    bool ruined, is_doomed, gate_closed, hides_memory;
+    bool ruined, is_doomed, gate_closed, hides_memory, is_full;
     int at_gate, launching, peak_launching;
 } faulty;
 
@@ -124,7 +124,8 @@ static void driver_close(ab_driver *driver) {
 
 static ab_status buffer_create(ab_driver *driver, ab_memory memory, size_t size, ab_buffer *buffer) {
     AB_TRY(admit(driver, AB_OUT_OF_MEMORY, __func__));
-    faulty *self = (faulty *)driver;
+    faulty *self = lock(driver);
+    AB_TRY(unlock(self, self->is_full ? AB_FAIL(AB_OUT_OF_MEMORY, "the device is full") : AB_OK));
     AB_TRY(count_created(self->real->buffer_create(self->inner, memory, size, buffer)));
     lock(driver);
     if (self->hides_memory && memory == AB_MEMORY_DEVICE)
@@ -426,6 +427,12 @@ ab_status faulty_open_mock(const ab_device_options *options, ab_device **device)
 void faulty_hide_device_memory(ab_device *device) {
     faulty *self = lock(device->driver);
     self->hides_memory = true;
+    unlock(self, AB_OK);
+}
+
+void faulty_exhaust_memory(ab_device *device) {
+    faulty *self = lock(device->driver);
+    self->is_full = true;
     unlock(self, AB_OK);
 }
 

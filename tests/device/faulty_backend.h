@@ -16,6 +16,9 @@ ab_status faulty_open_mock(const ab_device_options *options, ab_device **device)
 // Hides the host's view of device memory, as a GPU does, in buffers made from now on. For copies only.
 void faulty_hide_device_memory(ab_device *device);
 
+// Refuses every buffer from now on, as if another process had filled the device.
+void faulty_exhaust_memory(ab_device *device);
+
 // Ruins the device for good: held work never runs, and every wait and call fails with AB_DEVICE_ERROR and
 // this.
 #define FAULTY_RUIN_MESSAGE "the device was ruined on purpose"

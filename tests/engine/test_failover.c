@@ -2,6 +2,7 @@
 #include "testing.h"
 
 #include "engine/groups.h"
+#include "engine/schedule/future.h"
 #include "engine/schedule/spinning.h"
 #include "engine/stateful.h"
 
@@ -73,6 +74,52 @@ static void a_moved_request_can_be_cancelled(void **state) {
     served_close(&s);
     assert_false(ab_future_cancel(moved)); // which takes both schedulers' locks, after their devices
     ab_future_release(moved);
+}
+
+// A cancellation that finds the request in neither queue leaves nothing but the flag.
+static void a_request_that_was_cancelled_as_it_moved_does_not_wait(void **state) {
+    (void)state;
+    served s = serve(2, LINEAR, 1);
+    ab_future *running[2];
+    occupy_members(&s, running);
+    ab_future *moved = submit_served(&s, NULL);
+    atomic_store_explicit(&moved->request.is_cancelled, true, memory_order_relaxed); // the ruin publishes it
+    faulty_ruin(s.members[0]);
+    expect_ruin(running[0]);
+    assert_true(ab_future_wait(moved, PATIENCE));
+    assert_int_equal(ab_future_status(moved), AB_CANCELLED);
+    ab_future_release(moved);
+    resume_members(&s);
+    assert_true(ends_right(&s, running[1]));
+    served_close(&s);
+}
+
+static void a_member_without_memory_does_not_attract_the_requests(void **state) {
+    (void)state;
+    served s = serve(2, LINEAR, 1);
+    ab_tensor *larger = make_input(s.model, 20000, 0, 0), *y = NULL;
+    faulty_exhaust_memory(s.members[0]);
+    assert_int_equal(run_x(s.model, larger, &y), AB_OUT_OF_MEMORY); // its lane cannot grow
+    assert_ok(run_x(s.model, larger, &y));
+    assert_int_equal(requests_on(s.model, s.members[1]), 1);
+    release_tensors(larger, y);
+    served_close(&s);
+}
+
+static void a_request_that_finds_no_memory_in_its_checks_goes_elsewhere(void **state) {
+    (void)state;
+    const ab_submit_options options = {.size = sizeof options, .output_memory = AB_MEMORY_DEVICE};
+    served s = serve(2, LINEAR, 1);
+    faulty_exhaust_memory(s.members[0]);
+    ab_future *future = submit_served(&s, &options);
+    assert_ok(ab_future_status(future));
+    assert_ptr_equal(ab_tensor_device(ab_future_output(future, 0)), s.members[1]);
+    ab_future_release(future);
+    faulty_exhaust_memory(s.members[1]);
+    ab_tensor *larger = make_input(s.model, 20000, 0, 0);
+    assert_int_equal(submit_x(s.model, larger, &options, &future), AB_OUT_OF_MEMORY);
+    ab_tensor_release(larger);
+    served_close(&s);
 }
 
 static void a_moved_request_gives_up_its_bounce_buffers(void **state) {
@@ -199,6 +246,9 @@ int main(int argc, char **argv) {
         UNTRACKED_TEST(callers_go_on_through_a_loss),
         LEAKLESS_TEST(a_loss_fails_what_runs_or_is_tied_there_and_moves_the_rest),
         LEAKLESS_TEST(a_moved_request_can_be_cancelled),
+        LEAKLESS_TEST(a_request_that_was_cancelled_as_it_moved_does_not_wait),
+        LEAKLESS_TEST(a_member_without_memory_does_not_attract_the_requests),
+        LEAKLESS_TEST(a_request_that_finds_no_memory_in_its_checks_goes_elsewhere),
         LEAKLESS_TEST(a_moved_request_gives_up_its_bounce_buffers),
         LEAKLESS_TEST(a_request_that_meets_the_loss_in_its_checks_goes_elsewhere),
         LEAKLESS_TEST(when_all_are_lost_the_error_is_the_devices),

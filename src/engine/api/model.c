@@ -54,6 +54,7 @@ ab_status ab_model_create(ab_device *device, ab_model **result) {
     ab_device_retain(model->device = device);
     model->set.items = model->replicas;
     model->set.destroy_model = on_last_release;
+    model->set.group = device->group ? device : NULL;
     model->set.fail_over_and_unlock = device->group ? ab_fail_over_and_unlock : NULL;
     ab_ref_init(&model->set.ref);
     return AB_OK;

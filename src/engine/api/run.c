@@ -23,6 +23,7 @@ typedef struct call {
     ab_submit_options options;
     ab_stream stream;    // an id of 0 except in `enqueue`
     ab_replica *replica; // set by `route`
+    size_t refusals;     // for want of memory
 } call;
 
 static ab_status read_options(const ab_submit_options *given, ab_submit_options *options) {
@@ -52,12 +53,15 @@ static ab_status route(call *asked) {
 }
 
 // Takes back a request that its replica has refused. It returns whether to route the request again, which is
-// when the device has been lost since it was chosen.
-static bool unroute(const call *asked) {
+// when the device has been lost since it was chosen, or has newly run out of memory.
+static bool unroute(call *asked, ab_status refusal) {
     if (!asked->model->device->group)
         return false;
     ab_count_routed(asked->replica->scheduler, -1);
-    return ab_device_is_lost(asked->replica->instance->device);
+    if (ab_device_is_lost(asked->replica->instance->device))
+        return true;
+    return refusal == AB_OUT_OF_MEMORY && ab_replica_avoid(asked->replica) &&
+           ++asked->refusals < asked->model->set.count;
 }
 
 // The future's fields before `request` must be zero. It must be deinitialised even if this fails.
@@ -158,7 +162,7 @@ static ab_status start_counted(starter *start, call *asked, const void *site, ab
     for (;;) {
         AB_TRY(route(asked));
         ab_status status = start_on_replica(start, asked, site, result);
-        if (status == AB_OK || !unroute(asked))
+        if (status == AB_OK || !unroute(asked, status))
             return status;
     }
 }
@@ -187,7 +191,7 @@ static ab_status run(call asked, ab_tensor **outputs) {
         AB_TRY(route(&asked));
         bool is_accepted;
         ab_status status = run_on_replica(&asked, outputs, &is_accepted);
-        if (is_accepted || !unroute(&asked))
+        if (is_accepted || !unroute(&asked, status))
             return status;
     }
 }

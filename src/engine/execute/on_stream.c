@@ -77,7 +77,8 @@ static ab_status check_places(const ab_request *request, const ab_stream_state *
         const char *name = ab_request_compiled(request)->ports[port].name;
         if (tensor->device != device)
             return AB_FAIL(AB_INVALID_ARGUMENT,
-                           "on a stream, '%s' must be a pinned or device tensor of the model's device", name);
+                           "on a stream, '%s' must be a pinned or device tensor of the stream's device",
+                           name);
         if (!device->info.unified_memory && (uintptr_t)ab_tensor_data(tensor) % AB_SLOT_ALIGNMENT != 0)
             return AB_FAIL(AB_INVALID_ARGUMENT, "on a stream of %s, '%s' must be aligned to %d bytes",
                            device->name, name, AB_SLOT_ALIGNMENT);

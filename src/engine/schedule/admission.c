@@ -124,6 +124,14 @@ static void assign(ab_future *future, ab_replica *replica) {
     future->request.instance = replica->instance;
 }
 
+static void cancel_queued_locked(ab_scheduler *scheduler, ab_future *future) {
+    AB_ASSERT_LOCKED(&scheduler->lock);
+    ab_list cancelled;
+    ab_list_init(&cancelled);
+    ab_batcher_move(future, &cancelled);
+    ab_withdraw_locked(scheduler, &cancelled, AB_CANCELLED, "the request was cancelled");
+}
+
 ab_status ab_readmit(ab_future *future, ab_replica *replica) {
     ab_scheduler *scheduler = replica->scheduler;
     ab_replica *former = ab_replica_of(future->queue);
@@ -134,10 +142,13 @@ ab_status ab_readmit(ab_future *future, ab_replica *replica) {
         ab_batcher_push(&scheduler->batcher, future);
         status = leave_to_workers_locked(scheduler, future);
     }
-    if (status == AB_OK)
-        ab_wake_worker_locked(scheduler);
-    else
+    // Whoever cancelled it while it was in neither queue could only set the flag.
+    if (status != AB_OK)
         assign(future, former);
+    else if (atomic_load_explicit(&future->request.is_cancelled, memory_order_relaxed))
+        cancel_queued_locked(scheduler, future);
+    else
+        ab_wake_worker_locked(scheduler);
     ab_mutex_unlock(&scheduler->lock);
     return status;
 }
@@ -194,17 +205,13 @@ bool ab_is_unlaunched(ab_future *future) {
 }
 
 bool ab_cancel(ab_future *future) {
-    ab_list cancelled;
-    ab_list_init(&cancelled);
     atomic_store_explicit(&future->request.is_cancelled, true, memory_order_relaxed);
     ab_scheduler *scheduler = lock_scheduler_of(future);
     bool unlaunched = is_unlaunched_locked(future);
-    if (future->is_queued) {
-        ab_batcher_move(future, &cancelled);
-        ab_withdraw_locked(scheduler, &cancelled, AB_CANCELLED, "the request was cancelled");
-    } else if (scheduler->oom_waiters > 0) {
+    if (future->is_queued)
+        cancel_queued_locked(scheduler, future);
+    else if (scheduler->oom_waiters > 0)
         ab_cond_broadcast(&scheduler->capacity_cv); // the request may be waiting for memory
-    }
     ab_mutex_unlock(&scheduler->lock);
     return unlaunched;
 }

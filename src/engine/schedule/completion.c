@@ -31,6 +31,8 @@ static void record_locked(ab_scheduler *scheduler, ab_future *future, ab_time en
         queue->pending_callbacks++;
     if (future->is_routed)
         ab_count_routed(scheduler, -1);
+    if (future->is_routed && request->outcome.status == AB_OUT_OF_MEMORY)
+        ab_replica_avoid(ab_replica_of(queue));
     atomic_store_explicit(&future->is_ending, true, memory_order_relaxed);
 }
 
@@ -70,14 +72,19 @@ void ab_future_release(ab_future *future) {
 }
 
 // The reference to the model goes first, so that a caller who waits and then releases the model is the one to
-// free it. But if that falls to this thread, waiters are not kept waiting for it.
+// free it. But if that falls to this thread, waiters are not kept waiting for it. A group must outlast the
+// future, whose tensors may hold another member, so that the members still close in the group's order.
 static void publish_and_release(ab_future *future) {
     ab_replica_set *model = ab_replica_of(future->queue)->set;
+    ab_device *group = model->group;
+    if (group)
+        ab_device_retain(group);
     bool released = ab_ref_release_unless_last(&model->ref);
     ab_future_publish(future);
     ab_future_release(future);
     if (!released)
         ab_replica_set_release(model);
+    ab_device_release(group);
 }
 
 void ab_complete(ab_scheduler *scheduler, ab_future *future) {

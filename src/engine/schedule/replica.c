@@ -28,9 +28,24 @@ static ab_replica *least_loaded(const ab_replica_set *set, long (*load_of)(const
     return best;
 }
 
+static bool is_avoided(const ab_replica *replica) {
+    ab_time until = atomic_load_explicit(&replica->avoided_until, memory_order_relaxed);
+    return until != 0 && ab_clock_now() < until;
+}
+
+bool ab_replica_avoid(ab_replica *replica) {
+    if (is_avoided(replica))
+        return false;
+    atomic_store_explicit(&replica->avoided_until, ab_clock_after(AB_MILLISECONDS(1000)),
+                          memory_order_relaxed);
+    return true;
+}
+
 // Below its fill a device counts as less loaded than even an idle one.
 static long load_of_requests(const ab_replica *replica) {
     long outstanding = atomic_load_explicit(&replica->scheduler->routed, memory_order_relaxed);
+    if (is_avoided(replica))
+        return LONG_MAX / 2 + outstanding;
     return outstanding < atomic_load_explicit(&replica->fill, memory_order_relaxed) ? 0 : outstanding + 1;
 }
 

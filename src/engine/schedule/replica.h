@@ -13,6 +13,7 @@ typedef struct ab_replica {
 
     // What `ab_policy_fill` gave at its latest batch, if it is on a group. Relaxed: any recent value will do.
     _Atomic(int64_t) fill;
+    _Atomic(ab_time) avoided_until; // see `ab_replica_avoid`; 0 if it never was. Relaxed, for the same reason
 
     char gap[AB_CACHE_LINE]; // every request reads what is above, and writes what is below
     ab_model_queue queue;    // the scheduler's lock
@@ -25,7 +26,8 @@ typedef struct ab_replica_set {
     ab_replica *items;
     size_t count;
     void (*destroy_model)(struct ab_replica_set *set);
-    bool (*fail_over_and_unlock)(ab_replica *replica); // NULL unless the model is on a group; see failover.h
+    ab_device *group; // this and the next are NULL unless the model is on a group
+    bool (*fail_over_and_unlock)(ab_replica *replica); // see failover.h
 
     char gap[AB_CACHE_LINE]; // every submit writes the count
     ab_ref ref; // the model's own, so that a future can retain a model that it knows nothing about
@@ -46,6 +48,10 @@ ab_replica *ab_replica_on(const ab_replica_set *set, const ab_device *device);
 // tie goes to the first, so that light traffic stays on one warm device.
 ab_replica *ab_replica_for_request(const ab_replica_set *set);
 ab_replica *ab_replica_for_state(const ab_replica_set *set);
+
+// A device that is out of memory fails its requests quickly, and so would seem to be the least loaded. This
+// makes it the last choice for a second. It returns false if it was that already.
+bool ab_replica_avoid(ab_replica *replica);
 
 // Whether a request that has this tensor must run on the tensor's device. NULL does not tie it.
 static inline bool ab_tensor_ties_request(const ab_tensor *tensor) {

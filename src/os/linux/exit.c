@@ -10,6 +10,9 @@
 
 int __cxa_atexit(void (*function)(void *), void *argument, void *library);
 
+// This library's own import may be among those that are rebound, so it calls through a pointer.
+static __typeof__(__cxa_atexit) *const volatile register_directly = __cxa_atexit;
+
 typedef struct handler {
     void (*function)(void *);
     void *argument;
@@ -31,7 +34,7 @@ static int register_wrapped(void (*function)(void *), void *argument, void *libr
     if (!wrapped)
         return -1;
     *wrapped = (handler){function, argument};
-    int failed = __cxa_atexit(run_hook_and_handler, wrapped, library);
+    int failed = register_directly(run_hook_and_handler, wrapped, library);
     if (failed)
         free(wrapped);
     return failed;

@@ -64,7 +64,8 @@ static ab_status create(int ordinal, ab_vulkan **vk) {
     ab_vulkan_buffers_init(made->buffers);
     ab_status status = start(made, ordinal);
     if (status != AB_OK) {
-        stop(made);
+        if (!ab_vulkan_calls_have_stopped()) // the driver's or a layer's static objects may be gone
+            stop(made);
         return status;
     }
     ab_vulkan_registry_add(made, ordinal);
