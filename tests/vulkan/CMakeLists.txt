@@ -15,6 +15,8 @@ if(NOT APPLE) # it starts copies of itself through /proc
   abreast_test(vulkan_exits SOURCES test_exits.c USES engine_testing BACKENDS vulkan)
   target_compile_definitions(test_vulkan_exits PRIVATE LIBRARY_PATH="$<TARGET_FILE:abreast>")
   add_dependencies(test_vulkan_exits abreast)
+  # A layer is loaded and used within one call, so nothing can keep an exit from destroying its tables in between.
+  set_tests_properties(vulkan_exits.vulkan PROPERTIES ENVIRONMENT VK_INSTANCE_LAYERS=)
 endif()
 
 # The layer's silence in the other tests means something only if it speaks here.
