@@ -7,7 +7,8 @@ add_library(abreast_python MODULE
   native/address.c native/digest.c native/members.c native/profile.c native/state.c native/variants.c)
 target_link_libraries(abreast_python PRIVATE abreast_static Python::Module)
 if(APPLE)
-  target_link_options(abreast_python PRIVATE -Wl,-exported_symbol,_PyInit__native)
+  file(GENERATE OUTPUT exports.txt CONTENT "_PyInit__native\n") # Zig's linker takes only a list
+  target_link_options(abreast_python PRIVATE -Wl,-exported_symbols_list,${CMAKE_CURRENT_BINARY_DIR}/exports.txt)
 else()
   target_link_options(abreast_python PRIVATE -Wl,--exclude-libs,ALL)
 endif()

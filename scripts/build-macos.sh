@@ -41,7 +41,10 @@ set(CMAKE_C_COMPILER "$build/cc")
 set(CMAKE_AR "$build/ar" CACHE FILEPATH "")
 set(CMAKE_RANLIB "$build/ranlib" CACHE FILEPATH "")
 set(CMAKE_INSTALL_NAME_TOOL /bin/false CACHE FILEPATH "")
+set(CMAKE_USER_MAKE_RULES_OVERRIDE "$build/rules.cmake")
 END
+# Zig's linker crashes on -bundle, and Python loads a dynamic library just as well.
+echo 'set(CMAKE_SHARED_MODULE_CREATE_C_FLAGS -shared)' >"$build/rules.cmake"
 options="-DCMAKE_TOOLCHAIN_FILE=$build/toolchain.cmake -DABREAST_WERROR=ON -DABREAST_CUDA=OFF"
 
 # shellcheck disable=SC2086
