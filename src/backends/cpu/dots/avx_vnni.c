@@ -5,13 +5,7 @@
 
 #define DOT_LANES 8
 #define DOT_VECTORS 2
-#define DOT_PARTS 1
 typedef uint32_t lanes __attribute__((vector_size(DOT_LANES * sizeof(uint32_t))));
-
-AB_INLINE lanes dot_operand(lanes b, int part) {
-    (void)part;
-    return b;
-}
 
 AB_INLINE lanes dot_add(lanes sums, int32_t a, lanes b) {
     return (lanes)_mm256_dpbusd_avx_epi32((__m256i)sums, _mm256_set1_epi32(a), (__m256i)b);

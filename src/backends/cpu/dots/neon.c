@@ -5,13 +5,7 @@
 
 #define DOT_LANES 4
 #define DOT_VECTORS 4
-#define DOT_PARTS 1
 typedef uint32_t lanes __attribute__((vector_size(DOT_LANES * sizeof(uint32_t))));
-
-AB_INLINE lanes dot_operand(lanes b, int part) {
-    (void)part;
-    return b;
-}
 
 AB_INLINE lanes dot_add(lanes sums, int32_t a, lanes b) {
     return (lanes)vdotq_s32((int32x4_t)sums, (int8x16_t)vdupq_n_s32(a), (int8x16_t)b);

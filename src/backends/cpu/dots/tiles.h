@@ -1,9 +1,10 @@
 // A tile of sums stays in vector registers while B's steps stream past. The including file has defined:
 //   DOT_LANES, DOT_VECTORS  the 32-bit lanes of a vector, and the vectors in a row of a tile, 2 or 4
-//   DOT_PARTS               the instructions that one step takes, each with four bytes of A
 //   `lanes`                 a vector of uint32_t
-//   dot_operand(b, part)    B's operand for one part of a step
 //   dot_add(sums, a, b)     for the four bytes `a`, which it repeats in every lane
+// and, if one step takes several instructions, each with four bytes of A:
+//   DOT_PARTS               their number
+//   dot_operand(b, part)    B's operand for one of them
 #ifndef AB_CPU_DOT_TILES_H
 #define AB_CPU_DOT_TILES_H
 
@@ -11,6 +12,11 @@
 
 #include "backends/cpu/dots/dots.h"
 #include "base/checked.h"
+
+#ifndef DOT_PARTS
+#define DOT_PARTS 1
+#define dot_operand(b, part) (b)
+#endif
 
 enum { TILE_ROWS = 6, PANEL_VECTORS = AB_DOT_COLUMNS / DOT_LANES };
 
