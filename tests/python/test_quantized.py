@@ -202,7 +202,7 @@ def test_dequantised_weights_stay_narrow(device, dtype, block, has_zero):
     file = make_model(nodes, {"x": (F, ["batch", depth])}, {"y": (F, None)}, weights, opset=21)
     model, x = abreast.load(file, device), {"x": normal(5, depth)}
     assert relative_error(model.run(x)["y"], as_written(file, x)) < 1e-5
-    if device == "cpu":
+    if not device.startswith("cuda"):
         assert launches(model) == {"weight-only matmul": 1}
         assert megabytes(model) < 1.2 * len(file) / 1e6
 
@@ -254,6 +254,20 @@ def test_matmul_n_bits_has_the_bits_of_the_unpacked_weights(bits, block, depth, 
     requests = [{"x": normal(1, length, depth, seed=length)} for length in (1, 2, 3, 7, 40, 300)]
     for request in requests:
         np.testing.assert_array_equal(narrow.run(request)["y"], plain.run(request)["y"])
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-6), ("float16", 2e-3)])
+def test_matmul_n_bits_agrees_on_every_device(device, dtype, bound):
+    random, columns, depth = np.random.default_rng(0), 1500, 1000
+    zeros = random.integers(0, 16, (columns, -(-depth // 32)))
+    product, tensors, real = n_bits("y", random.integers(0, 16, (columns, depth)), 4, 32, zeros)
+    file = make_model([product], {"x": (F, ["batch", "length", depth])}, {"y": (F, None)}, tensors)
+    model = abreast.load(file, device, dtype=dtype)
+    if not device.startswith("cuda"):
+        assert launches(model) == {"weight-only matmul": 1} and megabytes(model) < 1.2
+    for length in (1, 70):
+        x = normal(2, length, depth)
+        assert relative_error(model.run({"x": x})["y"], x.astype(float) @ real) < bound
 
 
 @pytest.fixture

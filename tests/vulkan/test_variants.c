@@ -16,14 +16,14 @@ static const struct {
     [AB_SHADER_ATTENTION] = {HEAD_WIDTHS, true},
     [AB_SHADER_PAD_ROWS] = {1, true},
     [AB_SHADER_COPY] = {1, false},
-    [AB_SHADER_GEMM_SKINNY] = {2, true},
+    [AB_SHADER_GEMM_SKINNY] = {AB_GEMM_WEIGHT_ONLY + 1, true},
     [AB_SHADER_ELEMENTWISE] = {1, false},
     [AB_SHADER_GATHER] = {1, false},
     [AB_SHADER_POOL] = {1, true},
     [AB_SHADER_REDUCE] = {2, false},
     [AB_SHADER_ROWWISE] = {AB_ROWS_SHORT_NORM + 1, true},
     [AB_SHADER_SCAN] = {2, false},
-    [AB_SHADER_GEMM_TILED] = {2, true},
+    [AB_SHADER_GEMM_TILED] = {AB_GEMM_WEIGHT_ONLY + 1, true},
     [AB_SHADER_GROUPED_CONV] = {1, true},
 };
 

@@ -1,4 +1,4 @@
-// Shader selection for matmul, and for convolution as an implicit GEMM.
+// Shader selection for matmuls, also by quantised weights, and for convolution as an implicit GEMM.
 #include "backends/vulkan/select/selector.h"
 #include "backends/vulkan/select/tiling.h"
 
@@ -10,17 +10,17 @@ enum {
 // Starts a dispatch whose frame is the output's rows, along which A and B have the given strides. The axes
 // are coalesced except for a convolution, which needs each pixel's coordinates.
 static ab_vulkan_draft draft_over_rows(const ab_step *step, const int64_t *a_strides,
-                                       const int64_t *b_strides, bool is_conv) {
+                                       const int64_t *b_strides, int form) {
     const ab_layout *output = &step->output.layout;
     const int bindings[] = {AB_MATMUL_A, AB_MATMUL_B, AB_MATMUL_RESIDUAL};
     const int64_t *strides[] = {a_strides, b_strides, step->inputs[AB_MATMUL_RESIDUAL].layout.strides};
     ab_layout rows[AB_COUNT_OF(bindings)];
     for (size_t i = 0; i < AB_COUNT_OF(rows); i++)
         rows[i] = ab_vulkan_rows_of(output, strides[i]);
-    if (!is_conv)
+    if (form != AB_GEMM_CONVOLUTION)
         ab_layouts_coalesce(rows, AB_COUNT_OF(rows));
     ab_vulkan_draft draft =
-        ab_vulkan_draft_of(step, (ab_vulkan_variant){.dtype = output->dtype, .form = is_conv}, rows);
+        ab_vulkan_draft_of(step, (ab_vulkan_variant){.dtype = output->dtype, .form = form}, rows);
     for (size_t i = 0; i < AB_COUNT_OF(rows); i++)
         ab_vulkan_follow(&draft, bindings[i], rows[i].strides);
     return draft;
@@ -46,7 +46,7 @@ static void choose_kernel(const ab_vulkan_selector *selector, const ab_step *ste
 
 static ab_status add_gemm(ab_vulkan_selector *selector, ab_vulkan_draft *draft, ab_vulkan_gemm *params) {
     ab_vulkan_gemm_size size = {draft->count / params->rows, params->rows, params->columns,
-                                draft->variant.form};
+                                draft->variant.form == AB_GEMM_CONVOLUTION};
     choose_kernel(selector, draft->step, size, &draft->variant);
     params->in_vectors = ab_vulkan_runs_in_vectors(draft->step, AB_MATMUL_BIAS);
     if (draft->variant.kernel == AB_SHADER_GEMM_SKINNY) {
@@ -75,7 +75,26 @@ ab_status ab_vulkan_select_matmul(ab_vulkan_selector *selector, const ab_step *s
                              .epilogue = ab_vulkan_epilogue_of(step),
                              .scale = step->primitive.matmul.scale};
     b.strides[row_axis] = 0;
-    ab_vulkan_draft draft = draft_over_rows(&vectorized, a->strides, b.strides, false);
+    ab_vulkan_draft draft = draft_over_rows(&vectorized, a->strides, b.strides, AB_GEMM_PLAIN);
+    return add_gemm(selector, &draft, &params);
+}
+
+ab_status ab_vulkan_select_weight_only_matmul(ab_vulkan_selector *selector, const ab_step *step) {
+    ab_step vectorized = *step;
+    AB_TRY(ab_gpu_vectorize(&selector->base, &vectorized.inputs[AB_MATMUL_A]));
+    const ab_layout *a = &vectorized.inputs[AB_MATMUL_A].layout, *b = &step->inputs[AB_MATMUL_B].layout;
+    ab_vulkan_draft draft =
+        draft_over_rows(&vectorized, a->strides, (int64_t[AB_MAX_RANK]){0}, AB_GEMM_WEIGHT_ONLY);
+    ab_vulkan_gemm params = {.rows = (int)draft.count,
+                             .columns = (int)b->dims[1],
+                             .vectors = ab_vulkan_row_vectors(a),
+                             .b_pitch = (int)b->strides[1],
+                             .epilogue = ab_vulkan_epilogue_of(step),
+                             .scale = 1,
+                             .depth = (int)ab_layout_last_dim(a),
+                             .bits = step->primitive.weight_only.bits,
+                             .block = step->primitive.weight_only.block,
+                             .b_step = (int)b->strides[0]};
     return add_gemm(selector, &draft, &params);
 }
 
@@ -88,8 +107,8 @@ ab_status ab_vulkan_select_conv(ab_vulkan_selector *selector, const ab_step *ste
     const ab_layout *x = &vectorized.inputs[AB_CONV_X].layout;
     // The convolution shader moves within an image by itself, so it needs only the stride between images.
     ab_layout pixels = {.strides = {x->strides[0]}};
-    bool is_conv = !ab_gpu_is_pointwise(&vectorized, &pixels);
-    ab_vulkan_draft draft = draft_over_rows(&vectorized, pixels.strides, (int64_t[AB_MAX_RANK]){0}, is_conv);
+    int form = ab_gpu_is_pointwise(&vectorized, &pixels) ? AB_GEMM_PLAIN : AB_GEMM_CONVOLUTION;
+    ab_vulkan_draft draft = draft_over_rows(&vectorized, pixels.strides, (int64_t[AB_MAX_RANK]){0}, form);
     ab_vulkan_gemm params = {
         .rows = (int)draft.count,
         .columns = (int)step->output.layout.dims[3],

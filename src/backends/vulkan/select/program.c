@@ -21,6 +21,7 @@ bool ab_vulkan_supports(const ab_primitive *primitive, ab_dtype dtype, const int
     case AB_ELEMENTWISE: return !uses_float64(&primitive->expression);
     case AB_REDUCE: return dtype != AB_FLOAT64;
     case AB_SCAN: return dtype != AB_FLOAT64 && ab_gpu_scans(dtype);
+    case AB_WEIGHT_ONLY_MATMUL: return dtype == AB_FLOAT32;
     case AB_MATMUL:
     case AB_CONV:
     case AB_POOL:
@@ -60,7 +61,7 @@ static ab_status select_step(ab_gpu_selector *base, const ab_step *step) {
         [AB_POOL] = ab_vulkan_select_pool,     [AB_ATTENTION] = ab_vulkan_select_attention,
         [AB_NORM] = ab_vulkan_select_rowwise,  [AB_SOFTMAX] = ab_vulkan_select_rowwise,
         [AB_REDUCE] = ab_vulkan_select_reduce, [AB_GATHER] = ab_vulkan_select_gather,
-        [AB_SCAN] = ab_vulkan_select_scan,
+        [AB_SCAN] = ab_vulkan_select_scan,     [AB_WEIGHT_ONLY_MATMUL] = ab_vulkan_select_weight_only_matmul,
     };
     ab_vulkan_selector *selector = ab_vulkan_selector_of(base);
     if (!is_supported(step))

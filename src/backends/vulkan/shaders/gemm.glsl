@@ -2,12 +2,12 @@
 #include "vectors.glsl"
 #include "functions.glsl"
 
-const bool IS_CONVOLUTION = FORM == 1;
+const bool IS_CONVOLUTION = FORM == AB_GEMM_CONVOLUTION;
 
 // A row of A or a column of B. One past the matrix's edge holds zeros.
 struct line {
     bool exists;
-    int offset;
+    int offset, number;
     ivec2 corner; // a convolution's row is a window, which starts at this pixel
 };
 
@@ -31,11 +31,11 @@ line row_of_a(int row, bool exists) {
     if (IS_CONVOLUTION)
         corner = ivec2(coordinate(row, 1) * params.down.stride - params.down.pad_before,
                        coordinate(row, 2) * params.across.stride - params.across.pad_before);
-    return line(exists, offset_of(AB_MATMUL_A, row), corner);
+    return line(exists, offset_of(AB_MATMUL_A, row), row, corner);
 }
 
 line column_of_b(int row, int column) {
-    return line(column < params.columns, offset_of(AB_MATMUL_B, row) + column * params.b_pitch, ivec2(0));
+    return line(column < params.columns, offset_of(AB_MATMUL_B, row) + column * params.b_pitch, column, ivec2(0));
 }
 
 uvec4 vector_of_a(line a, int vector) {
@@ -51,8 +51,28 @@ uvec4 vector_of_a(line a, int vector) {
     return exists ? load_vector(AB_MATMUL_A, a.offset, vector) : uvec4(0);
 }
 
+// Widens four weights of a few bits each. They share a scale, since a block's size is a multiple of four.
+vec4 widened_quad(line b, int first) {
+    int parameter = first / params.block * params.columns + b.number, zero = 1 << params.bits - 1;
+    float scale = load_real(AB_WEIGHT_ONLY_SCALES, AB_FLOAT32, parameter);
+    if (is_present(AB_WEIGHT_ONLY_ZEROS))
+        zero = int(load_bytes(AB_WEIGHT_ONLY_ZEROS, address_of(AB_WEIGHT_ONLY_ZEROS, parameter, 1)) & 0xff);
+    precise vec4 weights = vec4(0);
+    [[unroll]] for (int i = 0; i < 4; i++) {
+        if (first + i < params.depth) {
+            uint bit = uint(first + i) * uint(params.bits);
+            uint word = load_bytes(AB_MATMUL_B, address_of(AB_MATMUL_B, b.offset + int(bit / 8) * params.b_step, 1));
+            weights[i] = float(int(bitfieldExtract(word, int(bit % 8), params.bits)) - zero) * scale;
+        }
+    }
+    return weights;
+}
+
 uvec4 vector_of_b(line b, int vector) {
-    return b.exists && vector < params.vectors ? load_vector(AB_MATMUL_B, b.offset, vector) : uvec4(0);
+    if (!b.exists || vector >= params.vectors)
+        return uvec4(0);
+    return FORM == AB_GEMM_WEIGHT_ONLY ? floatBitsToUint(widened_quad(b, 4 * vector))
+                                       : load_vector(AB_MATMUL_B, b.offset, vector);
 }
 
 void finish_element(int row, int column, float sum) {

@@ -15,7 +15,7 @@
     X(AB_ATTENTION_KEEP, 4) X(AB_GUARD_NONE, 0) X(AB_GUARD_ALL_NAN_ROWS, 2)                                  \
     X(AB_ATTENTION_QUERY_OFFSETS, 5) X(AB_ATTENTION_KEY_OFFSETS, 6) X(AB_REDUCE_X, 0) X(AB_REDUCE_OFFSETS, 1)\
     X(AB_NORM_X, 0) X(AB_NORM_SCALE, 1) X(AB_NORM_BIAS, 2) X(AB_NORM_RESIDUAL, 3) X(AB_GATHER_DATA, 0)       \
-    X(AB_SCAN_X, 0) X(AB_SCAN_CARRIES, 1)                                                                    \
+    X(AB_SCAN_X, 0) X(AB_SCAN_CARRIES, 1) X(AB_WEIGHT_ONLY_SCALES, 4) X(AB_WEIGHT_ONLY_ZEROS, 5)             \
     X(AB_ACTIVATION_RELU, 1) X(AB_ACTIVATION_GELU, 2) X(AB_ACTIVATION_GELU_TANH, 3)                          \
     X(AB_ACTIVATION_SILU, 4) X(AB_ACTIVATION_SIGMOID, 5) X(AB_ACTIVATION_LEAKY_RELU, 6)                      \
     X(AB_ACTIVATION_CLIP, 7) X(AB_ACTIVATION_HARD_SIGMOID, 8) X(AB_ACTIVATION_HARD_SWISH, 9)                 \
@@ -117,14 +117,18 @@ AB_STRUCT(ab_vulkan_epilogue) {
     float alpha, beta;
 };
 
-// The axes are the output's but for its last, so a position is a row. The form is 1 for a convolution.
+// The axes are the output's but for its last, so a position is a row.
+#define AB_GEMM_PLAIN 0
+#define AB_GEMM_CONVOLUTION 1
+#define AB_GEMM_WEIGHT_ONLY 2 // only in float32
 AB_STRUCT(ab_vulkan_gemm) {
     int rows, columns, vectors; // of one matrix
     int b_pitch, in_vectors;
     ab_vulkan_epilogue epilogue;
     float scale;
-    int pixel_vectors;
+    int pixel_vectors; // this and the sides are a convolution's
     ab_vulkan_side down, across;
+    int depth, bits, block, b_step; // a weight-only product's; the last is the stride of a column's bytes
 };
 
 AB_STRUCT(ab_vulkan_pool) {
