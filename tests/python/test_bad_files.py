@@ -225,7 +225,9 @@ def test_a_model_over_2_gb(device, saved, tmp_path):
     make_external(table, location="weights", length=count * width * 4)
     make_external(matrix, location="weights", offset=2**32)
     if device.startswith("vulkan"):
-        with pytest.raises(abreast.Error, match=r"buffers hold less than|the limit on this device is"):
+        with pytest.raises(
+            abreast.Error, match=r"buffers hold at most|the device has \d+|the limit on this device is"
+        ):
             abreast.load(saved(model.SerializeToString()), device).run({"ids": ids})
         return
     got = abreast.load(saved(model.SerializeToString()), device).run({"ids": ids})["y"]

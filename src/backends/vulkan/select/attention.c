@@ -11,11 +11,16 @@ static void follow_heads(ab_vulkan_draft *draft, int binding, const ab_layout *l
         (int64_t[AB_MAX_RANK]){batch_stride, layout->strides[2], by_query ? layout->strides[1] : 0});
 }
 
-static ab_vulkan_variant attention_variant(const ab_vulkan_selector *selector, ab_dtype dtype, int64_t head) {
+static ab_vulkan_variant attention_variant(const ab_vulkan_selector *selector, ab_dtype dtype, int64_t head,
+                                           int64_t keys) {
+    enum { NARROW_HEAD = 16, FEW_KEYS = 32 };
     ab_vulkan_variant variant = {.kernel = AB_SHADER_ATTENTION, .dtype = dtype};
     while (AB_NARROWEST_HEAD << variant.form < head)
         variant.form++;
-    if (ab_vulkan_has_matrix_units(selector, dtype)) {
+    // With so narrow a head and so few keys, the matrix units would save nothing, and would round the
+    // weights.
+    bool is_tiny = head < NARROW_HEAD && keys <= FEW_KEYS && !selector->base.options.reproducible;
+    if (ab_vulkan_has_matrix_units(selector, dtype) && !is_tiny) {
         variant.kernel = AB_SHADER_ATTENTION_COOPERATIVE;
         variant.tiling = ab_vulkan_attention_tiling(&selector->vk->chip);
     }
@@ -31,7 +36,8 @@ ab_status ab_vulkan_select_attention(ab_vulkan_selector *selector, const ab_step
                     *mask = &step->inputs[AB_ATTENTION_MASK].layout;
     const ab_layout *keep = &step->inputs[AB_ATTENTION_KEEP].layout;
     const ab_attention_params *given = &step->primitive.attention;
-    ab_vulkan_variant variant = attention_variant(selector, q->dtype, ab_max(k->dims[3], v->dims[3]));
+    ab_vulkan_variant variant =
+        attention_variant(selector, q->dtype, ab_max(k->dims[3], v->dims[3]), k->dims[1]);
     ab_score_dims scores = ab_score_dims_of(step);
     int64_t most_queries = ab_min(scores.queries, q->dims[1]), most_keys = ab_min(scores.keys, k->dims[1]);
     ab_layout queries =
