@@ -31,7 +31,7 @@ install_and_run() {
     quietly venv/bin/pip install "$1"
     venv/bin/python threads.py | grep -Fx "$device [[198. 198. 198. 198.]]"
     venv/bin/abreast stress model.onnx --iterations 10
-    venv/bin/abreast serve absent.onnx --port 0 2>&1 | grep -Fx 'abreast: cannot serve absent.onnx' # from the server
+    venv/bin/abreast serve absent.onnx --port 0 2>&1 | grep '^abreast: cannot serve absent.onnx: .*No such file' # from the server
     venv/bin/python "$root/tests/package/serve_once.py" venv/bin/abreast
     grep -F torch_dynamo_backends venv/lib/*/site-packages/abreast-*.dist-info/entry_points.txt >/dev/null
     ls venv/lib/*/site-packages/abreast/py.typed venv/lib/*/site-packages/abreast/_native.pyi >/dev/null
