@@ -15,8 +15,11 @@ if(NOT APPLE) # it starts copies of itself through /proc
   abreast_test(vulkan_exits SOURCES test_exits.c USES engine_testing BACKENDS vulkan)
   target_compile_definitions(test_vulkan_exits PRIVATE LIBRARY_PATH="$<TARGET_FILE:abreast>")
   add_dependencies(test_vulkan_exits abreast)
-  # A layer is loaded and used within one call, so nothing can keep an exit from destroying its tables in between.
-  set_tests_properties(vulkan_exits.vulkan PROPERTIES ENVIRONMENT VK_INSTANCE_LAYERS=)
+
+  add_library(library_with_handler MODULE library_with_handler.c)
+  abreast_test(vulkan_exit_order SOURCES test_exit_order.c USES base)
+  target_compile_definitions(test_vulkan_exit_order PRIVATE LIBRARY_PATH="$<TARGET_FILE:library_with_handler>")
+  add_dependencies(test_vulkan_exit_order library_with_handler)
 endif()
 
 # The layer's silence in the other tests means something only if it speaks here.
@@ -26,7 +29,8 @@ set_tests_properties(vulkan_validation PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 7
 
 # The ways of a device with one queue, memory that the host cannot reach, and no matrix units.
 add_test(NAME conformance.vulkan.plain COMMAND test_conformance vulkan copies_ streams_ events_ transfers_
-                                               matmul_edges matmul_reproducible conv_windows attention_masks)
+                                               matmul_edges matmul_reproducible conv_windows
+                                               attention_masks)
 set_tests_properties(conformance.vulkan.plain PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS vulkan
                      FAIL_REGULAR_EXPRESSION ${vulkan_complaint} ENVIRONMENT ABREAST_VULKAN_WITHOUT=queues,mapping,matrices)
 

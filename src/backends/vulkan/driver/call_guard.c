@@ -9,6 +9,7 @@
 // The number of calls under way, plus the CLOSED bit. Leaving releases and the exit handler acquires, so that
 // the handler comes after all that the calls did. Entering and looking publish nothing, and are relaxed.
 static atomic_uint calls;
+static _Thread_local unsigned guards_held;
 
 bool ab_vulkan_call_enter(ab_vulkan_call_guard *guard) {
     unsigned seen = atomic_load_explicit(&calls, memory_order_relaxed);
@@ -17,6 +18,7 @@ bool ab_vulkan_call_enter(ab_vulkan_call_guard *guard) {
             return false;
     } while (!atomic_compare_exchange_weak_explicit(&calls, &seen, seen + 1, memory_order_relaxed,
                                                     memory_order_relaxed));
+    guards_held++;
     guard->cancel = ab_thread_defer_cancel();
     ab_scope_push(&guard->scope);
     return true;
@@ -24,9 +26,14 @@ bool ab_vulkan_call_enter(ab_vulkan_call_guard *guard) {
 
 void ab_vulkan_call_leave(ab_vulkan_call_guard *guard) {
     ab_scope_pop(&guard->scope);
+    guards_held--;
     if (atomic_fetch_sub_explicit(&calls, 1, memory_order_release) == CLOSED + 1)
         ab_word_wake_all(&calls);
     ab_thread_restore_cancel(guard->cancel);
+}
+
+bool ab_vulkan_is_in_call(void) {
+    return guards_held > 0;
 }
 
 bool ab_vulkan_stop_calls(void) {

@@ -15,6 +15,8 @@ typedef struct ab_vulkan_call_guard {
 // Returns false once the process is exiting, and the caller must then not call Vulkan.
 bool ab_vulkan_call_enter(ab_vulkan_call_guard *guard);
 void ab_vulkan_call_leave(ab_vulkan_call_guard *guard);
+// Tells whether the calling thread holds a guard.
+bool ab_vulkan_is_in_call(void);
 #define AB_VULKAN_FAIL_EXITING()                                                                             \
     AB_FAIL(AB_DEVICE_ERROR, "the process is exiting, and Vulkan has been shut down")
 

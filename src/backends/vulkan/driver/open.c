@@ -17,8 +17,8 @@ typedef struct opened_device {
     ab_vulkan_timelines timelines;
 } opened_device;
 
-// An exit that begins while a driver is being loaded destroys its static objects before it reaches any
-// handler of this library's. So the opening must then go no further.
+// Where the system lets a driver's exit handlers get ahead of this library's, an exit may have destroyed its
+// static objects by now. So the opening must then go no further.
 static ab_status keep_ahead_of_drivers(void) {
     ab_vulkan_watch_exit();
     ab_vulkan_watch_drivers();
@@ -26,7 +26,7 @@ static ab_status keep_ahead_of_drivers(void) {
 }
 
 static ab_status start(ab_vulkan *vk, int ordinal) {
-    ab_vulkan_watch_exit();
+    AB_TRY(keep_ahead_of_drivers());
     AB_TRY(ab_vulkan_load(&vk->api));
     AB_TRY(keep_ahead_of_drivers());
     AB_TRY(ab_vulkan_create_instance(&vk->api));

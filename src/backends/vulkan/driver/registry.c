@@ -66,8 +66,9 @@ void ab_vulkan_watch_exit(void) {
 }
 
 void ab_vulkan_watch_drivers(void) {
-    ab_before_exit_handlers_of("vk_icdGetInstanceProcAddr", shut_down_early);
-    ab_before_exit_handlers_of("vkGetInstanceProcAddr", shut_down_early); // the loader's and the layers'
+    static const ab_exit_hook hook = {shut_down_early, ab_vulkan_is_in_call};
+    ab_before_exit_handlers_of("vk_icdGetInstanceProcAddr", &hook);
+    ab_before_exit_handlers_of("vkGetInstanceProcAddr", &hook); // the loader's and the layers'
 }
 
 // A forked child must leave its parent's devices alone.

@@ -17,7 +17,7 @@ bool ab_vulkan_registry_release(ab_vulkan *vk);
 // which runs before those that exist by now, so call it after anything that may load a part of the driver.
 void ab_vulkan_watch_exit(void);
 // The second covers those that the loaded drivers and layers register later, as a compiler does in the midst
-// of its first kernel.
+// of its first kernel, and those of any library that a call into Vulkan loads.
 void ab_vulkan_watch_drivers(void);
 
 #endif
