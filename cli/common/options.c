@@ -87,7 +87,7 @@ static const struct flag {
     [FOR] = {"--for", "MODEL", CLI_SERVE, "the load options after this are for that model alone"},
     [DEVICE] = {"--device", "NAME", CLI_LOADING_COMMANDS,
                 "auto (default), cpu, cuda[:N], vulkan[:N] or a list"},
-    [DTYPE] = {"--dtype", "TYPE", CLI_LOADING_COMMANDS, "compute in float32, float16 or bfloat16"},
+    [DTYPE] = {"--dtype", "TYPE", CLI_LOADING_COMMANDS, "float32, float16, bfloat16 or float8 to compute in"},
     [NO_BATCHING] = {"--no-batching", NULL, CLI_LOADING_COMMANDS, "never merge requests"},
     [MAX_BATCH] = {"--max-batch", "N", CLI_LOADING_COMMANDS, "most rows in a merged batch"},
     [PAD] = {"--pad", "NAME=VALUE", CLI_LOADING_COMMANDS, "fill an input so that different lengths merge"},
@@ -178,13 +178,13 @@ static bool parse_size(flag_id id, const char *text, size_t *bytes) {
 }
 
 static bool parse_dtype(const char *text, ab_dtype *dtype) {
-    static const ab_dtype choices[] = {AB_FLOAT32, AB_FLOAT16, AB_BFLOAT16};
+    static const ab_dtype choices[] = {AB_FLOAT32, AB_FLOAT16, AB_BFLOAT16, AB_FLOAT8};
     for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
         *dtype = choices[i];
         if (strcmp(text, ab_dtype_name(*dtype)) == 0)
             return true;
     }
-    return AB_CLI_FAIL("--dtype takes float32, float16 or bfloat16, not '%s'", text);
+    return AB_CLI_FAIL("--dtype takes float32, float16, bfloat16 or float8, not '%s'", text);
 }
 
 static bool add_pad(cli_load_options *load, const char *name, size_t length, double value) {

@@ -39,6 +39,7 @@ typedef struct ab_example {
 typedef struct ab_model_options {
     size_t size;
     // The floating-point type to compute in: AB_FLOAT32, AB_FLOAT16 or AB_BFLOAT16, always with float32 sums.
+    // AB_FLOAT8 is AB_FLOAT16, but with FP8 factors in the large matmuls if the GPU has them.
     // AB_DTYPE_NONE keeps the file's. Inputs and outputs keep the file's types either way.
     ab_dtype dtype;
     int max_batch;     // most rows that merging puts in one batch; 0 for the default

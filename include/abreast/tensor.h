@@ -25,6 +25,7 @@ typedef enum ab_dtype {
     AB_UINT32 = 12,
     AB_UINT64 = 13,
     AB_BFLOAT16 = 16,
+    AB_FLOAT8 = 17, // E4M3. A model may compute in it, but no tensor has it, and its size is 0.
 } ab_dtype;
 
 // Bytes in one element, and a static name such as "float32"; 0 and "unknown" for anything else. Any thread.

@@ -12,7 +12,7 @@ from ._error import Error
 INT_MAX = 2**31 - 1
 FOREVER = 2**63 - 1
 _REAL = (float, int, numbers.Real)  # the check for the last is slow
-_COMPUTE_TYPES = {None: 0, "float32": 1, "float16": 10, "bfloat16": 16}  # the values of ab_dtype
+_COMPUTE_TYPES = {None: 0, "float32": 1, "float16": 10, "bfloat16": 16, "float8": 17}  # ab_dtype's values
 
 
 def integer(name: str, value: object, least: int, most: int) -> int:
@@ -73,7 +73,7 @@ def model_options(
     carry: Mapping[str, str] | None = None,
 ) -> _native._Options:
     if not isinstance(dtype, str | None) or dtype not in _COMPUTE_TYPES:
-        raise Error(f"dtype must be 'float32', 'float16' or 'bfloat16', but {dtype!r} was given")
+        raise Error(f"dtype must be 'float32', 'float16', 'bfloat16' or 'float8', but {dtype!r} was given")
     pad = {} if pad is None else pad
     if not isinstance(pad, Mapping) or not all(isinstance(value, numbers.Real) for value in pad.values()):
         raise Error(f"pad must be a dict of input name to fill value, but {pad!r} was given")

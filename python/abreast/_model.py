@@ -380,7 +380,7 @@ def load(
 
     device        "cpu", "cuda", "cuda:N", "vulkan", "vulkan:N", or "auto": the first CUDA device that
                   works, else the CPU. A list such as "cuda:0,cuda:1" spreads the requests over those devices
-    dtype         compute in "float32", "float16" or "bfloat16"; inputs and outputs keep the file's types
+    dtype         compute in "float32", "float16", "bfloat16" or "float8"; ports keep the file's types
     batching      merge concurrent requests, where that is proven to be safe
     max_batch     the most rows that merging puts in one batch
     pad           input name to fill value; lets requests of different lengths merge

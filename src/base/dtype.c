@@ -16,7 +16,7 @@ static const struct {
     [AB_BFLOAT16] = {"bfloat16", 2}, [AB_INT8] = {"int8", 1},       [AB_INT16] = {"int16", 2},
     [AB_INT32] = {"int32", 4},       [AB_INT64] = {"int64", 8},     [AB_UINT8] = {"uint8", 1},
     [AB_UINT16] = {"uint16", 2},     [AB_UINT32] = {"uint32", 4},   [AB_UINT64] = {"uint64", 8},
-    [AB_BOOL] = {"bool", 1},
+    [AB_BOOL] = {"bool", 1},         [AB_FLOAT8] = {"float8", 0},
 };
 
 size_t ab_dtype_size(ab_dtype dtype) {
@@ -24,7 +24,7 @@ size_t ab_dtype_size(ab_dtype dtype) {
 }
 
 const char *ab_dtype_name(ab_dtype dtype) {
-    return ab_dtype_size(dtype) ? dtypes[dtype].name : "unknown";
+    return (size_t)dtype < AB_COUNT_OF(dtypes) && dtypes[dtype].name ? dtypes[dtype].name : "unknown";
 }
 
 typedef union scalar {

@@ -58,6 +58,7 @@ typedef struct ab_driver_info {
     bool computes_on_caller; // a blocking launch runs on the host's cores, the caller's among them
     bool survives_fork;      // a forked child may open the device again, and go on reading its buffers
     bool prefers_buckets;    // a new shape costs enough that batches should be rounded up to a few sizes
+    bool multiplies_float8;  // the chip has what AB_MATH_MODE_FLOAT8 needs
     size_t memory_bytes;     // of the device's own memory, or 0 if it uses the host's
     size_t largest_buffer;   // the limit on one buffer, in a back end that has `buffer_create_in_parts`
 

@@ -17,8 +17,8 @@ enum {
     CHECKED_AB_ELEMENTWISE = 8 + AB_MAX_INSTRUCTIONS * 16,
     CHECKED_AB_MATMUL = 24,
     CHECKED_AB_CONV = 64,
-    CHECKED_AB_INTEGER_MATMUL = 28,
-    CHECKED_AB_INTEGER_CONV = 72,
+    CHECKED_AB_INTEGER_MATMUL = 44,
+    CHECKED_AB_INTEGER_CONV = 88,
     CHECKED_AB_WEIGHT_ONLY_MATMUL = 24,
     CHECKED_AB_POOL = 44,
     CHECKED_AB_ATTENTION = 20,
@@ -310,6 +310,7 @@ static const ab_primitive_descriptor descriptors[] = {
         .output_axis = weight_only_axis,
         .mixes_rows = "multiplies across the batch",
         .weights_rank = 2,
+        .is_compute_bound = true,
     },
     [AB_RECURRENT] = {
         .name = "recurrent",

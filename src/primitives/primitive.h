@@ -39,7 +39,8 @@ typedef enum ab_primitive_kind {
     // output[N, OH, OW, O] = activation(x[N, H, W, C] * weights[O, KH, KW, C / groups] + bias[O] + residual).
     // x may have any strides, so that a first layer reads a channels-first image in place.
     AB_CONV,
-    // output[N, OH, OW, C] = the maximum, mean or sum of each window of x[N, H, W, C].
+    // output[N, OH, OW, C] = the maximum, mean or sum of each window of x[N, H, W, C]. A maximum may also be
+    // of uint8.
     AB_POOL,
     // output[B, S, H, E] = softmax(scores + mask[B, H, S, T]) V[B, T, H, E], where a score is
     // scale * Q[B, S, H, D] K[B, T, H, D]', or `fill` where the bool keep[B, H, S, T] is false. A score that
@@ -88,7 +89,8 @@ typedef enum ab_primitive_kind {
     // They are the output if its type is int32. Otherwise they become float32, are multiplied by
     // (row_scale * column_scale[N]), and go through AB_MATMUL's epilogue with a float32 bias and residual.
     // Each product and addition there is rounded. An output of bytes is then requantised: it is rounded to
-    // the nearest even integer, has `output_zero` added, and saturates. NaN gives 0.
+    // the nearest even integer, has `output_zero` added, and saturates. NaN gives 0. A residual of those same
+    // bytes is added only after that, as ab_quantized_add says.
     //
     // `row_zero` has A's type, `column_zero` is int32, and the scales are float32. The two operands of rows
     // are like the output, and the same throughout each row. All four have any strides.
@@ -96,9 +98,10 @@ typedef enum ab_primitive_kind {
     // The same for a convolution, with the axes of AB_CONV. `row_zero` is the same throughout each image, and
     // is the value of its padding.
     AB_INTEGER_CONV,
-    // AB_MATMUL in float32, with weight-only quantisation. Each column of the uint8 B[L, N] packs at least K
+    // AB_MATMUL with weight-only quantisation. Each column of the uint8 B[L, N] packs at least K
     // unsigned numbers q of `bits` bits, low bits first. With b = k / `block`, the weight [k, n] is
-    // (q - zeros[b, n]) * scales[b, n], rounded to float32. The uint8 zeros are 2^(bits - 1) if absent.
+    // (q - zeros[b, n]) * scales[b, n], rounded to float32 and then to the output's type. The scales are
+    // float32, and the uint8 zeros are 2^(bits - 1) if absent.
     AB_WEIGHT_ONLY_MATMUL,
     // One direction of an RNN, GRU or LSTM layer with H hidden units and G gates. x[B, T, G * H] is the
     // input's projection for each gate, and weights[H, G * H] project the hidden state. output[B, T + 2, H]
@@ -203,8 +206,18 @@ typedef struct ab_window {
 // stay so. Its operands are never narrowed to a half type, rounded to TF32 or transformed by Winograd's
 // method, and it accumulates in the order that the `reproducible` option gives.
 //
-// The last mode lets a back end that has no bfloat16 tensors round both float32 factors to bfloat16.
-typedef enum ab_math_mode { AB_MATH_MODE_DEFAULT, AB_MATH_MODE_STRICT, AB_MATH_MODE_BFLOAT16 } ab_math_mode;
+// The third mode lets a back end that has no bfloat16 tensors round both float32 factors to bfloat16.
+//
+// The last is for a float16 matmul by packed weights. Each row of A and each column of B is divided by the
+// least power of two that brings it within the range of FP8 (E4M3), and is rounded to that type. One that is
+// not finite gives NaN. Sums may keep as few as 13 bits. Without `reproducible`, an A that only passes from
+// one such matmul to the next may skip its rounding to float16, and be divided by a larger power.
+typedef enum ab_math_mode {
+    AB_MATH_MODE_DEFAULT,
+    AB_MATH_MODE_STRICT,
+    AB_MATH_MODE_BFLOAT16,
+    AB_MATH_MODE_FLOAT8
+} ab_math_mode;
 
 // How a matmul or convolution finishes its sums. Every activation passes NaN on.
 typedef struct ab_epilogue_params {
@@ -228,12 +241,22 @@ typedef struct ab_conv_params {
     ab_math_mode math_mode;
 } ab_conv_params;
 
+// The skip connection of a quantised network. With q the requantised product and r the residual,
+//   (q - output_zero) * scale + (r - residual_zero) * residual_scale
+// is requantised in turn, with `zero`. Each product and the addition is rounded, and NaN stays NaN until
+// then.
+typedef struct ab_quantized_add {
+    float scale, residual_scale; // finite
+    int32_t residual_zero, zero;
+} ab_quantized_add;
+
 typedef struct ab_integer_params {
     ab_epilogue_params epilogue;
     ab_dtype output; // int32, float32, uint8 or int8
     int32_t output_zero;
     // Strict if the file itself multiplies integers, so that passes must keep its roundings of the sums.
     ab_math_mode math_mode;
+    ab_quantized_add add; // all 0 unless the residual is of bytes
 } ab_integer_params;
 
 typedef struct ab_integer_conv_params {

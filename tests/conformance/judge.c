@@ -184,6 +184,19 @@ static verdict conclude(const hearing *h) {
     return result;
 }
 
+static void round_factors(const problem *given) {
+    const ab_math_mode mode = ab_math_mode_of(&given->step->primitive);
+    const ab_layout *a = &given->step->inputs[AB_MATMUL_A].layout,
+                    *b = &given->step->inputs[AB_MATMUL_B].layout;
+    for (int input = 0; input < 2 && mode == AB_MATH_MODE_BFLOAT16; input++)
+        for (int64_t i = 0, count = ab_layout_elements(input ? b : a); i < count; i++)
+            given->reals[input][i] = round_to(AB_BFLOAT16, given->reals[input][i]);
+    for (int64_t row = 0; mode == AB_MATH_MODE_FLOAT8 && row < a->dims[0]; row++)
+        round_to_float8(given->reals[AB_MATMUL_A] + row * a->dims[1], a->dims[1], 1);
+    for (int64_t column = 0; mode == AB_MATH_MODE_FLOAT8 && column < b->dims[1]; column++)
+        round_to_float8(given->reals[AB_MATMUL_B] + column, b->dims[0], b->dims[1]);
+}
+
 verdict judge(const ab_step *step, bool tf32, const image *before, const image *after) {
     ab_primitive_kind kind = step->primitive.kind;
     hearing h = {.given = {.step = step, .memory = before, .tf32 = tf32}, .after = after};
@@ -191,9 +204,7 @@ verdict judge(const ab_step *step, bool tf32, const image *before, const image *
     for (int input = 0; input < AB_MAX_INPUTS; input++)
         if ((references[kind].by_row || kind == AB_REDUCE) && ab_operand_present(&step->inputs[input]))
             h.given.reals[input] = load_reals(before, &step->inputs[input]);
-    for (int input = 0; input < 2 && ab_math_mode_of(&step->primitive) == AB_MATH_MODE_BFLOAT16; input++)
-        for (int64_t i = 0, count = ab_layout_elements(&step->inputs[input].layout); i < count; i++)
-            h.given.reals[input][i] = round_to(AB_BFLOAT16, h.given.reals[input][i]);
+    round_factors(&h.given);
     compare_rows(&h);
     for (int input = 0; input < AB_MAX_INPUTS; input++)
         free(h.given.reals[input]);

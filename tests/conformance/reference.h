@@ -56,6 +56,8 @@ double activate_epilogue(const ab_epilogue_params *params, double x);
 double gelu(double x);
 double gelu_tanh(double x);
 double round_to(ab_dtype dtype, double value);
+// Scales a row or a column as AB_MATH_MODE_FLOAT8 says, rounds it, and scales it back.
+void round_to_float8(double *first, int64_t count, int64_t stride);
 // Whether a small error in an argument makes a small error in the result.
 bool is_smooth(ab_opcode opcode);
 

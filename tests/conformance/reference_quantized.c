@@ -6,6 +6,11 @@ static double optional(const problem *given, int input, int64_t index, double ab
     return given->reals[input] ? given->reals[input][index] : absent;
 }
 
+static double requantized(ab_dtype dtype, double x, int32_t zero) {
+    double least = dtype == AB_INT8 ? INT8_MIN : 0;
+    return isnan(x) ? x : fmin(fmax(rint(x) + zero, least), least + UINT8_MAX);
+}
+
 // The contract fixes each rounding up to the activation, so bytes can be compared exactly.
 static wanted finish_integers(const problem *given, int64_t sum, int64_t row, int64_t column) {
     const ab_integer_params *params = ab_integer_params_of(&given->step->primitive);
@@ -23,10 +28,17 @@ static wanted finish_integers(const problem *given, int64_t sum, int64_t row, in
     if (params->output == AB_FLOAT32)
         return finish_product(&floats, (dot){x, fabsf(x)}, 1, row, column);
     x += (float)optional(&floats, AB_MATMUL_BIAS, column, 0);
-    x += (float)optional(given, AB_MATMUL_RESIDUAL, index, 0);
-    double least = params->output == AB_INT8 ? INT8_MIN : 0;
-    double steps = rint(activate_epilogue(&params->epilogue, x)) + params->output_zero;
-    return (wanted){.integer = isnan(steps) ? 0 : (int64_t)fmin(fmax(steps, least), least + UINT8_MAX)};
+    const double residual = optional(given, AB_MATMUL_RESIDUAL, index, 0);
+    const bool adds_bytes = given->step->inputs[AB_MATMUL_RESIDUAL].layout.dtype == params->output;
+    x += adds_bytes ? 0 : (float)residual;
+    double steps = requantized(params->output, activate_epilogue(&params->epilogue, x), params->output_zero);
+    if (adds_bytes) {
+        const ab_quantized_add *add = &params->add;
+        float own = (float)((steps - params->output_zero) * add->scale),
+              other = (float)((residual - add->residual_zero) * add->residual_scale);
+        steps = requantized(params->output, own + other, add->zero);
+    }
+    return (wanted){.integer = isnan(steps) ? 0 : (int64_t)steps};
 }
 
 void reference_integer_matmul(const problem *given, int64_t row, wanted *result) {
@@ -79,9 +91,23 @@ void reference_weight_only(const problem *given, int64_t row, wanted *result) {
             int steps =
                 (int)given->reals[AB_MATMUL_B][bit / 8 * columns + n] >> bit % 8 & ((1 << params->bits) - 1);
             double zero = optional(given, AB_WEIGHT_ONLY_ZEROS, block, 1 << (params->bits - 1));
-            accumulate(&total, given->reals[AB_MATMUL_A][row * depth + k] *
-                                   (float)((steps - zero) * given->reals[AB_WEIGHT_ONLY_SCALES][block]));
+            accumulate(&total,
+                       given->reals[AB_MATMUL_A][row * depth + k] *
+                           round_to(given->step->output.layout.dtype,
+                                    (float)((steps - zero) * given->reals[AB_WEIGHT_ONLY_SCALES][block])));
         }
         result[n] = finish_product(given, total, depth, row, n);
+    }
+}
+
+void round_to_float8(double *first, int64_t count, int64_t stride) {
+    double greatest = 0, scale = 0x1p-68;
+    for (int64_t i = 0; i < count; i++)
+        greatest = isnan(first[i * stride]) ? INFINITY : fmax(greatest, fabs(first[i * stride]));
+    while (isfinite(greatest) && greatest / scale > 448)
+        scale *= 2;
+    for (double *x = first; x < first + count * stride; x += stride) {
+        double spacing = scale * exp2(fmax(logb(*x / scale), -6) - 3);
+        *x = isfinite(greatest) ? rint(*x / spacing) * spacing : NAN;
     }
 }

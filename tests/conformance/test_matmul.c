@@ -209,6 +209,17 @@ static void matmul_large_tiles(void) {
         case_decline();
 }
 
+// Vulkan chooses its tile by the number of results, so these reach each one on chips of any size.
+static void many_rows_case(ab_dtype dtype, int round) {
+    product p = {(INT64_C(70) << round / 2) + 1, 40, round % 2 ? 30 : 61, WITH_BIAS + WITH_RESIDUAL};
+    trial t = build(trial_new(AB_MATMUL, dtype), p, true);
+    trial_check(&t);
+}
+
+static void matmul_many_rows(void) {
+    for_required_types(AB_MATMUL, 20, many_rows_case);
+}
+
 // NaN reaches the outputs that it belongs to, through the activation, and no others.
 static void not_finite_case(ab_dtype dtype, int round) {
     product p = {round < 4 ? 19 : 67, 40, 24, round % 2 ? WITH(RELU) : 0};
@@ -286,6 +297,7 @@ const test matmul_tests[] = {TEST(matmul_edges),
                              TEST(matmul_of_activations),
                              TEST(matmul_workloads),
                              TEST(matmul_large_tiles),
+                             TEST(matmul_many_rows),
                              TEST(matmul_passes_nan_on),
                              TEST(matmul_gelu_forms_are_told_apart),
                              TEST(matmul_tf32_only_on_request),

@@ -1,4 +1,4 @@
-// Products with narrow factors: bytes, weights of a few bits, and floats that are rounded to bfloat16.
+// Products with narrow factors: bytes, weights of a few bits, and floats that are rounded to bfloat16 or FP8.
 #include "epilogue.h"
 #include "suite.h"
 #include "windows.h"
@@ -31,6 +31,18 @@ static void fill_factor(trial *t, int input) {
         trial_set(t, input, i, least + (one_in(8) ? 0 : UINT8_MAX));
 }
 
+// Some scales are halves, so that many sums are ties.
+static void add_skip_connection(trial *t) {
+    ab_integer_params *params = ab_integer_params_of(&t->step.primitive);
+    const int64_t least = params->output == AB_INT8 ? INT8_MIN : 0;
+    const bool has_ties = one_in(3);
+    params->add = (ab_quantized_add){
+        has_ties ? 0.5F : (float)random_real(-1, 2), has_ties ? 1.5F : (float)random_real(0, 1),
+        (int32_t)random_between(least, least + UINT8_MAX), (int32_t)random_between(least, least + UINT8_MAX)};
+    style how = t->step.primitive.kind == AB_INTEGER_CONV || one_in(2) ? DENSE : SCATTERED_ROWS;
+    fill_bits(&t->memory, trial_input(t, AB_MATMUL_RESIDUAL, restyle(t->step.output.layout, how), 0, 0));
+}
+
 // Gives a trial that has its factors an output of this shape, and some of all that may follow the sums. The
 // zero point of A may vary along so many axes.
 static void finish_integer_trial(trial *t, ab_layout output, int64_t depth, int zero_axes) {
@@ -61,6 +73,9 @@ static void finish_integer_trial(trial *t, ab_layout output, int64_t depth, int 
     if (params->output != AB_FLOAT32 && params->output != AB_INT32 && one_in(4) &&
         t->step.inputs[AB_MATMUL_BIAS].layout.dtype != AB_INT32)
         spoil_epilogue(t);
+    if (ab_dtype_size(params->output) == 1 && !ab_operand_present(&t->step.inputs[AB_MATMUL_RESIDUAL]) &&
+        one_in(2))
+        add_skip_connection(t);
 }
 
 static ab_dtype either_sign(void) {
@@ -140,44 +155,129 @@ static void integer_conv_windows(void) {
     }
 }
 
-static trial weight_only_product(int64_t rows, int64_t depth, int64_t columns, style how) {
+// These are layers of static quantisation, large enough for each of a GPU's tiles and ways of loading them.
+static void integer_conv_layers(void) {
+    static const struct {
+        int64_t images, side, channels, filters;
+        int32_t size, stride;
+    } layers[] = {{1, 56, 3, 64, 7, 2},   {1, 14, 64, 64, 3, 1},   {1, 7, 512, 64, 3, 1},
+                  {2, 14, 144, 72, 3, 2}, {2, 14, 128, 256, 1, 2}, {6, 56, 16, 256, 1, 1},
+                  {12, 56, 16, 56, 1, 1}, {11, 56, 16, 24, 2, 1}};
+    // The CPU has no more ways for the last few, which are slow to check.
+    for (size_t i = 0; i < AB_COUNT_OF(layers) - (backend == &ab_cuda_backend ? 0 : 3); i++) {
+        trial t = trial_of_model(AB_INTEGER_CONV, AB_FLOAT32);
+        const ab_window window = square_window(layers[i].size, layers[i].stride);
+        const ab_layout x =
+            SHAPE(either_sign(), layers[i].images, layers[i].side, layers[i].side, layers[i].channels);
+        const ab_layout weights =
+            SHAPE(AB_INT8, layers[i].filters, layers[i].size, layers[i].size, layers[i].channels);
+        const ab_layout output = slide(&window, x, layers[i].filters, false);
+        const double scale = weight_bound(ab_layout_elements(&weights) / layers[i].filters) / 200;
+        t.step.primitive.integer_conv =
+            (ab_integer_conv_params){{.output = x.dtype, .output_zero = 20}, window, 1};
+        t.pack = true;
+        fill_bits(&t.memory, trial_input(&t, AB_CONV_X, x, 0, 0));
+        fill_bits(&t.memory, trial_constant(&t, AB_CONV_WEIGHTS, weights, 0, 0));
+        if (i % 2 == 0)
+            fill_bits(&t.memory,
+                      trial_constant(&t, AB_INTEGER_ROW_ZERO, for_each_of(&output, 0, x.dtype), 0, 0));
+        trial_constant(&t, AB_INTEGER_COLUMN_SCALE, SHAPE(AB_FLOAT32, layers[i].filters), scale / 2, scale);
+        trial_output(&t, output);
+        add_epilogue(&t, WITH_BIAS + (one_in(2) ? WITH(RELU) : 0), DENSE);
+        if (one_in(2))
+            add_skip_connection(&t);
+        trial_check(&t);
+    }
+}
+
+static trial weight_only_product(ab_dtype dtype, int64_t rows, int64_t depth, int64_t columns, style how) {
     static const int32_t all_bits[] = {2, 4, 4, 8}, all_blocks[] = {16, 32, 48, 256};
-    trial t = trial_new(AB_WEIGHT_ONLY_MATMUL, AB_FLOAT32);
+    trial t = trial_new(AB_WEIGHT_ONLY_MATMUL, dtype);
     const int32_t bits = ANY_OF(all_bits), block = ANY_OF(all_blocks);
     const int64_t blocks = ab_ceil_div(depth, block),
                   bytes = ab_ceil_div((one_in(2) ? depth : blocks * block) * bits, 8);
     const double bound = weight_bound(depth) / (1 << (bits - 1));
     t.step.primitive.weight_only = (ab_weight_only_params){.bits = bits, .block = block};
     t.pack = depth > 0 && !one_in(4);
-    trial_input(&t, AB_MATMUL_A, restyle(SHAPE(AB_FLOAT32, rows, depth), how), -1, 1);
+    trial_input(&t, AB_MATMUL_A, restyle(SHAPE(dtype, rows, depth), how), -1, 1);
     fill_bits(&t.memory,
               trial_constant(&t, AB_MATMUL_B,
                              restyle(SHAPE(AB_UINT8, bytes, columns), random_between(0, SCATTERED)), 0, 0));
     trial_constant(&t, AB_WEIGHT_ONLY_SCALES, SHAPE(AB_FLOAT32, blocks, columns), -bound, bound);
     if (one_in(2))
         trial_constant(&t, AB_WEIGHT_ONLY_ZEROS, SHAPE(AB_UINT8, blocks, columns), 0, (1 << bits) - 1);
-    trial_output(&t, SHAPE(AB_FLOAT32, rows, columns));
+    trial_output(&t, SHAPE(dtype, rows, columns));
     add_epilogue(&t, random_epilogue(), how);
     return t;
 }
 
+static void weight_only_edge_case(ab_dtype dtype, int round) {
+    int64_t sizes[] = {one_in(2) ? random_between(1, 3) : random_edge(17), random_edge(129), random_edge(65)};
+    sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
+    if (round >= 6 * EDGE_COUNT)
+        sizes[1] = round % 2 ? 0 : 2100;
+    trial t = weight_only_product(dtype, sizes[0], sizes[1], sizes[2], one_in(2) ? DENSE : SCATTERED_ROWS);
+    trial_check(&t);
+}
+
 static void weight_only_edges(void) {
-    for (int round = 0; round < 6 * EDGE_COUNT + 2; round++) {
-        int64_t sizes[] = {one_in(2) ? random_between(1, 3) : random_edge(17), random_edge(129),
-                           random_edge(65)};
-        sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
-        if (round >= 6 * EDGE_COUNT)
-            sizes[1] = 0;
-        trial t = weight_only_product(sizes[0], sizes[1], sizes[2], one_in(2) ? DENSE : SCATTERED_ROWS);
-        trial_check(&t);
-    }
+    for_required_types(AB_WEIGHT_ONLY_MATMUL, 6 * EDGE_COUNT + 4, weight_only_edge_case);
 }
 
 static const unsigned inputs_with_rows = 1U << AB_MATMUL_A | 1U << AB_MATMUL_RESIDUAL;
 
+static void weight_only_rows_case(ab_dtype dtype, int round) {
+    trial t = weight_only_product(dtype, round % 2 ? 5 : round ? 40 : 70, 500, 150, DENSE);
+    trial_check_rows(&t, inputs_with_rows);
+}
+
 static void weight_only_rows(void) {
-    for (int round = 0; round < 8; round++) {
-        trial t = weight_only_product(round % 2 ? 5 : 40, 500, 150, DENSE);
+    for_required_types(AB_WEIGHT_ONLY_MATMUL, 8, weight_only_rows_case);
+}
+
+static bool rounds_to_float8(void) {
+    if (!driver_info.multiplies_float8)
+        case_decline();
+    return driver_info.multiplies_float8;
+}
+
+// A few elements are far larger than the rest, so that rows differ in scale, and have subnormal numbers.
+static trial float8_product(int64_t rows, int64_t depth, int64_t columns, style how) {
+    trial t = trial_new(AB_MATMUL, AB_FLOAT16);
+    t.step.primitive.matmul = (ab_matmul_params){one_in(2) ? 1 : -0.75F, .math_mode = AB_MATH_MODE_FLOAT8};
+    t.pack = true;
+    trial_input(&t, AB_MATMUL_A, restyle(SHAPE(AB_FLOAT16, rows, depth), how), -1, 1);
+    trial_constant(&t, AB_MATMUL_B, restyle(SHAPE(AB_FLOAT16, depth, columns), random_between(0, SCATTERED)),
+                   -weight_bound(depth), weight_bound(depth));
+    for (int64_t i = 0; i < rows / 4; i++)
+        trial_set(&t, AB_MATMUL_A, random_between(0, rows * depth - 1), random_real(-300, 300));
+    for (int64_t i = 0; i < columns / 4; i++)
+        trial_set(&t, AB_MATMUL_B, random_between(0, depth * columns - 1), random_real(-3, 3));
+    trial_output(&t, SHAPE(AB_FLOAT16, rows, columns));
+    add_epilogue(&t, random_epilogue(), how == DENSE ? DENSE : SCATTERED_ROWS);
+    return t;
+}
+
+static void float8_matmul_edges(void) {
+    for (int round = 0; round < 6 * EDGE_COUNT && rounds_to_float8(); round++) {
+        int64_t sizes[] = {random_edge(65), random_edge(129), random_edge(129)};
+        sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
+        trial t = float8_product(sizes[0], sizes[1], sizes[2], random_between(0, SCATTERED));
+        if (one_in(4)) // which must stay within its own row or column
+            trial_set(&t, one_in(2) ? AB_MATMUL_A : AB_MATMUL_B, 0, one_in(2) ? NAN : INFINITY);
+        trial_check(&t);
+    }
+}
+
+static void float8_matmul_large(void) {
+    static const int64_t sizes[][3] = {{3, 4096, 128},    {2, 33000, 24},    {73, 624, 4664},
+                                       {8603, 1136, 184}, {1475, 120, 7544}, {9000, 130, 61}};
+    for (size_t i = 0; i < AB_COUNT_OF(sizes) && rounds_to_float8(); i++) {
+        trial t = float8_product(sizes[i][0], sizes[i][1], sizes[i][2], DENSE);
+        trial_check(&t);
+    }
+    for (int round = 0; round < 2 && rounds_to_float8(); round++) {
+        trial t = float8_product(round ? 70 : 2100, 1000, 1024, DENSE);
         trial_check_rows(&t, inputs_with_rows);
     }
 }
@@ -238,7 +338,10 @@ const test quantized_tests[] = {TEST(integer_matmul_edges),
                                 TEST(integer_matmul_long_sums),
                                 TEST(integer_matmul_batches),
                                 TEST(integer_conv_windows),
+                                TEST(integer_conv_layers),
                                 TEST(weight_only_edges),
+                                TEST(float8_matmul_edges),
+                                TEST(float8_matmul_large),
                                 TEST(weight_only_rows),
                                 TEST(bfloat16_factors_of_matmuls),
                                 TEST(bfloat16_factors_of_convolutions),

@@ -24,8 +24,14 @@ static bool is_required(ab_primitive_kind kind, ab_dtype dtype) {
     if (kind == AB_SCAN)
         return dtype != AB_BOOL && !ab_dtype_is_half(dtype) &&
                (dtype != AB_FLOAT64 || backend != &ab_vulkan_backend);
-    if (kind == AB_SCATTER || kind == AB_SORT || kind == AB_RECURRENT)
+    if (kind == AB_RECURRENT)
+        return true;
+    if (kind == AB_SCATTER || kind == AB_SORT)
         return backend != &ab_vulkan_backend;
+    if (kind == AB_INTEGER_MATMUL || kind == AB_INTEGER_CONV)
+        return backend != &ab_vulkan_backend;
+    if (kind == AB_WEIGHT_ONLY_MATMUL)
+        return dtype == AB_FLOAT32 || (ab_dtype_is_half(dtype) && backend != &ab_cpu_backend);
     if (kind == AB_PAGED_ATTENTION)
         return backend == &ab_cuda_backend ? ab_dtype_is_single_or_half(dtype)
                                            : backend == &ab_cpu_backend && dtype == AB_FLOAT32;
@@ -138,7 +144,7 @@ static bool is_supported(const ab_step *step) {
 }
 
 // Packs from a copy at an odd address, and without the epilogue, which may be fused in later.
-static void pack_second_input(trial *t, ab_step *step) {
+void pack_second_input(image *memory, ab_step *step) {
     ab_operand *operand = &step->inputs[1];
     ab_primitive bare = step->primitive;
     if (bare.kind == AB_MATMUL)
@@ -148,17 +154,17 @@ static void pack_second_input(trial *t, ab_step *step) {
     size_t size = backend->packed_size(driver, &bare, 1, &operand->layout);
     if (size == 0)
         return;
-    size_t slot_size = t->memory.sizes[operand->slot];
+    size_t slot_size = memory->sizes[operand->slot];
     uint8_t *source = allocate(slot_size + 1, 1);
-    memcpy(source + 1, t->memory.bytes[operand->slot], slot_size);
-    size_t offset = image_reserve(&t->memory, AB_SLOT_WEIGHTS, size, 0);
+    memcpy(source + 1, memory->bytes[operand->slot], slot_size);
+    size_t offset = image_reserve(memory, AB_SLOT_WEIGHTS, size, 0);
     uint8_t *packed = aligned_alloc(AB_SLOT_ALIGNMENT, ab_align(size + 1, AB_SLOT_ALIGNMENT));
     require(packed, "out of memory");
     memset(packed, POISON, size + 1);
     backend->pack(driver, &bare, 1, &operand->layout, source + 1 + operand->offset, packed);
     if (packed[size] != POISON)
         case_fail("pack wrote past packed_size");
-    memcpy(t->memory.bytes[AB_SLOT_WEIGHTS] + offset, packed, size);
+    memcpy(memory->bytes[AB_SLOT_WEIGHTS] + offset, packed, size);
     free(packed);
     free(source);
     *operand =
@@ -184,7 +190,7 @@ static bool prepare(trial *t, ab_step *step, job *work) {
         return false;
     }
     if (supported && t->pack)
-        pack_second_input(t, step);
+        pack_second_input(&t->memory, step);
     begin_case(t, step);
     if (!supported)
         case_fail("not supported, but required");

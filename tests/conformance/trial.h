@@ -29,6 +29,9 @@ void trial_output(trial *t, ab_layout layout);
 // Sets an input's element, by its number in row-major order.
 void trial_set(trial *t, int input, int64_t index, double value);
 
+// Adds the back end's form of the weights to the memory, if it has one, and makes the step read that.
+void pack_second_input(image *memory, ab_step *step);
+
 // Each of these runs the trial as a case, and frees it.
 
 // The output is right and nothing else was touched. Returns how many elements were compared.

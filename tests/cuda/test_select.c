@@ -189,6 +189,21 @@ static void large_weights_are_read_only_once_for_few_rows(void **state) {
     assert_int_equal(kernel_for(AB_SKINNY_SIDE + 1, 512, 512), AB_KERNEL_gemm_skinny_f16);
 }
 
+// Hopper has FP8 in its TMA kernels alone.
+static void a_single_row_or_column_in_float8_has_a_kernel(void **state) {
+    (void)state;
+    ab_cuda_chip chip = hopper;
+    chip.float8 = true;
+    for (int one_row = 0; one_row < 2; one_row++) {
+        ab_step step = gemm(one_row ? 1 : 200, one_row ? 200 : 1, 129);
+        step.primitive.matmul.math_mode = AB_MATH_MODE_FLOAT8;
+        step.inputs[AB_MATMUL_B].packed = true;
+        outcome planned;
+        assert_ok(plan(chip, false, step, &planned));
+        assert_true(ab_cuda_has_kernel(&chip, planned.last.kernel));
+    }
+}
+
 static void one_half_row_of_any_size_takes_the_skinny_kernel(void **state) {
     (void)state;
     static const int64_t sizes[][2] = {{1, 8}, {512, 512}, {151936, 4096}, {(1 << 30) + 1, 8}, {3, 1 << 30}};
@@ -338,6 +353,8 @@ static void forms_without_a_kernel_are_declined(void **state) {
     const ab_primitive form = {AB_SOFTMAX, .softmax = {.logarithm = true, .exact_near_one = true}};
     assert_false(ab_cuda_supports(&form, AB_FLOAT32, NULL));
     assert_true(ab_cuda_supports(&(ab_primitive){.kind = form.kind}, AB_FLOAT32, NULL));
+    assert_false(ab_cuda_supports(&(ab_primitive){.kind = AB_INTEGER_MATMUL}, AB_FLOAT16, NULL));
+    assert_false(ab_cuda_supports(&(ab_primitive){.kind = AB_INTEGER_CONV}, AB_BFLOAT16, NULL));
 }
 
 static size_t count_launches(const ab_step *steps, size_t count) {
@@ -387,6 +404,7 @@ int main(void) {
         cmocka_unit_test(it_reaches_the_largest_tiles_without_tma_too),
         cmocka_unit_test(large_weights_are_read_only_once_for_few_rows),
         cmocka_unit_test(one_half_row_of_any_size_takes_the_skinny_kernel),
+        cmocka_unit_test(a_single_row_or_column_in_float8_has_a_kernel),
         cmocka_unit_test(a_few_float32_rows_take_gemv),
         cmocka_unit_test(evenly_spaced_pixels_make_a_plain_gemm),
         cmocka_unit_test(an_odd_operand_is_copied_once_however_often_it_repeats),

@@ -18,8 +18,8 @@ static bool supports_half(const ab_primitive *primitive, ab_dtype dtype, const i
     return ab_dtype_is_half(dtype) || supports_float32(primitive, dtype, widths);
 }
 
-const ab_compile_target float32_target = {"float32", supports_float32, AB_DTYPE_NONE};
-const ab_compile_target half_target = {"half", supports_half, AB_DTYPE_NONE};
+const ab_compile_target float32_target = {"float32", supports_float32, .dtype = AB_DTYPE_NONE};
+const ab_compile_target half_target = {"half", supports_half, .dtype = AB_DTYPE_NONE};
 
 static size_t pack_nothing(void *context, const ab_primitive *primitive, int position,
                            const ab_layout *layout) {

@@ -280,7 +280,7 @@ static bool takes_no_epilogue(const ab_primitive *primitive, ab_dtype dtype, con
 
 static void the_target_chooses_its_fusions(void **state) {
     (void)state;
-    const ab_compile_target target = {"choosy", takes_no_epilogue, AB_DTYPE_NONE};
+    const ab_compile_target target = {"choosy", takes_no_epilogue, .dtype = AB_DTYPE_NONE};
     assert_string_equal(optimised_steps(epilogue, ADDEND, &target, 2e-6), "matmul elementwise");
 }
 

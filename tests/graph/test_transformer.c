@@ -142,7 +142,7 @@ static void narrowing_keeps_masks_clamps_and_sums(void **state) {
         double tolerance; // ten times the type's rounding error
     } halves[] = {{AB_FLOAT16, 10 * 0x1p-11}, {AB_BFLOAT16, 10 * 0x1p-8}};
     for (size_t i = 0; i < AB_COUNT_OF(halves); i++) {
-        const ab_compile_target target = {"half", half_target.supports, halves[i].dtype};
+        const ab_compile_target target = {"half", half_target.supports, .dtype = halves[i].dtype};
         for (size_t j = 0; j < AB_COUNT_OF(variants); j++) {
             optimised_steps(encoder, variants[j], &target, halves[i].tolerance);
             assert_heavy_steps_in(halves[i].dtype, variants[j], &target);
@@ -162,7 +162,7 @@ static void masked_logits(ab_builder *b, int variant) {
 
 static void huge_constants_saturate(void **state) {
     (void)state;
-    const ab_compile_target target = {"half", half_target.supports, AB_FLOAT16};
+    const ab_compile_target target = {"half", half_target.supports, .dtype = AB_FLOAT16};
     assert_string_equal(optimised_steps(masked_logits, 0, &target, 0), "elementwise matmul elementwise");
 }
 
@@ -175,7 +175,7 @@ static void rotary_angles(ab_builder *b, int variant) {
 
 static void an_outer_product_is_not_narrowed(void **state) {
     (void)state;
-    const ab_compile_target target = {"half", half_target.supports, AB_FLOAT16};
+    const ab_compile_target target = {"half", half_target.supports, .dtype = AB_FLOAT16};
     assert_string_equal(optimised_steps(rotary_angles, 0, &target, 2e-6), "elementwise elementwise");
 }
 
@@ -183,7 +183,7 @@ static void half_files_run_in_the_targets_type(void **state) {
     (void)state;
     const int variant = HALF_FILE | INFINITE_MASK;
     const double tolerance = 10 * 0x1p-11;
-    const ab_compile_target widening = {"half", half_target.supports, AB_FLOAT32};
+    const ab_compile_target widening = {"half", half_target.supports, .dtype = AB_FLOAT32};
     assert_string_equal(optimised_steps(encoder, variant, &half_target, tolerance), MASKED_LAYERS);
     assert_heavy_steps_in(AB_FLOAT16, variant, &half_target);
     for (int i = 0; i < 2; i++) {
@@ -196,14 +196,14 @@ static void half_files_run_in_the_targets_type(void **state) {
 
 static void a_target_without_half_types_ignores_the_wish(void **state) {
     (void)state;
-    const ab_compile_target target = {"float32", float32_target.supports, AB_FLOAT16};
+    const ab_compile_target target = {"float32", float32_target.supports, .dtype = AB_FLOAT16};
     assert_string_equal(optimised_steps(encoder, ADDED_MASK, &target, 2e-6), MASKED_LAYERS);
 }
 
 // Leaks show under the sanitizers.
 static void any_allocation_may_fail(void **state) {
     (void)state;
-    const ab_compile_target target = {"half", half_target.supports, AB_FLOAT16};
+    const ab_compile_target target = {"half", half_target.supports, .dtype = AB_FLOAT16};
     for (long nth = 1;; nth++) {
         ab_builder b;
         outcome result = {0};

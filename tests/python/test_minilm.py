@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import abreast
@@ -16,6 +17,21 @@ def test_a_ragged_batch_agrees_with_onnx_runtime(minilm, device, dtype, toleranc
     (request,) = demo.tokenize(tokenizer, [demo.SENTENCES[:7]])
     assert len(set(request["attention_mask"].sum(axis=1))) > 1
     assert_agrees(path, request, device, tolerance, dtype=dtype)
+
+
+def test_float8_keeps_the_embeddings(minilm, device):
+    path, tokenizer = minilm
+    model = abreast.load(path, device, dtype="float8")
+    if "products  float8" not in model.report:
+        pytest.skip("this device does not multiply in FP8")
+    (request,) = demo.tokenize(tokenizer, [demo.SENTENCES])
+    mask = request["attention_mask"][..., None]
+    got, wanted = (
+        (outputs["last_hidden_state"] * mask).sum(1)
+        for outputs in (model.run(request), reference(path, request))
+    )
+    cosines = (got * wanted).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(wanted, axis=1)
+    assert 0.99 < cosines.min() < 0.9999  # float16 would be closer
 
 
 def test_eight_threads_agree_with_onnx_runtime(minilm, device):

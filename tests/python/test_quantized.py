@@ -42,6 +42,10 @@ def launches(model):
     }
 
 
+def multiplies_integers(device):
+    return not device.startswith("vulkan")
+
+
 def megabytes(model):
     return float(report_line(model, "weights").split()[0])
 
@@ -110,10 +114,57 @@ def test_a_qdq_layer_is_one_product_of_integers(device, layer, x_type, w_type, o
     file = qdq_layer(op, x, steps(w_type, *w_shape), axis, **options, **attributes)
     model = abreast.load(file, device)
     assert_within_a_step(model.run({"x": x})["y"], as_written(file, {"x": x}))
-    if device == "cpu":
+    assert report_line(model, "fallback") is None
+    if multiplies_integers(device):
         assert launches(model) == {"integer conv" if op == "Conv" else "integer matmul": 1}
-    else:
-        assert report_line(model, "fallback") is None
+
+
+def residual_network(dtype, rectified):
+    """A stem, a max pool and a skip connection. After a ReLU, the zero point is the type's least value."""
+    least = np.iinfo(dtype).min
+    weights = {"least": dtype(least), "middle": dtype(least + 131)}
+
+    def quantized(name, scale, zero):
+        weights[f"{name}_scale"] = F(scale)
+        return [
+            node("QuantizeLinear", f"{name} {name}_scale {zero}", f"{name}_steps"),
+            node("DequantizeLinear", f"{name}_steps {name}_scale {zero}", f"{name}_real"),
+        ]
+
+    def conv(x, y, channels):
+        weights[f"{y}_w"], weights[f"{y}_w_scale"] = steps(I8, 32, channels, 3, 3), scales(32) / F(channels)
+        return [
+            node("DequantizeLinear", f"{y}_w {y}_w_scale", f"{y}_weights", axis=0),
+            node("Conv", f"{x}_real {y}_weights", y, pads=[1] * 4),
+        ]
+
+    nodes = [
+        *quantized("x", 0.03, "middle"),
+        *conv("x", "stem", 3),
+        *quantized("stem", 0.0213, "least"),
+        node("MaxPool", "stem_real", "pool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+        *quantized("pool", 0.0213, "least"),
+        *conv("pool", "branch", 32),
+        *quantized("branch", 0.0171, "middle"),
+        node("Add", "branch_real pool_real", "sum"),
+        node("Relu" if rectified else "Identity", "sum", "activated"),
+        *quantized("activated", 0.0247, "least"),
+        node("Identity", "activated_real", "y"),
+    ]
+    return make_model(nodes, {"x": (F, ["batch", 3, 21, 30])}, {"y": (F, None)}, weights)
+
+
+@pytest.mark.parametrize("dtype, rectified", [(U8, False), (U8, True), (I8, True)])
+def test_a_residual_network_stays_in_bytes(device, dtype, rectified):
+    file = residual_network(dtype, rectified)
+    model = abreast.load(file, device, max_batch=16, reproducible=True)
+    requests = [{"x": normal(1, 3, 21, 30, seed=seed)} for seed in range(8)]
+    got = np.concatenate([answer["y"] for answer in assert_merges_exactly(model, requests)])
+    wanted = np.concatenate([as_written(file, request) for request in requests])
+    assert_within_a_step(np.rint(got / F(0.0247)), np.rint(wanted / F(0.0247)))
+    if multiplies_integers(device):
+        assert launches(model) == {"elementwise": 2, "pool": 1, "integer conv": 2}
+        assert re.search(r"pool\(.*-> uint8", model.report)
 
 
 @pytest.mark.parametrize(
@@ -202,9 +253,8 @@ def test_dequantised_weights_stay_narrow(device, dtype, block, has_zero):
     file = make_model(nodes, {"x": (F, ["batch", depth])}, {"y": (F, None)}, weights, opset=21)
     model, x = abreast.load(file, device), {"x": normal(5, depth)}
     assert relative_error(model.run(x)["y"], as_written(file, x)) < 1e-5
-    if not device.startswith("cuda"):
-        assert launches(model) == {"weight-only matmul": 1}
-        assert megabytes(model) < 1.2 * len(file) / 1e6
+    assert launches(model) == {"weight-only matmul": 1}
+    assert megabytes(model) < 1.2 * len(file) / 1e6
 
 
 def test_a_quantised_table_is_dequantised_after_the_lookup(device):
@@ -256,17 +306,19 @@ def test_matmul_n_bits_has_the_bits_of_the_unpacked_weights(bits, block, depth, 
         np.testing.assert_array_equal(narrow.run(request)["y"], plain.run(request)["y"])
 
 
-@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-6), ("float16", 2e-3)])
-def test_matmul_n_bits_agrees_on_every_device(device, dtype, bound):
+@pytest.mark.parametrize(
+    "stored, dtype, bound", [(F, None, 1e-6), (F, "float16", 2e-3), (np.float16, None, 2e-3)]
+)
+def test_matmul_n_bits_agrees_on_every_device(device, stored, dtype, bound):
     random, columns, depth = np.random.default_rng(0), 1500, 1000
     zeros = random.integers(0, 16, (columns, -(-depth // 32)))
     product, tensors, real = n_bits("y", random.integers(0, 16, (columns, depth)), 4, 32, zeros)
-    file = make_model([product], {"x": (F, ["batch", "length", depth])}, {"y": (F, None)}, tensors)
+    tensors["y_scale"] = tensors["y_scale"].astype(stored)
+    file = make_model([product], {"x": (stored, ["batch", "length", depth])}, {"y": (stored, None)}, tensors)
     model = abreast.load(file, device, dtype=dtype)
-    if not device.startswith("cuda"):
-        assert launches(model) == {"weight-only matmul": 1} and megabytes(model) < 1.2
+    assert launches(model)["weight-only matmul"] == 1 and megabytes(model) < 1.2
     for length in (1, 70):
-        x = normal(2, length, depth)
+        x = normal(2, length, depth).astype(stored)
         assert relative_error(model.run({"x": x})["y"], x.astype(float) @ real) < bound
 
 
@@ -277,8 +329,11 @@ def quantized_block(tmp_path):
     return path
 
 
-def test_dynamic_quantisation_fuses_its_scales_biases_and_activation(quantized_block):
-    model = abreast.load(quantized_block, "cpu", max_batch=64)
+def test_dynamic_quantisation_fuses_its_scales_biases_and_activation(quantized_block, device):
+    if not multiplies_integers(device):
+        pytest.skip("needs integer products")
+    model = abreast.load(quantized_block, device, max_batch=64, reproducible=True)
+    assert report_line(model, "fallback") is None
     assert not re.search(r"integer matmul\(.*-> int32", model.report)
     assert re.search(r"integer matmul\(.*\) gelu -> float32", model.report)
     requests = [
@@ -375,3 +430,65 @@ def test_bfloat16_is_float32_on_other_processors(monkeypatch):
     monkeypatch.setenv("ABREAST_CPU_ISA", "avx2")
     model = abreast.load(transformer_block(), "cpu", dtype="bfloat16", threads=1)
     assert report_line(model, "products") == "float32"
+
+
+def rounded_to_float8(rows):
+    rows = rows.astype(np.float16).astype(float)
+    scale = 2 ** np.ceil(np.log2(np.abs(rows).max(-1, keepdims=True) / 448))
+    return (rows / scale).astype(ml_dtypes.float8_e4m3fn).astype(float) * scale
+
+
+def test_float8_rounds_the_factors_of_large_matmuls_where_the_device_can(device):
+    w, small, x = normal(512, 2000), normal(512, 100, seed=2), normal(70, 512, seed=1) * scales(70, 1, mean=1)
+    nodes = [node("MatMul", "x w", "y"), node("Neg", "x", "other"), node("MatMul", "other small", "z")]
+    outputs = {"y": (F, None), "z": (F, None)}
+    file = make_model(nodes, {"x": (F, ["batch", 512])}, outputs, {"w": w, "small": small})
+    model = abreast.load(file, device, dtype="float8")
+    rounds = "products  float8" in model.report
+    assert not rounds or (device.startswith("cuda") and megabytes(model) < 1.2)
+    got = model.run({"x": x})
+    wanted = rounded_to_float8(x) @ rounded_to_float8(w.T).T if rounds else x @ w
+    assert relative_error(got["y"], wanted) < 1e-3
+    assert relative_error(got["z"], -x @ small) < 1e-3
+    assert "float8" not in abreast.load(file, device, dtype="float16").report
+
+
+def test_no_float8_scale_is_taken_across_requests(device):
+    up, down = normal(128, 512) / F(10), normal(512, 128, seed=1) / F(20)
+    nodes = [
+        node("MatMul", "x up", "wide"),
+        node("Relu", "wide", "hidden"),
+        node("MatMul", "hidden down", "y"),
+    ]
+    file = make_model(nodes, {"x": (F, ["batch", 128])}, {"y": (F, None)}, {"up": up, "down": down})
+    model = abreast.load(file, device, dtype="float8", max_batch=64, reproducible=True)
+    requests = [{"x": normal(2, 128, seed=seed) * F(3.0 ** (seed - 5))} for seed in range(11)]
+    for request, got in zip(requests, assert_merges_exactly(model, requests), strict=True):
+        assert relative_error(got["y"], np.maximum(request["x"] @ up, 0) @ down) < 0.08
+
+
+def test_a_bias_that_turns_a_unit_off_leaves_the_others_their_float8_digits(device):
+    x, up, down = normal(70, 128), normal(128, 512, seed=1) / F(10), normal(512, 128, seed=2) / F(20)
+    bias = np.where(np.arange(512) == 7, -65504, 0).astype(F)
+    nodes = [
+        node("Gemm", "x up bias", "wide"),
+        node("Relu", "wide", "hidden"),
+        node("MatMul", "hidden down", "y"),
+    ]
+    file = make_model(nodes, {"x": (F, [70, 128])}, {"y": (F, None)}, {"up": up, "down": down, "bias": bias})
+    got = abreast.load(file, device, dtype="float8").run({"x": x})["y"]
+    assert relative_error(got, np.maximum(x @ up + bias, 0) @ down) < 0.07
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8"])
+def test_an_integer_product_may_feed_a_matmul_of_a_narrower_type(device, dtype):
+    x, w, last = steps(U8, 9, 64), steps(I8, 64, 48), normal(48, 16)
+    nodes = [
+        node("DequantizeLinear", "x scale", "real"),
+        node("DequantizeLinear", "w scale", "weights"),
+        node("MatMul", "real weights", "product"),
+        node("MatMul", "product last", "y"),
+    ]
+    file = make_model(nodes, {"x": (U8, [9, 64])}, {"y": (F, None)}, {"w": w, "scale": F(0.01), "last": last})
+    got = abreast.load(file, device, dtype=dtype).run({"x": x})["y"]
+    assert relative_error(got, (x * 0.01) @ (w * 0.01) @ last) < 1e-2

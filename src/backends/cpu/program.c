@@ -33,7 +33,10 @@ bool ab_cpu_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_
     ab_isa isa;
     if (ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16)
         return dtype == AB_FLOAT32 && ab_processor_isa(&isa) == AB_OK && ab_isa_bfloat16_dots(isa);
+    if (ab_math_mode_of(primitive) == AB_MATH_MODE_FLOAT8)
+        return false;
     switch (primitive->kind) {
+    case AB_POOL: return dtype == AB_FLOAT32 || (dtype == AB_UINT8 && primitive->pool.pooling == AB_POOL_MAX);
     case AB_COPY:
     case AB_ELEMENTWISE:
     case AB_GATHER:

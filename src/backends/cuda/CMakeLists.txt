@@ -38,7 +38,7 @@ set(from_sm80 sm80 sm90 sm90a)
 set(from_sm75 sm75 ${from_sm80})
 
 file(GLOB_RECURSE kernel_headers kernels/*.cuh)
-list(APPEND kernel_headers kernels/params.h ${PROJECT_SOURCE_DIR}/src/backends/gpu/vectors.h
+list(APPEND kernel_headers kernels/params.h kernels/e4m3.h ${PROJECT_SOURCE_DIR}/src/backends/gpu/vectors.h
      ${PROJECT_SOURCE_DIR}/src/primitives/expression.h ${PROJECT_SOURCE_DIR}/src/primitives/primitive.h
      ${PROJECT_SOURCE_DIR}/src/primitives/page_table.h)
 
@@ -47,6 +47,9 @@ function(add_image name source targets)
   foreach(target ${targets})
     set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}_${target}.fatbin)
     string(REPLACE sm compute_ architecture ${target})
+    if(${target}_architecture)
+      set(architecture ${${target}_architecture})
+    endif()
     list(JOIN ${target}_code "," code)
     add_custom_command(
       OUTPUT ${image}
@@ -86,10 +89,23 @@ add_image(elementwise elementwise/general "${from_sm75}")
 add_image(vector_elementwise elementwise/vectorized "${from_sm75}")
 add_image(vector_reduce reduce/vectorized "${from_sm75}")
 foreach(source gemm/gemv reduce/rowwise reduce/reduce reduce/scan conv/window conv/depthwise copy/copy copy/transfer
-               gemm/strided elementwise/affine sort/sort sort/scatter recurrent/recurrent)
+               gemm/strided gemm/integer_operands gemm/weight_only elementwise/affine sort/sort sort/scatter
+               recurrent/recurrent)
   get_filename_component(name ${source} NAME)
   add_image(${name} ${source} "${from_sm75}")
 endforeach()
+add_image(gemm_int8 gemm/gemm_sm80 "${from_sm75}" -DAB_MATH=u8 -DAB_INTEGER)
+add_image(tma_int8 gemm/gemm_sm90_tma sm90a -DAB_MATH=u8)
+add_image(tma_e4m3 gemm/gemm_sm90_tma sm90a -DAB_MATH=e4m3 -DAB_E4M3)
+# Of the chips that run sm_80 code, only sm_89 has FP8. Its instruction came with nvcc 12.4, and an older one makes
+# an image that is never loaded.
+set(e4m3 -DAB_MATH=f16 -DAB_E4M3)
+if(nvcc_version VERSION_GREATER_EQUAL 12.4)
+  set(e4m3 -DAB_MATH=e4m3 -DAB_E4M3)
+endif()
+set(sm80_architecture compute_89)
+set(sm80_code compute_89 sm_89)
+add_image(gemm_e4m3 gemm/gemm_sm80 "sm80;sm90" ${e4m3})
 set_source_files_properties(kernels/catalog.c PROPERTIES OBJECT_DEPENDS "${images}"
                             COMPILE_DEFINITIONS AB_IMAGE_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")
 

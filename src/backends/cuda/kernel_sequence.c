@@ -25,7 +25,7 @@ static void *resolve(const ab_place *slots, ab_cuda_location location) {
 
 static void node_of_call(const ab_cuda_driver *cuda, const ab_cuda_call *call, const ab_place *slots,
                          kernel_node *made) {
-    for (int i = 0; i < AB_MAX_INPUTS; i++)
+    for (int i = 0; i < AB_KERNEL_INPUTS; i++)
         made->addresses.inputs[i] = resolve(slots, call->inputs[i]);
     made->addresses.output = resolve(slots, call->output);
     made->addresses.faults = resolve(slots, call->faults);

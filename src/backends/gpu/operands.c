@@ -31,7 +31,7 @@ static ab_layout distinct_rows(const ab_layout *source) {
 ab_status ab_gpu_vectorize(ab_gpu_selector *selector, ab_operand *operand) {
     ab_layout *layout = &operand->layout;
     int last = layout->rank - 1;
-    assert(last >= 0 && ab_dtype_is_single_or_half(layout->dtype));
+    assert(last >= 0 && ab_dtype_size(layout->dtype) <= sizeof(float));
     for (int axis = 0; axis < last; axis++)
         if (layout->dims[axis] == 1)
             layout->strides[axis] = 0;

@@ -4,7 +4,7 @@
 
 #include "backends/gpu/selector.h"
 
-// Makes a float operand vectorized (vectors.h). One that is not so already is copied to scratch memory by an
+// Makes an operand vectorized (vectors.h). One that is not so already is copied to scratch memory by an
 // extra launch, and `*operand` then names the copy. Afterwards no stride is negative, and every axis of size
 // 1 but the last has stride 0.
 ab_status ab_gpu_vectorize(ab_gpu_selector *selector, ab_operand *operand);

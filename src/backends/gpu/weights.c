@@ -6,7 +6,7 @@
 
 static ab_layout summed_axis_last(ab_primitive_kind kind, const ab_layout *layout) {
     ab_layout turned = *layout;
-    for (int i = 1; kind == AB_MATMUL && i <= 2; i++) {
+    for (int i = 1; kind != AB_CONV && i <= 2; i++) {
         turned.dims[layout->rank - i] = layout->dims[layout->rank - 3 + i];
         turned.strides[layout->rank - i] = layout->strides[layout->rank - 3 + i];
     }
@@ -31,8 +31,8 @@ static size_t dense_bytes(const ab_layout *layout) {
 }
 
 size_t ab_weight_rows_size(const ab_primitive *primitive, int input, const ab_layout *layout) {
-    bool is_gemm =
-        primitive->kind == AB_MATMUL || (primitive->kind == AB_CONV && primitive->conv.groups == 1);
+    bool is_gemm = primitive->kind == AB_MATMUL || primitive->kind == AB_WEIGHT_ONLY_MATMUL ||
+                   (primitive->kind == AB_CONV && primitive->conv.groups == 1);
     if (!is_gemm || input != AB_MATMUL_B)
         return 0;
     ab_layout form = padded(summed_axis_last(primitive->kind, layout));
@@ -43,6 +43,9 @@ size_t ab_weight_rows_size(const ab_primitive *primitive, int input, const ab_la
 static void collect(char *to, const char *from, int64_t count, int64_t step, int64_t size) {
     if (step == size)
         memcpy(to, from, (size_t)(count * size));
+    else if (size == 1)
+        for (int64_t i = 0; i < count; i++)
+            to[i] = from[i * step];
     else if (size == sizeof(uint16_t))
         for (int64_t i = 0; i < count; i++)
             memcpy(to + i * size, from + i * step, sizeof(uint16_t));

@@ -14,8 +14,9 @@ enum { MAX_CONCURRENCY = 256 };
 
 static ab_status read_options(const ab_model_options *given, ab_model_options *options) {
     AB_TRY(ab_options_read(given, options, sizeof *options));
-    if (options->dtype != AB_DTYPE_NONE && !ab_dtype_is_single_or_half(options->dtype))
-        return AB_FAIL(AB_INVALID_ARGUMENT, "dtype is %s; expected float32, float16 or bfloat16",
+    if (options->dtype != AB_DTYPE_NONE && options->dtype != AB_FLOAT8 &&
+        !ab_dtype_is_single_or_half(options->dtype))
+        return AB_FAIL(AB_INVALID_ARGUMENT, "dtype is %s; expected float32, float16, bfloat16 or float8",
                        ab_dtype_name(options->dtype));
     if (options->max_batch < 0)
         return AB_FAIL(AB_INVALID_ARGUMENT, "max_batch is %d; expected a number of rows", options->max_batch);
@@ -88,11 +89,21 @@ static ab_status add_replicas(ab_model *model) {
     return ab_device_health(model->device);
 }
 
+static bool multiplies_float8(const ab_device *device) {
+    bool all = true;
+    for (size_t i = 0; i < ab_device_member_count(device); i++)
+        all &= ab_device_member(device, i)->info.multiplies_float8;
+    return all;
+}
+
 // The compiler asks only what the back end supports. What depends on the hardware, which is the layout of the
 // weights and the choice of kernels, belongs to each instance. So one compiled model suits all of a group.
 static ab_status fill_in(ab_model *model, const ab_model_source *source, const ab_model_options *options) {
     const ab_device *device = model->device;
-    AB_TRY(ab_compile(source, options, device->backend, ab_device_name(device), &model->compiled));
+    ab_model_options possible = *options;
+    if (options->dtype == AB_FLOAT8 && !multiplies_float8(device))
+        possible.dtype = AB_FLOAT16;
+    AB_TRY(ab_compile(source, &possible, device->backend, ab_device_name(device), &model->compiled));
     AB_TRY(add_replicas(model));
     ab_status status = options->pad_count > 0 ? apply_pad_option(model, options) : AB_OK;
     if (status != AB_OK)

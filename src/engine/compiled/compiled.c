@@ -24,7 +24,9 @@ static ab_status compile_file(ab_compiled *compiled, const ab_model_source *sour
     AB_TRY(source->path ? ab_onnx_import_file(source->path, examples, graph)
                         : ab_onnx_import_memory(source->bytes, source->size, examples, graph));
     examples->may_help = false; // whatever asked for one found another way
-    const ab_compile_target target = {device_name, backend->supports, compiled->options.dtype};
+    const bool float8 = compiled->options.dtype == AB_FLOAT8;
+    const ab_compile_target target = {device_name, backend->supports,
+                                      float8 ? AB_FLOAT16 : compiled->options.dtype, float8};
     AB_TRY(ab_graph_optimize(graph, &target));
     AB_TRY(ab_graph_specialize(graph));
     AB_TRY(ab_graph_make_batchable(graph, &target, &compiled->batching));

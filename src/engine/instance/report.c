@@ -120,7 +120,7 @@ static void write_merging(const ab_compiled *compiled, ab_text *text) {
 
 typedef struct census {
     size_t counts[AB_PRIMITIVE_KIND_COUNT], total;
-    bool multiplies_in[AB_BFLOAT16 + 1];
+    bool multiplies_in[AB_FLOAT8 + 1];
 } census;
 
 // Each branch and each body counts once.
@@ -135,6 +135,8 @@ static void count_launches(const ab_region *region, const ab_weights *weights, c
         found->total++;
         if (ab_math_mode_of(&node->primitive) == AB_MATH_MODE_BFLOAT16)
             found->multiplies_in[AB_BFLOAT16] = true;
+        else if (ab_math_mode_of(&node->primitive) == AB_MATH_MODE_FLOAT8)
+            found->multiplies_in[AB_FLOAT8] = true;
         else if (ab_epilogue_of(&node->primitive))
             found->multiplies_in[ab_integer_params_of(&node->primitive) ? AB_INT8 : node->output->dtype] =
                 true;

@@ -67,14 +67,21 @@ static void expect_integer_operands(ab_builder *builder, const ab_node *node, co
     const ab_integer_params *params = ab_integer_params_of(&node->primitive);
     const ab_value *bias = ab_node_input(node, AB_MATMUL_BIAS);
     ab_dtype steps = node->inputs[0]->dtype == AB_INT8 ? AB_INT8 : AB_UINT8;
-    const ab_dtype dtypes[] = {steps,      AB_INT8,   bias && bias->dtype == AB_INT32 ? AB_INT32 : AB_FLOAT32,
-                               AB_FLOAT32, steps,     AB_FLOAT32,
-                               AB_INT32,   AB_FLOAT32};
+    const ab_value *residual = ab_node_input(node, AB_MATMUL_RESIDUAL);
+    bool requantizes = params->output == AB_UINT8 || params->output == AB_INT8;
+    bool adds_bytes = requantizes && !params->epilogue.gated && residual && residual->dtype == params->output;
+    const ab_dtype dtypes[] = {steps,
+                               AB_INT8,
+                               bias && bias->dtype == AB_INT32 ? AB_INT32 : AB_FLOAT32,
+                               adds_bytes ? params->output : AB_FLOAT32,
+                               steps,
+                               AB_FLOAT32,
+                               AB_INT32,
+                               AB_FLOAT32};
     bool has_floats = params->epilogue.activation != AB_ACTIVATION_NONE;
     for (size_t i = 0; i < node->input_count; i++)
         has_floats |= ab_expect_dtype(builder, node->inputs[i], dtypes[i]) && node->inputs[i] &&
                       dtypes[i] == AB_FLOAT32;
-    bool requantizes = params->output == AB_UINT8 || params->output == AB_INT8;
     if (!AB_EXPECT(builder,
                    params->output == AB_INT32 ? !has_floats : requantizes || params->output == AB_FLOAT32,
                    "these integer sums cannot give %s", ab_dtype_name(params->output)))
@@ -103,7 +110,9 @@ static void infer_weight_only_matmul(ab_builder *builder, const ab_node *node, a
     ab_syms *syms = builder->graph->syms;
     for (size_t i = 0; i < node->input_count; i++)
         ab_expect_dtype(builder, node->inputs[i],
-                        i == AB_MATMUL_B || i == AB_WEIGHT_ONLY_ZEROS ? AB_UINT8 : AB_FLOAT32);
+                        i == AB_MATMUL_B || i == AB_WEIGHT_ONLY_ZEROS               ? AB_UINT8
+                        : i == AB_WEIGHT_ONLY_SCALES || !ab_dtype_is_half(a->dtype) ? AB_FLOAT32
+                                                                                    : a->dtype);
     if (!AB_EXPECT(builder,
                    scales && (params->bits == 2 || params->bits == 4 || params->bits == 8) &&
                        params->block > 0 && params->block % AB_WEIGHT_BLOCK_UNIT == 0,
@@ -167,7 +176,8 @@ static void infer_conv(ab_builder *builder, const ab_node *node, ab_shape *shape
 }
 
 static void infer_pool(ab_builder *builder, const ab_node *node, const ab_shape *given, ab_shape *shape) {
-    if (!expect_floats(builder, node) || !ab_expect_rank(builder, node->inputs[0], 4, 4))
+    bool of_bytes = node->inputs[0]->dtype == AB_UINT8 && node->primitive.pool.pooling == AB_POOL_MAX;
+    if (!(of_bytes || expect_floats(builder, node)) || !ab_expect_rank(builder, node->inputs[0], 4, 4))
         return;
     *shape = node->inputs[0]->shape;
     if (given) {

@@ -126,6 +126,9 @@ static ab_bounds scale_or_one(const fold *self, size_t input, ab_zone zone) {
 // An integer matmul or convolution of these steps.
 static ab_bounds integer_range(const fold *self, ab_zone zone, ab_bounds x, ab_bounds weights, double terms) {
     const ab_integer_params *params = ab_integer_params_of(&self->node->primitive);
+    const ab_value *residual = ab_node_input(self->node, AB_MATMUL_RESIDUAL);
+    if (residual && residual->dtype != AB_FLOAT32)
+        return ab_bounds_of_type(params->output);
     ab_bounds sum = dot(minus(x, real(self, AB_INTEGER_ROW_ZERO, zone)),
                         minus(weights, real(self, AB_INTEGER_COLUMN_ZERO, zone)), terms);
     if (has_integer_bias(self))

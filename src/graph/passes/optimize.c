@@ -13,6 +13,7 @@ static const struct {
 } pipeline[] = {
     // Canonicalisation gives one form to what exporters write in many.
     PASS(unify_batch_axes),
+    PASS(unsign_steps),
     PASS(quantize_products),
     PASS(fold_constants),
     PASS(simplify_views),
@@ -53,7 +54,7 @@ static const struct {
 
     // Precision is assigned before elementwise fusion, so that the casts it adds are fused too.
     PASS(assign_precision),
-    PASS(allow_bfloat16),
+    PASS(narrow_factors),
     PASS(simplify_arithmetic),
     PASS(fold_constants),
     PASS(share_subexpressions),

@@ -183,18 +183,13 @@ static void gather(dot_task *task, ab_span steps) {
     }
 }
 
-static ab_epilogue epilogue_at(const dot_task *task, int64_t row, int64_t column) {
-    const dot_plan *plan = task->plan;
-    const ab_layout *residual = &plan->residual;
-    ab_epilogue epilogue = {
-        plan->scale, plan->params.epilogue,
-        .bias = of_integers(plan) ? NULL : ab_optional_at(task->call->inputs[AB_MATMUL_BIAS], column)};
-    if (task->call->inputs[AB_MATMUL_RESIDUAL]) {
-        epilogue.residual = ab_optional_at(task->call->inputs[AB_MATMUL_RESIDUAL],
-                                           ab_layout_offset(residual, residual->rank - 1, row) + column);
-        epilogue.residual_stride = residual->strides[residual->rank - 2];
-    }
-    return epilogue;
+// The residual's place in this row and column of the output, or NULL unless it has elements of this size.
+static const void *residual_at(const dot_task *task, int64_t row, int64_t column, size_t size) {
+    const ab_layout *residual = &task->plan->residual;
+    if (ab_dtype_size(residual->dtype) != size)
+        return NULL;
+    return (const char *)task->call->inputs[AB_MATMUL_RESIDUAL] +
+           (ab_layout_offset(residual, residual->rank - 1, row) + column) * (int64_t)size;
 }
 
 // Requantisation clamps anyway, and so can do the work of a ReLU or a clip.
@@ -216,11 +211,24 @@ static void finish(dot_task *task, ab_span rows, ab_span columns) {
     const ab_simd *simd = plan->simd;
     const ab_dtype dtype = plan->params.output;
     const int64_t row = task->first_row + rows.first, size = (int64_t)ab_dtype_size(dtype);
-    const ab_epilogue epilogue = epilogue_at(task, row, columns.first);
+    const int64_t residual_stride = plan->residual.strides[ab_max(plan->residual.rank - 2, 0)];
+    const ab_epilogue epilogue = {
+        plan->scale, plan->params.epilogue,
+        of_integers(plan) ? NULL : ab_optional_at(task->call->inputs[AB_MATMUL_BIAS], columns.first),
+        residual_at(task, row, columns.first, sizeof(float)), residual_stride};
     char *output = (char *)task->call->output + (row * plan->width + columns.first) * size;
     float *sums = (float *)task->sums;
-    ab_integer_results results = {output, rows.count, columns.count, plan->width,
-                                  dtype,  -INFINITY,  INFINITY,      plan->params.output_zero};
+    ab_integer_results results = {output,
+                                  rows.count,
+                                  columns.count,
+                                  plan->width,
+                                  dtype,
+                                  -INFINITY,
+                                  INFINITY,
+                                  plan->params.output_zero,
+                                  residual_at(task, row, columns.first, 1),
+                                  residual_stride,
+                                  plan->params.add};
     if (size == 1
             ? clamps_for(&epilogue, &results)
             : of_integers(plan) && !epilogue.residual && epilogue.params.activation == AB_ACTIVATION_NONE) {
@@ -233,9 +241,8 @@ static void finish(dot_task *task, ab_span rows, ab_span columns) {
             &(ab_integer_results){sums, rows.count, columns.count, AB_SUMS_WIDTH, .dtype = AB_FLOAT32});
     simd->finish(&epilogue, sums, rows.count, columns.count, size == 1 ? sums : (float *)output,
                  size == 1 ? AB_SUMS_WIDTH : plan->width);
-    for (int64_t i = 0; size == 1 && i < rows.count; i++)
-        simd->floats_to_bytes(dtype, sums + i * AB_SUMS_WIDTH, columns.count, true, results.zero,
-                              output + i * plan->width);
+    if (size == 1)
+        simd->requantize(sums, &results);
 }
 
 static void multiply_columns(dot_task *task, const uint8_t *panels, ab_span columns) {
@@ -312,7 +319,7 @@ static void describe_windows(const ab_step *step, dot_plan *plan) {
     plan->has_groups = true;
     plan->sliding = ab_sliding_over(window, &plan->a, output);
     plan->partition.rows = ab_layout_elements(&plan->sliding.pixels);
-    plan->residual = ab_layout_dense(AB_FLOAT32, 2, (int64_t[]){plan->partition.rows, plan->width});
+    plan->residual = ab_layout_dense(plan->residual.dtype, 2, (int64_t[]){plan->partition.rows, plan->width});
     plan->slides = plan->matrices.count > 1 || memcmp(window, &single_pixel, sizeof *window) != 0 ||
                    !ab_layout_is_dense(&plan->a);
     if (plan->slides)

@@ -1,4 +1,6 @@
 // Maximum, mean and sum pooling.
+#include <string.h>
+
 #include "backends/cpu/kernels/window.h"
 
 typedef struct pool_plan {
@@ -37,6 +39,37 @@ static void pool_task(const ab_call *call, int64_t task, void *workspace) {
     }
 }
 
+static void raise_bytes(uint8_t *restrict greatest, const uint8_t *restrict x, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        greatest[i] = x[i] > greatest[i] ? x[i] : greatest[i];
+}
+
+static void pool_bytes_task(const ab_call *call, int64_t task, void *workspace) {
+    (void)workspace;
+    const pool_plan *plan = call->plan;
+    const ab_window *window = &plan->sliding.window;
+    const int64_t *dims = plan->sliding.x.dims, *strides = plan->sliding.x.strides;
+    const ab_span pixels = ab_piece(ab_layout_elements(&plan->sliding.pixels), plan->pixels_per_task, task);
+    uint8_t *y =
+        memset((uint8_t *)call->output + pixels.first * dims[3], 0, (size_t)(pixels.count * dims[3]));
+    ab_cursor pixel;
+    ab_cursor_seek(&pixel, &plan->sliding.pixels, pixels.first);
+    for (int64_t done = 0; done < pixels.count; done++, y += dims[3], ab_cursor_advance(&pixel, 1)) {
+        const int64_t top = pixel.position[1] * window->stride[0] - window->pad_before[0],
+                      left = pixel.position[2] * window->stride[1] - window->pad_before[1];
+        const ab_span rows = ab_window_taps(window, 0, top, dims[1]),
+                      columns = ab_window_taps(window, 1, left, dims[2]);
+        for (int64_t i = rows.first; i < rows.first + rows.count; i++)
+            for (int64_t j = columns.first; j < columns.first + columns.count; j++)
+                raise_bytes(y,
+                            (const uint8_t *)call->inputs[0] +
+                                (pixel.position[0] * strides[0] +
+                                 (top + i * window->dilation[0]) * strides[1] +
+                                 (left + j * window->dilation[1]) * strides[2]),
+                            dims[3]);
+    }
+}
+
 ab_status ab_plan_pool(ab_planner *planner, const ab_step *step) {
     const ab_pool_params *params = &step->primitive.pool;
     pool_plan plan = {.simd = planner->target.simd,
@@ -45,5 +78,6 @@ ab_status ab_plan_pool(ab_planner *planner, const ab_step *step) {
                       .pooling = params->pooling};
     plan.pixels_per_task = ab_pixels_per_task(&plan.sliding);
     int64_t task_count = ab_ceil_div(ab_layout_elements(&plan.sliding.pixels), plan.pixels_per_task);
-    return ab_planner_add(planner, step, pool_task, task_count, &plan, sizeof plan);
+    return ab_planner_add(planner, step, step->output.layout.dtype == AB_UINT8 ? pool_bytes_task : pool_task,
+                          task_count, &plan, sizeof plan);
 }

@@ -69,17 +69,49 @@ static void floats_to_bytes(ab_dtype dtype, const float *x, int64_t count, bool 
                     store_some_bytes((uint8_t *)bytes + at, n, quantize(vec_load(x + at, n), range, false)));
 }
 
+typedef struct requantizer {
+    byte_range range, added_range;
+    vec residual_offset;
+} requantizer;
+
+AB_INLINE requantizer requantizer_of(const ab_integer_results *to) {
+    return (requantizer){range_of_bytes(to->dtype, to->zero, to->low, to->high),
+                         range_of_bytes(to->dtype, to->add.zero, -INFINITY, INFINITY),
+                         vec_splat((float)to->add.residual_zero)};
+}
+
+// Stores `count` bytes from column `at` of a row on, with the residual's if it `adds`.
+AB_INLINE void store_requantized(const ab_integer_results *to, const requantizer *how, int64_t row,
+                                 int64_t at, int64_t count, vec x, bool adds) {
+    if (adds) {
+        vec other = load_some_bytes(to->residual + row * to->residual_stride + at, count);
+        if (to->dtype == AB_INT8)
+            other = vec_if_less(vec_splat(INT8_MAX), other, other - (UINT8_MAX + 1), other);
+        vec steps = vec_min(vec_max(x, how->range.low), how->range.high) + rounder - rounder;
+        x = vec_pass_nan(x, steps * to->add.scale + (other - how->residual_offset) * to->add.residual_scale);
+    }
+    store_some_bytes((uint8_t *)to->data + row * to->stride + at, count,
+                     quantize(x, adds ? how->added_range : how->range, true));
+}
+
+static void requantize(const float *x, const ab_integer_results *results) {
+    const ab_integer_results to = *results;
+    const requantizer how = requantizer_of(&to);
+    for (int64_t i = 0; i < to.rows; i++, x += AB_SUMS_WIDTH)
+        FOR_VECTORS(to.columns, store_requantized(&to, &how, i, at, n, vec_load(x + at, n), to.residual));
+}
+
 // (A - a) (B - b) = A B - a (the total of B's column) - b (the total of the row of A - a). In the usual case
 // all rows are alike, and the weights have no zero point.
 AB_INLINE void dequantize_column(const ab_integer_columns *columns, const ab_integer_row *rows,
                                  const float *sums, ab_integer_results to, int64_t at, int64_t count,
-                                 bool is_usual, size_t size) {
+                                 bool is_usual, size_t size, bool adds) {
     const vec_bits totals = load_bits(columns->totals + at), zeros = load_bits(columns->zeros + at),
                    integer_biases = load_bits(columns->integer_biases + at);
     const vec scales = vec_load(columns->scales + at, LANES), biases = vec_load(columns->biases + at, LANES);
     vec_bits offsets = integer_biases - totals * (uint32_t)rows->zero;
     vec factors = scales * rows->scale;
-    const byte_range range = range_of_bytes(to.dtype, to.zero, to.low, to.high);
+    const requantizer how = requantizer_of(&to);
     for (int64_t i = 0; i < to.rows; i++) {
         if (!is_usual) {
             offsets =
@@ -89,7 +121,7 @@ AB_INLINE void dequantize_column(const ab_integer_columns *columns, const ab_int
         vec_bits sum = load_bits(sums + i * AB_SUMS_WIDTH + at) + offsets;
         vec real = __builtin_convertvector((vec_integers)sum, vec) * factors + biases;
         if (size == 1)
-            store_some_bytes((uint8_t *)to.data + i * to.stride + at, count, quantize(real, range, true));
+            store_requantized(&to, &how, i, at, count, real, adds);
         else if (to.dtype == AB_FLOAT32)
             vec_store((float *)to.data + i * to.stride + at, count, real);
         else
@@ -105,13 +137,16 @@ static void dequantize_sums(const ab_integer_columns *columns, const ab_integer_
         is_usual &= rows[i].zero == rows->zero && rows[i].scale == rows->scale;
     for (int64_t at = 0; at < results->columns; at += LANES) {
         if (at + LANES > results->columns)
-            dequantize_column(columns, rows, sums, *results, at, results->columns - at, false, size);
+            dequantize_column(columns, rows, sums, *results, at, results->columns - at, false, size,
+                              results->residual);
         else if (!is_usual)
-            dequantize_column(columns, rows, sums, *results, at, LANES, false, size);
+            dequantize_column(columns, rows, sums, *results, at, LANES, false, size, results->residual);
+        else if (results->residual)
+            dequantize_column(columns, rows, sums, *results, at, LANES, true, 1, true);
         else if (size == 1)
-            dequantize_column(columns, rows, sums, *results, at, LANES, true, 1);
+            dequantize_column(columns, rows, sums, *results, at, LANES, true, 1, false);
         else
-            dequantize_column(columns, rows, sums, *results, at, LANES, true, sizeof(float));
+            dequantize_column(columns, rows, sums, *results, at, LANES, true, sizeof(float), false);
     }
 }
 

@@ -27,6 +27,7 @@ const ab_simd SIMD_TABLE = {
     .multiply = multiply,
     .finish = finish_sums,
     .dequantize_sums = dequantize_sums,
+    .requantize = requantize,
     .unpack = unpack,
     .multiply_packed = multiply_packed,
     .patch_max = patch_max,

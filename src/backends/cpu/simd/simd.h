@@ -99,6 +99,9 @@ typedef struct ab_integer_results {
     ab_dtype dtype;
     float low, high; // bytes are held between these before they are rounded, as well as within their type
     int32_t zero;
+    const uint8_t *residual; // of bytes, or NULL
+    int64_t residual_stride;
+    ab_quantized_add add;
 } ab_integer_results;
 
 // A panel of AB_WEIGHT_ONLY_MATMUL's B, which is AB_WEIGHT_ONLY_VECTORS wide. Each word has the next few
@@ -158,6 +161,8 @@ typedef struct ab_simd {
                    int64_t c_stride);
     void (*dequantize_sums)(const ab_integer_columns *columns, const ab_integer_row *rows, const void *sums,
                             const ab_integer_results *results);
+    // Requantises floats, which lie in rows of AB_SUMS_WIDTH, to bytes.
+    void (*requantize)(const float *x, const ab_integer_results *results);
     // Writes `depth` rows of weights as floats, from a multiple of AB_WEIGHT_BLOCK_UNIT on. It may write to
     // the next such multiple.
     void (*unpack)(const ab_packed_panel *panel, int64_t first, int64_t depth, float *weights);

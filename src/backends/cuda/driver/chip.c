@@ -8,7 +8,7 @@
 #define ARCH_VARIABLE "ABREAST_CUDA_ARCH"
 
 // A capability is the number in a name such as sm_86.
-enum { TURING = 75, AMPERE = 80, HOPPER = 90, BLACKWELL = 100 };
+enum { TURING = 75, AMPERE = 80, ADA = 89, HOPPER = 90, BLACKWELL = 100 };
 
 enum { LANES = 4 };
 
@@ -38,6 +38,11 @@ static bool has_fast_tf32(int capability) {
     return capability == AMPERE || capability == HOPPER || capability / 10 == BLACKWELL / 10;
 }
 
+// An older toolkit cannot compile the instruction.
+static bool has_float8(int capability) {
+    return capability >= ADA && CUDA_VERSION >= 12040;
+}
+
 static ab_status imitate(const char *name, int capability, ab_cuda_chip *chip, ab_driver_info *info) {
     const family *wanted = NULL;
     for (size_t i = 0; i < AB_COUNT_OF(families); i++)
@@ -56,6 +61,7 @@ static ab_status imitate(const char *name, int capability, ab_cuda_chip *chip, a
                        info->description, capability, name);
     chip->clusters = chip->clusters && chip->target >= AB_TARGET_SM90;
     chip->fast_tf32 = has_fast_tf32(wanted->capability);
+    info->multiplies_float8 = chip->float8 = chip->float8 && has_float8(wanted->capability);
     if (chip->shared_bytes > wanted->shared_kilobytes * 1024)
         chip->shared_bytes = wanted->shared_kilobytes * 1024;
     size_t length = strlen(info->description);
@@ -98,6 +104,7 @@ ab_status ab_cuda_inspect_chip(const ab_cuda_api *api, CUdevice device, ab_cuda_
     chip->target = target_for(capability);
     chip->clusters = clusters;
     chip->fast_tf32 = has_fast_tf32(capability);
+    info->multiplies_float8 = chip->float8 = has_float8(capability);
     const char *name = ab_environment(ARCH_VARIABLE);
     return name && *name ? imitate(name, capability, chip, info) : AB_OK;
 }

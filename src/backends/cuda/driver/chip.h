@@ -12,6 +12,7 @@ typedef struct ab_cuda_chip {
     bool clusters;
     bool fast_tf32;   // Three TF32 products take less time than one of FMAs, which only the largest chips
                       // manage.
+    bool float8;      // The tensor cores multiply FP8.
     int shared_bytes; // The most that a block can opt in to, static and dynamic together.
     int static_shared_bytes[AB_KERNEL_COUNT]; // These are filled in as the kernels are loaded.
 } ab_cuda_chip;

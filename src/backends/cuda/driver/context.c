@@ -72,7 +72,7 @@ void ab_cuda_leave(ab_cuda_driver *cuda) {
 
 static ab_status load_image(ab_cuda_driver *cuda, ab_cuda_image image) {
     const void *data = ab_cuda_image_data(image, cuda->chip.target);
-    if (!data)
+    if (!data || (image == AB_IMAGE_gemm_e4m3 && !cuda->chip.float8))
         return AB_OK;
     CUmodule module = NULL;
     CUresult result = cuda->api.ModuleLoadData(&module, data);
@@ -95,7 +95,7 @@ static ab_status load_image(ab_cuda_driver *cuda, ab_cuda_image image) {
 static ab_status load_kernel(ab_cuda_driver *cuda, ab_cuda_kernel kernel) {
     ab_cuda_image image;
     const char *name = ab_cuda_kernel_name(kernel, cuda->chip.target, &image);
-    if (!name)
+    if (!name || !cuda->modules[image])
         return AB_OK;
     CUfunction *function = &cuda->kernels[kernel];
     AB_TRY(AB_CUDA_CALL(cuda, ModuleGetFunction, function, cuda->modules[image], name));

@@ -11,19 +11,22 @@
             ".popsection");                                                                                  \
     extern const char ab_cuda_image_##name[];
 #define EMBED_FROM_SM90A(name) EMBED(name##_sm90a)
-#define EMBED_FROM_SM80(name) EMBED(name##_sm80) EMBED(name##_sm90) EMBED_FROM_SM90A(name)
+#define EMBED_WITHOUT_TMA(name) EMBED(name##_sm80) EMBED(name##_sm90)
+#define EMBED_FROM_SM80(name) EMBED_WITHOUT_TMA(name) EMBED_FROM_SM90A(name)
 #define EMBED_FROM_SM75(name) EMBED(name##_sm75) EMBED_FROM_SM80(name)
 AB_CUDA_SM75_IMAGES(EMBED_FROM_SM75)
 AB_CUDA_SM80_IMAGES(EMBED_FROM_SM80)
 AB_CUDA_SM90A_IMAGES(EMBED_FROM_SM90A)
+AB_CUDA_FLOAT8_IMAGES(EMBED_WITHOUT_TMA)
 
 const void *ab_cuda_image_data(ab_cuda_image image, ab_cuda_target target) {
 #define LATER(name) ab_cuda_image_##name##_sm80, ab_cuda_image_##name##_sm90, ab_cuda_image_##name##_sm90a
 #define FROM_SM75(name) {ab_cuda_image_##name##_sm75, LATER(name)},
 #define FROM_SM80(name) {NULL, LATER(name)},
 #define FROM_SM90A(name) {[AB_TARGET_SM90A] = ab_cuda_image_##name##_sm90a},
-    static const char *const images[][AB_TARGET_COUNT] = {
-        AB_CUDA_SM75_IMAGES(FROM_SM75) AB_CUDA_SM80_IMAGES(FROM_SM80) AB_CUDA_SM90A_IMAGES(FROM_SM90A)};
+#define WITHOUT_TMA(name) {NULL, ab_cuda_image_##name##_sm80, ab_cuda_image_##name##_sm90},
+    static const char *const images[][AB_TARGET_COUNT] = {AB_CUDA_SM75_IMAGES(FROM_SM75) AB_CUDA_SM80_IMAGES(
+        FROM_SM80) AB_CUDA_SM90A_IMAGES(FROM_SM90A) AB_CUDA_FLOAT8_IMAGES(WITHOUT_TMA)};
     return images[image][target];
 }
 
@@ -63,16 +66,20 @@ static ab_cuda_image flash_image(ab_cuda_math math, ab_cuda_flash_shape shape, a
 }
 
 static ab_cuda_image gemm_image(ab_cuda_gemm gemm) {
-    static const ab_cuda_image multistage[] = {AB_IMAGE_gemm_f32, AB_IMAGE_gemm_f16, AB_IMAGE_gemm_bf16,
-                                               AB_IMAGE_gemm_tf32, AB_IMAGE_gemm_tf32x3};
+    static const struct {
+        ab_cuda_image multistage, tma;
+    } images[] = {{AB_IMAGE_gemm_f32, AB_IMAGE_COUNT},         {AB_IMAGE_gemm_f16, AB_IMAGE_tma_f16},
+                  {AB_IMAGE_gemm_bf16, AB_IMAGE_tma_bf16},     {AB_IMAGE_gemm_tf32, AB_IMAGE_tma_tf32},
+                  {AB_IMAGE_gemm_tf32x3, AB_IMAGE_tma_tf32x3}, {AB_IMAGE_gemm_int8, AB_IMAGE_tma_int8},
+                  {AB_IMAGE_gemm_e4m3, AB_IMAGE_tma_e4m3}};
 #define HAS_TILE(name, ...) [AB_TILE_##name] = true,
     static const bool has_x3[AB_TILE_COUNT] = {AB_X3_TILES(HAS_TILE)};
+    if ((ab_cuda_multiplies_bytes(gemm.math) && gemm.tile < AB_FIRST_BYTE_TILE) ||
+        (gemm.math == AB_MATH_E4M3 && gemm.convolution))
+        return no_image;
     if (gemm.tile < AB_FIRST_TMA_TILE)
-        return multistage[gemm.math];
-    if (gemm.math == AB_MATH_TF32X3)
-        return has_x3[gemm.tile] ? AB_IMAGE_tma_tf32x3 : no_image;
-    return gemm.math == AB_MATH_TF32 ? AB_IMAGE_tma_tf32
-                                     : by_half_type(gemm.math, AB_IMAGE_tma_f16, AB_IMAGE_tma_bf16);
+        return images[gemm.math].multistage;
+    return gemm.math != AB_MATH_TF32X3 || has_x3[gemm.tile] ? images[gemm.math].tma : no_image;
 }
 
 const char *ab_cuda_kernel_name(ab_cuda_kernel kernel, ab_cuda_target target, ab_cuda_image *image) {

@@ -21,11 +21,14 @@ typedef enum ab_cuda_target {
     X(gemm_f32) X(gemm_f16) X(gemm_bf16) X(gemv) X(gemm_skinny_f16) X(flash_f16) X(plain_attention)          \
     X(attention_summary) X(rowwise) X(window) X(depthwise) X(reduce) X(vector_reduce) X(elementwise)         \
     X(vector_elementwise) X(affine) X(copy) X(scan) X(sort) X(scatter) X(recurrent) X(transfer)              \
-    X(strided) X(paged_f16) X(paged_scalar)
+    X(strided) X(paged_f16) X(paged_scalar) X(gemm_int8) X(integer_operands) X(weight_only)
 #define AB_CUDA_SM80_IMAGES(X)                                                                               \
     X(gemm_tf32) X(gemm_tf32x3) X(gemm_skinny_bf16) X(flash_bf16) X(flash_tf32x3) X(paged_bf16)
 #define AB_CUDA_SM90A_IMAGES(X)                                                                              \
-    X(tma_f16) X(tma_bf16) X(tma_tf32) X(tma_tf32x3) X(wgmma_flash_f16) X(wgmma_flash_bf16)
+    X(tma_f16) X(tma_bf16) X(tma_tf32) X(tma_tf32x3) X(wgmma_flash_f16) X(wgmma_flash_bf16)                \
+    X(tma_int8) X(tma_e4m3)
+// These are for the targets without TMA. For sm_80 they hold the code of sm_89, which older chips leave out.
+#define AB_CUDA_FLOAT8_IMAGES(X) X(gemm_e4m3)
 
 // X(image, kernel). Those that come in several float types do so in the order of ab_cuda_math.
 #define AB_CUDA_HALVES(X, image, name) X(image, name##_f16) X(image, name##_bf16)
@@ -44,6 +47,9 @@ typedef enum ab_cuda_target {
     AB_CUDA_FLOATS(X, rowwise, softmax) AB_CUDA_FLOATS(X, affine, affine)                                    \
     AB_CUDA_FLOATS(X, window, pool) AB_CUDA_FLOATS(X, window, grouped_conv)                                  \
     AB_CUDA_FLOATS(X, depthwise, depthwise_short) AB_CUDA_FLOATS(X, depthwise, depthwise_long)               \
+    X(window, pool_u8) X(integer_operands, pad_image) X(integer_operands, row_totals)                        \
+    X(rowwise, round_to_float8) X(rowwise, short_norm_float8)                                                \
+    AB_CUDA_FLOATS(X, weight_only, weight_only) AB_CUDA_FLOATS(X, weight_only, expand_weights)               \
     X(gemv, gemv_f32) X(strided, strided_matmul)                                                             \
     X(gemm_skinny_f16, gemm_skinny_f16) X(gemm_skinny_bf16, gemm_skinny_bf16)                                \
     X(gemm_skinny_f16, norm_gemm_skinny_f16) X(gemm_skinny_bf16, norm_gemm_skinny_bf16)                      \
@@ -56,7 +62,8 @@ typedef enum ab_cuda_target {
 
 // How products are made. Both TF32 kinds are for float32; see arch/tf32x3.cuh.
 typedef enum ab_cuda_math {
-    AB_MATH_F32, AB_MATH_F16, AB_MATH_BF16, AB_MATH_TF32, AB_MATH_TF32X3, AB_MATH_COUNT
+    AB_MATH_F32, AB_MATH_F16, AB_MATH_BF16, AB_MATH_TF32, AB_MATH_TF32X3, AB_MATH_INT8, AB_MATH_E4M3,
+    AB_MATH_COUNT
 } ab_cuda_math;
 
 typedef enum ab_cuda_image {
@@ -64,6 +71,7 @@ typedef enum ab_cuda_image {
     AB_CUDA_SM75_IMAGES(AB_ENUMERATOR)
     AB_CUDA_SM80_IMAGES(AB_ENUMERATOR)
     AB_CUDA_SM90A_IMAGES(AB_ENUMERATOR)
+    AB_CUDA_FLOAT8_IMAGES(AB_ENUMERATOR)
 #undef AB_ENUMERATOR
     AB_IMAGE_COUNT
 } ab_cuda_image;
@@ -74,6 +82,7 @@ typedef enum ab_cuda_tile {
     AB_TMA_TILES(AB_ENUMERATOR)
 #undef AB_ENUMERATOR
     AB_TILE_COUNT,
+    AB_FIRST_BYTE_TILE = AB_TILE_64x64,
     AB_FIRST_TMA_TILE = AB_TILE_tma_64x64
 } ab_cuda_tile;
 
@@ -104,6 +113,10 @@ typedef enum ab_cuda_kernel {
 
 static inline ab_cuda_math ab_cuda_math_of(ab_dtype dtype) {
     return dtype == AB_FLOAT16 ? AB_MATH_F16 : dtype == AB_BFLOAT16 ? AB_MATH_BF16 : AB_MATH_F32;
+}
+
+static inline bool ab_cuda_multiplies_bytes(ab_cuda_math math) {
+    return math == AB_MATH_INT8 || math == AB_MATH_E4M3;
 }
 
 // The kernel for `dtype` among those that begin with the one for float32.

@@ -26,6 +26,10 @@
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 
+template <bool FIRST, class A, class B> struct Choice { using Type = A; };
+template <class A, class B> struct Choice<false, A, B> { using Type = B; };
+template <bool FIRST, class A, class B> using Either = typename Choice<FIRST, A, B>::Type;
+
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr float LOG2_E = 1.44269504F;
 
@@ -69,6 +73,11 @@ template <class T> AB_DEVICE T *shared_memory() {
 
 template <class T> AB_DEVICE const T *input(const ab_addresses &at, int position) {
     return static_cast<const T *>(at.inputs[position]);
+}
+
+// A kernel with several results has the others among its inputs.
+template <class T> AB_DEVICE T *second_output(const ab_addresses &at, int position) {
+    return const_cast<T *>(input<T>(at, position));
 }
 
 // Reports a bad index in a row. The threads that race here all store the same tag.

@@ -13,13 +13,14 @@ enum {
     AB_WARP = 32,
     AB_VEC8 = 8, // neighbouring elements that one thread takes in the kernels that work along rows
     AB_LINE_BYTES = 128,
-    AB_WARP_ROWS = 16,               // of a tensor core's A
-    AB_MAX_SHARED_BYTES = 96 * 1024, // every chip from sm_80 on grants a block this much
+    AB_WARP_ROWS = 16,                    // of a tensor core's A
+    AB_MAX_SHARED_BYTES = 96 * 1024,      // every chip from sm_80 on grants a block this much
+    AB_KERNEL_INPUTS = AB_MAX_INPUTS + 2, // a step's, and some that other kernels make for it
 };
 
 // Absent operands are NULL.
 typedef struct ab_addresses {
-    const void *inputs[AB_MAX_INPUTS];
+    const void *inputs[AB_KERNEL_INPUTS];
     void *output;
     uint32_t *faults;
 } ab_addresses;
@@ -215,7 +216,7 @@ typedef struct ab_affine_args {
 
 enum {
     AB_ROW_BLOCK = 128,             // the fewest threads in a block
-    AB_SHORT_VEC8S = 4,             // the most that a thread of the short norm holds
+    AB_SHORT_VEC8S = 4,             // the most that a thread holds, in the short norm and in rounding to FP8
     AB_SOFTMAX_SUMS = AB_NORM_BIAS, // the input that has the first launch's results
 };
 
@@ -391,12 +392,10 @@ enum {
 };
 
 // The tiles of gemm_sm80.cu: X(name, rows, columns, warps along M, N and K, stages, blocks per SM).
-#define AB_TILES(X)                                                                                          \
-    X(32x32, 32, 32, 1, 1, 4, 8, 3)                                                                          \
-    X(64x32, 64, 32, 2, 2, 1, 6, 3)                                                                          \
-    X(64x64, 64, 64, 2, 2, 1, 4, 3)                                                                          \
-    X(128x64, 128, 64, 4, 2, 1, 3, 3)                                                                        \
-    X(128x128, 128, 128, 2, 4, 1, 3, 2)
+// Factors of one byte have only the second list.
+#define AB_TILES(X) X(32x32, 32, 32, 1, 1, 4, 8, 3) X(64x32, 64, 32, 2, 2, 1, 6, 3) AB_BYTE_TILES(X)
+#define AB_BYTE_TILES(X)                                                                                     \
+    X(64x64, 64, 64, 2, 2, 1, 4, 3) X(128x64, 128, 64, 4, 2, 1, 3, 3) X(128x128, 128, 128, 2, 4, 1, 3, 2)
 
 // The tiles of gemm_sm90_tma.cu: X(name, rows, columns, most stages, blocks per SM).
 #define AB_TMA_TILES(X)                                                                                      \
@@ -420,6 +419,47 @@ typedef struct ab_image {
     ab_window window;
 } ab_image;
 
+// The floats that round to bytes, before the zero point is added.
+typedef struct ab_step_range {
+    float low, high;
+} ab_step_range;
+
+typedef struct ab_integer_args {
+    ab_dtype bias, output; // the first is AB_DTYPE_NONE if there is no bias
+    bool signed_a;
+    bool adds_bytes; // the residual is of bytes
+    // The output is of bytes, no operand differs between rows, the columns have no zero points, and `steps`
+    // does the work of the activation.
+    bool is_static;
+    uint32_t depth; // the terms of a sum, without any padding of the rows
+    ab_step_range steps, added_steps;
+    int32_t zero; // of the output
+    ab_quantized_add add;
+    int64_t column_zero_stride, column_scale_stride;
+    int64_t row_batch; // the rows of the output from one matrix to the next
+    ab_axes rows;      // of the output
+    ab_strides row_zero, row_scale;
+} ab_integer_args;
+
+// An integer GEMM's further inputs, as uint32. Each is there if the other factor has zero points.
+enum { AB_INTEGER_ROW_TOTALS = AB_MAX_INPUTS, AB_INTEGER_COLUMN_TOTALS };
+
+// A row of an FP8 matrix has the values of its bytes times `scale`. `norm` is their Euclidean norm before
+// rounding, or NaN if that is not known.
+typedef struct ab_float8_row {
+    alignas(8) float scale;
+    float norm;
+} ab_float8_row;
+
+// An FP8 GEMM's further inputs. The kernels that round to FP8 have the first as a result.
+enum {
+    AB_FLOAT8_ROWS = AB_MATMUL_RESIDUAL + 1,
+    AB_FLOAT8_COLUMN_SCALES, // powers of two, as bfloat16
+    AB_FLOAT8_COLUMN_NORM,   // the greatest, as one float
+    AB_FLOAT8_OUTPUT_ROWS,   // with these the output is of FP8 too
+    AB_FLOAT8_BYTES,         // a norm's result once more, in FP8
+};
+
 typedef struct ab_gemm_args {
     int32_t rows, columns, vectors;
     int32_t steps, steps_per_split;
@@ -436,12 +476,16 @@ typedef struct ab_gemm_args {
     ab_axes batch;
     ab_strides a_batch, b_batch, residual_batch;
     int64_t bias_batch, output_batch;
-    // The rest is for the skinny GEMM.
-    ab_norm_params norm; // of A, where it applies one
-    struct {
-        int64_t offset; // in bytes from B
-        int32_t lines;
-    } next_weights[2]; // the next GEMM's, which it prefetches
+    union {
+        ab_integer_args integer;
+        struct {                 // for the skinny GEMM
+            ab_norm_params norm; // of A, where it applies one
+            struct {
+                int64_t offset; // in bytes from B
+                int32_t lines;
+            } next_weights[2]; // the next GEMM's, which it prefetches
+        };
+    };
 } ab_gemm_args;
 
 // The skinny GEMM's further inputs. With the first, A is normalised as it is read. With the third, the
@@ -452,6 +496,41 @@ enum {
     AB_SKINNY_SECOND_B,
     AB_SKINNY_SECOND_BIAS
 };
+
+// The image is [N, height, width, groups * channels]. Output pixel (y, x) has `taps` pixels of row y - top,
+// from column x * step - left on.
+typedef struct ab_pad_image_args {
+    int64_t vectors, height, width;
+    int64_t x[3], zero_stride; // the image's strides, and the zero point's along N
+    int32_t top, left, step, taps, dilation;
+    bool adjacent_taps; // their bytes follow each other in the image
+    ab_divisor out_height, out_width, groups, group_vectors, channels;
+} ab_pad_image_args;
+
+// There are `count` rows of so many `vectors`, and the strides count vectors.
+typedef struct ab_row_totals_args {
+    int64_t count, vectors;
+    bool is_signed;
+    ab_axes rows, terms;
+    ab_strides row_strides, term_strides;
+} ab_row_totals_args;
+
+enum {
+    AB_WEIGHT_ONLY_THREADS = 256,
+    AB_WEIGHT_ONLY_COLUMNS = 16, // in a block
+    // A block has so many rows on the tensor cores, or without.
+    AB_WEIGHT_ONLY_MMA_ROWS = 32,
+    AB_WEIGHT_ONLY_FMA_ROWS = 8,
+};
+
+// Both factors are vectorized, and their strides count vectors. A unit is AB_WEIGHT_BLOCK_UNIT weights.
+typedef struct ab_weight_only_args {
+    int32_t rows, columns, units, a_vectors, bits;
+    int64_t a_stride, b_stride, residual_stride;
+    ab_divisor block_units, row_tiles;
+    bool constant_weights;
+    ab_activation_form activation;
+} ab_weight_only_args;
 
 // The driver's CUtensorMap.
 typedef struct ab_tensor_map {
@@ -573,6 +652,9 @@ typedef union ab_kernel_args {
     ab_scan_args scan;
     ab_window_args window;
     ab_gemm_args gemm;
+    ab_pad_image_args pad_image;
+    ab_row_totals_args row_totals;
+    ab_weight_only_args weight_only;
     ab_attention_args attention;
     ab_paged_args paged;
 } ab_kernel_args;

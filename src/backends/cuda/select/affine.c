@@ -104,7 +104,7 @@ static bool match_term(const matcher *self, const ab_instruction *value, ab_affi
 
 bool ab_cuda_match_affine(const ab_step *step, const ab_layout *layouts, ab_affine_args *args) {
     const matcher self = {step, &step->primitive.expression, layouts};
-    if (step->output.layout.dtype == AB_BOOL ||
+    if (!ab_dtype_is_float(step->output.layout.dtype) ||
         !ab_cuda_has_whole_chunks(&step->output.layout, step->output.offset))
         return false;
     ab_epilogue_params epilogue = {0};

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "backends/gpu/weights.h"
+#include "backends/gpu/depthwise.h"
 
 enum {
     PIXEL_THREADS = AB_DEPTHWISE_CHANNELS / AB_DEPTHWISE_OWN_CHANNELS,
@@ -110,8 +110,7 @@ static ab_depthwise_args describe(const ab_step *step, const tiling *chosen) {
 }
 
 bool ab_cuda_is_depthwise(const ab_primitive *primitive, const ab_layout *weights) {
-    if (primitive->kind != AB_CONV || primitive->conv.groups == 1 ||
-        weights->dims[0] != primitive->conv.groups || weights->dims[3] != 1)
+    if (!ab_gpu_is_depthwise(primitive, weights))
         return false;
     // The smallest tile must fit the smallest chip.
     const ab_window *window = &primitive->conv.window;
@@ -121,42 +120,13 @@ bool ab_cuda_is_depthwise(const ab_primitive *primitive, const ab_layout *weight
            LEAST_SHARED_BYTES;
 }
 
-// Views filters [C, KH, KW, 1] as a row of channels for each tap.
-static ab_layout by_tap(const ab_layout *filters) {
-    const int64_t *dims = filters->dims, *strides = filters->strides;
-    return (ab_layout){
-        filters->dtype, 4, {1, dims[1], dims[2], dims[0]}, {0, strides[1], strides[2], strides[0]}};
-}
-
-size_t ab_cuda_depthwise_weights_size(const ab_layout *weights) {
-    const ab_layout rows = by_tap(weights);
-    return ab_weight_rows_size(&(ab_primitive){AB_CONV, .conv.groups = 1}, AB_CONV_WEIGHTS, &rows);
-}
-
-void ab_cuda_pack_depthwise(const ab_layout *weights, const void *data, void *packed) {
-    const ab_layout rows = by_tap(weights);
-    ab_weight_rows_write(AB_CONV, &rows, data, packed);
-}
-
-// Leaves the weights as a matrix of taps by channels.
-static ab_status vectorize_weights(ab_cuda_selector *selector, ab_operand *weights) {
-    weights->layout = by_tap(&weights->layout);
-    *weights = ab_weight_rows(AB_CONV, weights);
-    const ab_layout rows = weights->layout;
-    const int64_t tap_stride = weights->packed ? rows.dims[3] : 1;
-    weights->layout = (ab_layout){
-        rows.dtype, 2, {rows.dims[1] * rows.dims[2], rows.dims[3]}, {tap_stride, rows.strides[3]}};
-    return ab_gpu_vectorize(&selector->base, weights);
-}
-
 ab_status ab_cuda_select_depthwise(ab_cuda_selector *selector, const ab_step *step) {
     const ab_layout *weights = &step->inputs[AB_CONV_WEIGHTS].layout;
     tiling chosen = {0};
     if (!has_32_bit_positions(step) || !choose_tiling(&selector->chip, step, &chosen))
         return AB_FAIL(AB_UNSUPPORTED, "a depthwise convolution's image or window is too large for a GPU");
     ab_step ready = *step;
-    AB_TRY(ab_gpu_vectorize(&selector->base, &ready.inputs[AB_CONV_X]));
-    AB_TRY(vectorize_weights(selector, &ready.inputs[AB_CONV_WEIGHTS]));
+    AB_TRY(ab_gpu_vectorize_depthwise(&selector->base, &ready));
     ab_cuda_kernel kernel =
         chosen.run == AB_DEPTHWISE_LONG_RUN ? AB_KERNEL_depthwise_long_f32 : AB_KERNEL_depthwise_short_f32;
     ab_cuda_call call =

@@ -202,15 +202,55 @@ static bool absorb_rotations(ab_cuda_call *call, const ab_cuda_call before[2]) {
     return true;
 }
 
+// Has a norm also round its result for the FP8 GEMM that reads it. The scratch memory is free by then.
+static bool round_in_norm(ab_cuda_call *norm, const ab_cuda_call *rounding) {
+    if (norm->kernel != AB_KERNEL_short_norm_f16 || !norm->step ||
+        !is_output_of(norm->step, &rounding->step->inputs[AB_MATMUL_A]) ||
+        norm->args.rows.width != rounding->args.rows.width || norm->args.rows.width % AB_VECTOR_BYTES != 0)
+        return false;
+    norm->kernel = AB_KERNEL_short_norm_float8;
+    norm->inputs[AB_FLOAT8_BYTES] = rounding->output;
+    norm->inputs[AB_FLOAT8_ROWS] = rounding->inputs[AB_FLOAT8_ROWS];
+    return true;
+}
+
+static bool never_grows(ab_activation activation) {
+    return activation == AB_ACTIVATION_NONE || activation == AB_ACTIVATION_RELU ||
+           activation == AB_ACTIVATION_GELU || activation == AB_ACTIVATION_GELU_TANH ||
+           activation == AB_ACTIVATION_SILU || activation == AB_ACTIVATION_HARD_SWISH;
+}
+
+// Has one FP8 GEMM write the next one's A, in the room of its own output. It scales its rows by a bound,
+// for which it needs the norms that only rounding gives.
+static bool round_in_gemm(ab_cuda_call *first, ab_cuda_call *second) {
+    const ab_step *step = first->step;
+    const ab_gemm_args *args = &first->args.gemm;
+    if (!ab_cuda_is_tma_kernel(first->kernel) || ab_cuda_gemm_of(first->kernel).math != AB_MATH_E4M3 ||
+        !args->tma_epilogue || first->inputs[AB_FLOAT8_ROWS].slot != AB_SLOT_SCRATCH ||
+        first->inputs[AB_MATMUL_RESIDUAL].present ||
+        !never_grows(step->primitive.matmul.epilogue.activation) || step->lifetime != 1 ||
+        step + 1 != second->step || count_readers(second->step, &step->output) != 1 ||
+        !is_output_of(step, &second->step->inputs[AB_MATMUL_A]) || args->rows != second->args.gemm.rows ||
+        args->columns % AB_VECTOR_BYTES != 0)
+        return false;
+    ab_cuda_location rows = second->inputs[AB_MATMUL_A] = first->output;
+    rows.offset += (size_t)args->rows * (size_t)args->columns;
+    second->inputs[AB_FLOAT8_ROWS] = first->inputs[AB_FLOAT8_OUTPUT_ROWS] = rows;
+    return true;
+}
+
 // Returns how many of the `count` earlier calls remain.
-static size_t absorb(const ab_cuda_chip *chip, ab_cuda_call *call, const ab_cuda_call *earlier,
+static size_t absorb(const ab_cuda_selector *selector, ab_cuda_call *call, ab_cuda_call *earlier,
                      size_t count) {
+    if (count >= 2 && earlier[count - 1].kernel == AB_KERNEL_round_to_float8)
+        return count - (round_in_norm(&earlier[count - 2], &earlier[count - 1]) ||
+                        (!selector->base.options.reproducible && round_in_gemm(&earlier[count - 2], call)));
     if (count >= 2 && absorb_rotations(call, &earlier[count - 2])) {
         call->args.paged.early_table = count > 2;
         return count - 2;
     }
     count -= count > 0 && absorb_product(call, &earlier[count - 1]);
-    return count - (count > 0 && absorb_norm(chip, call, &earlier[count - 1]));
+    return count - (count > 0 && absorb_norm(&selector->chip, call, &earlier[count - 1]));
 }
 
 static bool reads_weights(const ab_cuda_call *call) {
@@ -235,7 +275,7 @@ void ab_cuda_fuse_calls(ab_cuda_selector *selector) {
     size_t kept = 0;
     for (size_t i = 0; i < selector->program->calls.count; i++) {
         ab_cuda_call call = calls[i];
-        kept = absorb(&selector->chip, &call, calls, kept);
+        kept = absorb(selector, &call, calls, kept);
         calls[kept++] = call;
     }
     selector->program->calls.count = kept;

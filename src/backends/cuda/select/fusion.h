@@ -1,6 +1,6 @@
 // With few rows, as in a decoder's step, each kernel takes little longer than its launch. So some neighbours
 // share one. This is done on calls and not in the graph, since only here are the number of rows and the
-// kernels known.
+// kernels known. Rounding to FP8 also moves into the kernel before it.
 #ifndef AB_CUDA_FUSION_H
 #define AB_CUDA_FUSION_H
 

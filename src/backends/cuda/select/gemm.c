@@ -1,24 +1,18 @@
 // Kernel selection for matmul, and for convolution as an implicit GEMM.
+#include "backends/cuda/select/gemm.h"
+
 #include <assert.h>
 
 #include "backends/cuda/select/depthwise.h"
-#include "backends/cuda/select/grouped_conv.h"
-#include "backends/cuda/select/selector.h"
-#include "backends/cuda/select/small_channel_conv.h"
+#include "backends/cuda/select/float8_gemm.h"
 #include "backends/cuda/select/strided_matmul.h"
 #include "backends/cuda/select/tensor_map.h"
 #include "backends/cuda/select/tiling.h"
+#include "backends/gpu/grouped_conv.h"
+#include "backends/gpu/small_channel_conv.h"
 
 // A shorter sum is bound by memory even with FMAs, and has too few roundings of its own to hide 3xTF32's.
 enum { FEWEST_X3_VECTORS = 16 };
-
-// A GEMM whose kernel is being selected. Both factors in `step` are K-major and vectorized.
-typedef struct gemm {
-    ab_step step;
-    ab_gemm_args args;
-    int64_t batch, rows, columns, vectors;
-    bool convolution;
-} gemm;
 
 static int64_t stride_in_vectors(const ab_layout *layout, int axis) {
     assert(layout->dims[axis] == 1 || layout->strides[axis] % ab_vector_width(layout->dtype) == 0);
@@ -34,8 +28,9 @@ static ab_status check_reach(const ab_layout *layout, int axes) {
     return ab_cuda_check_count(reach / ab_vector_width(layout->dtype), "16-byte units in an operand");
 }
 
-static ab_status prepare(ab_cuda_selector *selector, const ab_step *step, gemm *made) {
-    *made = (gemm){.step = *step, .batch = 1, .columns = ab_layout_last_dim(&step->output.layout)};
+static ab_status prepare(ab_cuda_selector *selector, const ab_step *step, ab_cuda_gemm_draft *made) {
+    *made =
+        (ab_cuda_gemm_draft){.step = *step, .batch = 1, .columns = ab_layout_last_dim(&step->output.layout)};
     AB_TRY(ab_gpu_vectorize_gemm(&selector->base, &made->step));
     const ab_operand *a = &made->step.inputs[AB_MATMUL_A], *b = &made->step.inputs[AB_MATMUL_B];
     made->vectors = ab_ceil_div(ab_layout_last_dim(&a->layout), ab_vector_width(a->layout.dtype));
@@ -47,7 +42,7 @@ static ab_status prepare(ab_cuda_selector *selector, const ab_step *step, gemm *
     return check_reach(&b->layout, axes);
 }
 
-static bool can_use_tma_epilogue(const gemm *made) {
+static bool can_use_tma_epilogue(const ab_cuda_gemm_draft *made) {
     const ab_operand *residual = &made->step.inputs[AB_MATMUL_RESIDUAL];
     return ab_dtype_is_half(made->step.output.layout.dtype) &&
            ab_cuda_tma_fits_matrix(made->step.output.offset, made->columns, made->columns) &&
@@ -57,7 +52,7 @@ static bool can_use_tma_epilogue(const gemm *made) {
 
 // A GEMM with a short K gets only the stages that it fills, so that more blocks fit on an SM. The TMA
 // epilogue also needs room in the ring for the output.
-static int32_t count_stages(const gemm *made, ab_cuda_tile_shape shape) {
+static int32_t count_stages(const ab_cuda_gemm_draft *made, ab_cuda_tile_shape shape) {
     int64_t subtiles = made->args.tma_epilogue ? shape.columns / (AB_STEP_VECTORS * AB_VEC8) : 0;
     int64_t for_output = ab_ceil_div(subtiles, (shape.rows + shape.columns) / shape.rows);
     int64_t steps = made->args.steps_per_split;
@@ -66,8 +61,11 @@ static int32_t count_stages(const gemm *made, ab_cuda_tile_shape shape) {
 }
 
 // The bits of 3xTF32 depend on the kernel, so a reproducible program keeps to FMAs.
-static ab_cuda_math choose_math(const ab_cuda_selector *selector, ab_dtype dtype, int64_t vectors) {
+static ab_cuda_math choose_math(const ab_cuda_selector *selector, const ab_step *step, int64_t vectors) {
     const ab_program_options *options = &selector->base.options;
+    const ab_dtype dtype = step->inputs[AB_MATMUL_A].layout.dtype;
+    if (ab_dtype_size(dtype) == 1)
+        return ab_math_mode_of(&step->primitive) == AB_MATH_MODE_FLOAT8 ? AB_MATH_E4M3 : AB_MATH_INT8;
     if (dtype != AB_FLOAT32 || selector->chip.target == AB_TARGET_SM75)
         return ab_cuda_math_of(dtype);
     if (options->tf32)
@@ -78,18 +76,19 @@ static ab_cuda_math choose_math(const ab_cuda_selector *selector, ab_dtype dtype
 
 // Which kernel serves may depend on the batch. So a reproducible program uses TMA only where the bits are
 // those of cp.async, which rounds ties to TF32 differently, and does not start each tap in a new step.
-static bool can_use_tma(const ab_cuda_selector *selector, const gemm *made, ab_cuda_math math) {
+// Integer sums are exact in any order.
+static bool can_use_tma(const ab_cuda_selector *selector, const ab_cuda_gemm_draft *made, ab_cuda_math math) {
     bool pads_taps = made->convolution && made->args.image.pixel_vectors.value % AB_STEP_VECTORS != 0;
-    if (selector->base.options.reproducible && (math == AB_MATH_TF32 || pads_taps))
+    if (selector->base.options.reproducible && (math == AB_MATH_TF32 || (pads_taps && math != AB_MATH_INT8)))
         return false;
     return selector->chip.target == AB_TARGET_SM90A && math != AB_MATH_F32 && made->batch == 1 &&
            ab_cuda_tma_fits_operands(&made->args, made->convolution);
 }
 
-static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *made) {
+static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const ab_cuda_gemm_draft *made) {
     const ab_image *image = &made->args.image;
     int64_t steps = ab_ceil_div(made->vectors, AB_STEP_VECTORS);
-    ab_cuda_math math = choose_math(selector, made->step.output.layout.dtype, made->vectors);
+    ab_cuda_math math = choose_math(selector, &made->step, made->vectors);
     bool tma = can_use_tma(selector, made, math);
     if (tma && made->convolution)
         steps = made->vectors / image->pixel_vectors.value * image->tap_steps.value;
@@ -100,11 +99,14 @@ static ab_cuda_problem problem_of(const ab_cuda_selector *selector, const gemm *
                              .math = math,
                              .convolution = made->convolution,
                              .tma = tma,
-                             .reproducible = selector->base.options.reproducible,
+                             // With FP8, a last bit of a sum could flip a coarse rounding in the next layer.
+                             .reproducible = math == AB_MATH_E4M3 ||
+                                             (selector->base.options.reproducible && math != AB_MATH_INT8),
                              .is_alone = selector->base.options.is_single_row};
 }
 
-static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_problem *problem, gemm *made) {
+static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_problem *problem,
+                               ab_cuda_gemm_draft *made) {
     const ab_cuda_chip *chip = &selector->chip;
     ab_cuda_tiling tiling = ab_cuda_choose_tiling(chip, problem);
     ab_cuda_tile_shape shape = ab_cuda_shape_of(chip, problem->math, tiling.tile);
@@ -134,7 +136,7 @@ static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_p
     return call;
 }
 
-static ab_cuda_call gemv_call(const gemm *made) {
+static ab_cuda_call gemv_call(const ab_cuda_gemm_draft *made) {
     assert(made->step.output.layout.dtype == AB_FLOAT32 && made->rows <= AB_GEMV_MAX_ROWS);
     ab_cuda_call call =
         ab_cuda_call_of(&made->step, AB_KERNEL_gemv_f32, made->columns * AB_WARP, AB_GEMV_COLUMNS * AB_WARP);
@@ -142,7 +144,7 @@ static ab_cuda_call gemv_call(const gemm *made) {
     return call;
 }
 
-static ab_cuda_call skinny_call(const gemm *made) {
+static ab_cuda_call skinny_call(const ab_cuda_gemm_draft *made) {
     bool is_bfloat16 = made->step.output.layout.dtype == AB_BFLOAT16;
     ab_cuda_kernel kernel = is_bfloat16 ? AB_KERNEL_gemm_skinny_bf16 : AB_KERNEL_gemm_skinny_f16;
     ab_cuda_call call = ab_cuda_call_of(&made->step, kernel, 0, AB_SKINNY_SIDE * AB_SKINNY_SIDE);
@@ -151,7 +153,7 @@ static ab_cuda_call skinny_call(const gemm *made) {
     return call;
 }
 
-static ab_cuda_call call_of(const ab_cuda_selector *selector, gemm *made) {
+static ab_cuda_call call_of(const ab_cuda_selector *selector, ab_cuda_gemm_draft *made) {
     ab_cuda_problem problem = problem_of(selector, made);
     switch (ab_cuda_choose_method(&selector->chip, &problem)) {
     case AB_CUDA_GEMV: return gemv_call(made);
@@ -160,37 +162,50 @@ static ab_cuda_call call_of(const ab_cuda_selector *selector, gemm *made) {
     }
 }
 
-static ab_status add_gemm(ab_cuda_selector *selector, gemm *made) {
+ab_status ab_cuda_gemm_call(const ab_cuda_selector *selector, ab_cuda_gemm_draft *made, ab_cuda_call *call) {
     AB_TRY(ab_cuda_check_count(ab_max(made->rows, ab_max(made->columns, made->vectors)), "rows or columns"));
     made->args.rows = (int32_t)made->rows;
     made->args.columns = (int32_t)made->columns;
     made->args.vectors = (int32_t)made->vectors;
-    ab_cuda_call call = call_of(selector, made);
-    call.args.gemm = made->args;
+    *call = call_of(selector, made);
+    call->args.gemm = made->args;
+    return AB_OK;
+}
+
+static ab_status add_gemm(ab_cuda_selector *selector, ab_cuda_gemm_draft *made) {
+    ab_cuda_call call;
+    AB_TRY(ab_cuda_gemm_call(selector, made, &call));
     return ab_cuda_add_call(selector, &call);
 }
 
-ab_status ab_cuda_select_matmul(ab_cuda_selector *selector, const ab_step *step) {
-    if (ab_cuda_suits_strided_matmul(selector, step))
-        return ab_cuda_select_strided_matmul(selector, step);
-    gemm made;
-    AB_TRY(prepare(selector, step, &made));
-    const ab_layout *a = &made.step.inputs[AB_MATMUL_A].layout, *b = &made.step.inputs[AB_MATMUL_B].layout;
+ab_status ab_cuda_draft_matmul(ab_cuda_selector *selector, const ab_step *step, ab_cuda_gemm_draft *made) {
+    AB_TRY(prepare(selector, step, made));
+    const ab_layout *a = &made->step.inputs[AB_MATMUL_A].layout, *b = &made->step.inputs[AB_MATMUL_B].layout;
     const ab_layout *residual = &step->inputs[AB_MATMUL_RESIDUAL].layout;
     int leading = a->rank - 2;
     for (int axis = 0; axis < leading; axis++) {
-        made.batch *= a->dims[axis];
-        made.args.a_batch.along[axis] = stride_in_vectors(a, axis);
-        made.args.b_batch.along[axis] = stride_in_vectors(b, axis);
-        made.args.residual_batch.along[axis] = residual->strides[axis];
+        made->batch *= a->dims[axis];
+        made->args.a_batch.along[axis] = stride_in_vectors(a, axis);
+        made->args.b_batch.along[axis] = stride_in_vectors(b, axis);
+        made->args.residual_batch.along[axis] = residual->strides[axis];
     }
-    made.rows = a->dims[leading];
-    made.args.batch = ab_cuda_axes(a, leading);
-    made.args.a_stride = (uint32_t)stride_in_vectors(a, leading);
-    made.args.b_stride = (uint32_t)stride_in_vectors(b, leading);
-    made.args.residual_stride = residual->strides[leading];
-    made.args.scale = step->primitive.matmul.scale;
-    made.args.output_batch = made.rows * made.columns;
+    made->rows = a->dims[leading];
+    made->args.batch = ab_cuda_axes(a, leading);
+    made->args.a_stride = (uint32_t)stride_in_vectors(a, leading);
+    made->args.b_stride = (uint32_t)stride_in_vectors(b, leading);
+    made->args.residual_stride = residual->strides[leading];
+    made->args.scale = step->primitive.matmul.scale;
+    made->args.output_batch = made->rows * made->columns;
+    return AB_OK;
+}
+
+ab_status ab_cuda_select_matmul(ab_cuda_selector *selector, const ab_step *step) {
+    if (step->primitive.matmul.math_mode == AB_MATH_MODE_FLOAT8)
+        return ab_cuda_select_float8_matmul(selector, step);
+    if (ab_cuda_suits_strided_matmul(selector, step))
+        return ab_cuda_select_strided_matmul(selector, step);
+    ab_cuda_gemm_draft made;
+    AB_TRY(ab_cuda_draft_matmul(selector, step, &made));
     return add_gemm(selector, &made);
 }
 
@@ -214,7 +229,7 @@ static void set_image_strides(const ab_layout *x, int64_t pixel_vectors, ab_imag
 }
 
 // Each group is one matrix of a batch, with its own columns of the output.
-static void divide_into_groups(gemm *made, int64_t groups) {
+static void divide_into_groups(ab_cuda_gemm_draft *made, int64_t groups) {
     const ab_layout batch = {.rank = 1, .dims = {groups}};
     made->batch = groups;
     made->columns /= groups;
@@ -224,34 +239,32 @@ static void divide_into_groups(gemm *made, int64_t groups) {
     made->args.residual_batch.along[0] = made->args.bias_batch = made->args.output_batch = made->columns;
 }
 
-// With several groups, each must have whole vectors of the input's channels.
-static ab_status select_implicit_gemm(ab_cuda_selector *selector, const ab_step *step) {
+ab_status ab_cuda_draft_conv(ab_cuda_selector *selector, const ab_step *step, ab_cuda_gemm_draft *made) {
     const ab_conv_params *conv = &step->primitive.conv;
-    gemm made;
-    AB_TRY(prepare(selector, step, &made));
-    const ab_layout *x = &made.step.inputs[AB_CONV_X].layout, *output = &step->output.layout;
+    AB_TRY(prepare(selector, step, made));
+    const ab_layout *x = &made->step.inputs[AB_CONV_X].layout, *output = &step->output.layout;
     AB_TRY(ab_cuda_check_count(ab_max(x->dims[1], x->dims[2]), "pixels along a side"));
-    made.rows = ab_layout_elements(output) / made.columns;
-    made.args.residual_stride = made.columns;
-    set_image_strides(x, made.vectors, &made.args.image);
-    divide_into_groups(&made, conv->groups);
-    ab_image *image = &made.args.image;
+    made->rows = ab_layout_elements(output) / made->columns;
+    made->args.residual_stride = made->columns;
+    set_image_strides(x, made->vectors, &made->args.image);
+    divide_into_groups(made, conv->groups);
+    ab_image *image = &made->args.image;
     image->height = (uint32_t)x->dims[1];
     image->width = (uint32_t)x->dims[2];
     image->out_height = ab_cuda_divisor(output->dims[1]);
     image->out_width = ab_cuda_divisor(output->dims[2]);
-    image->pixel_vectors = ab_cuda_divisor(made.vectors);
+    image->pixel_vectors = ab_cuda_divisor(made->vectors);
     image->window_width = ab_cuda_divisor(conv->window.size[1]);
-    image->tap_steps = ab_cuda_divisor(ab_ceil_div(made.vectors, AB_STEP_VECTORS));
+    image->tap_steps = ab_cuda_divisor(ab_ceil_div(made->vectors, AB_STEP_VECTORS));
     image->window = conv->window;
     ab_layout pixels;
-    made.convolution = !is_matrix(&made.step, &pixels);
-    made.vectors *= (int64_t)conv->window.size[0] * conv->window.size[1];
-    made.args.a_stride = made.convolution ? 0 : (uint32_t)stride_in_vectors(&pixels, 0);
-    made.args.b_stride = (uint32_t)made.vectors;
-    made.args.b_batch.along[0] = made.columns * made.vectors;
-    made.args.scale = 1;
-    return add_gemm(selector, &made);
+    made->convolution = !is_matrix(&made->step, &pixels);
+    made->vectors *= (int64_t)conv->window.size[0] * conv->window.size[1];
+    made->args.a_stride = made->convolution ? 0 : (uint32_t)stride_in_vectors(&pixels, 0);
+    made->args.b_stride = (uint32_t)made->vectors;
+    made->args.b_batch.along[0] = made->columns * made->vectors;
+    made->args.scale = 1;
+    return AB_OK;
 }
 
 ab_status ab_cuda_select_conv(ab_cuda_selector *selector, const ab_step *step) {
@@ -260,12 +273,15 @@ ab_status ab_cuda_select_conv(ab_cuda_selector *selector, const ab_step *step) {
     if (ab_cuda_is_depthwise(&step->primitive, &weights->layout))
         return ab_cuda_select_depthwise(selector, step);
     if (weights->packed && step->primitive.conv.groups > 1)
-        ab_cuda_merge_groups(&plain);
-    else if (weights->packed && ab_cuda_is_small_channel_conv(&step->primitive, &weights->layout))
-        AB_TRY(ab_cuda_add_im2row(selector, &plain));
+        ab_gpu_merge_groups(&plain);
+    if (weights->packed && ab_gpu_is_small_channel_conv(&step->primitive, &weights->layout)) {
+        const ab_step im2row = ab_gpu_split_off_im2row(&selector->base, &plain);
+        AB_TRY(ab_cuda_select_im2row(selector, &im2row));
+    }
     const ab_layout *filters = &plain.inputs[AB_CONV_WEIGHTS].layout;
-    if (plain.primitive.conv.groups == 1 ||
-        ab_layout_last_dim(filters) % ab_vector_width(filters->dtype) == 0)
-        return select_implicit_gemm(selector, &plain);
-    return ab_cuda_select_direct_conv(selector, step);
+    if (plain.primitive.conv.groups > 1 && ab_layout_last_dim(filters) % ab_vector_width(filters->dtype) != 0)
+        return ab_cuda_select_direct_conv(selector, step);
+    ab_cuda_gemm_draft made;
+    AB_TRY(ab_cuda_draft_conv(selector, &plain, &made));
+    return add_gemm(selector, &made);
 }

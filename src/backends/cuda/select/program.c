@@ -1,9 +1,12 @@
 #include "backends/cuda/select/depthwise.h"
+#include "backends/cuda/select/float8_gemm.h"
 #include "backends/cuda/select/fusion.h"
-#include "backends/cuda/select/grouped_conv.h"
+#include "backends/cuda/select/integer_gemm.h"
 #include "backends/cuda/select/selector.h"
-#include "backends/cuda/select/small_channel_conv.h"
+#include "backends/gpu/depthwise.h"
+#include "backends/gpu/grouped_conv.h"
 #include "backends/gpu/scan.h"
+#include "backends/gpu/small_channel_conv.h"
 #include "backends/gpu/weights.h"
 #include "base/alloc.h"
 
@@ -12,7 +15,11 @@
 enum { MOST_RECURRENT_UNITS = 1024 };
 
 bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
+    if (ab_math_mode_of(primitive) == AB_MATH_MODE_FLOAT8)
+        return primitive->kind == AB_MATMUL && dtype == AB_FLOAT16;
     switch (primitive->kind) {
+    case AB_INTEGER_MATMUL:
+    case AB_INTEGER_CONV: return !ab_dtype_is_half(dtype);
     case AB_COPY:
     case AB_ELEMENTWISE:
     case AB_REDUCE:
@@ -20,9 +27,12 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
     case AB_SCATTER:
     case AB_SORT: return true;
     case AB_SCAN: return ab_gpu_scans(dtype);
-    case AB_MATMUL:
-    case AB_CONV:
     case AB_POOL:
+        return ab_dtype_is_single_or_half(dtype) ||
+               (dtype == AB_UINT8 && primitive->pool.pooling == AB_POOL_MAX);
+    case AB_MATMUL:
+    case AB_WEIGHT_ONLY_MATMUL:
+    case AB_CONV:
     case AB_ATTENTION:
     case AB_PAGED_ATTENTION:
     case AB_NORM: return ab_dtype_is_single_or_half(dtype);
@@ -38,26 +48,36 @@ bool ab_cuda_supports(const ab_primitive *primitive, ab_dtype dtype, const int64
 size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
                            const ab_layout *layout) {
     (void)driver;
+    if (ab_integer_params_of(primitive))
+        return ab_cuda_integer_weights_size(primitive, layout);
+    if (primitive->kind == AB_WEIGHT_ONLY_MATMUL)
+        return ab_weight_rows_size(primitive, input, layout);
+    if (ab_math_mode_of(primitive) == AB_MATH_MODE_FLOAT8)
+        return ab_cuda_float8_weights_size(layout);
     if (!ab_dtype_is_single_or_half(layout->dtype))
         return 0;
-    if (input == AB_CONV_WEIGHTS && ab_cuda_merged_groups(primitive, layout) > 0)
-        return ab_cuda_merged_weights_size(primitive, layout);
+    if (input == AB_CONV_WEIGHTS && ab_gpu_merged_groups(primitive, layout) > 0)
+        return ab_gpu_merged_weights_size(primitive, layout);
     if (input == AB_CONV_WEIGHTS && ab_cuda_is_depthwise(primitive, layout))
-        return ab_cuda_depthwise_weights_size(layout);
-    bool small_channel = input == AB_CONV_WEIGHTS && ab_cuda_is_small_channel_conv(primitive, layout);
-    ab_layout form = small_channel ? ab_cuda_im2row_weights(layout) : *layout;
+        return ab_gpu_depthwise_weights_size(layout);
+    bool small_channel = input == AB_CONV_WEIGHTS && ab_gpu_is_small_channel_conv(primitive, layout);
+    ab_layout form = small_channel ? ab_gpu_im2row_weights(layout) : *layout;
     return ab_weight_rows_size(primitive, input, &form);
 }
 
 void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
                   const void *data, void *packed) {
     (void)driver, (void)input;
-    if (ab_cuda_merged_groups(primitive, layout) > 0)
-        ab_cuda_pack_merged_groups(primitive, layout, data, packed);
+    if (ab_integer_params_of(primitive))
+        ab_cuda_pack_integers(primitive, layout, data, packed);
+    else if (ab_math_mode_of(primitive) == AB_MATH_MODE_FLOAT8)
+        ab_cuda_pack_float8(layout, data, packed);
+    else if (ab_gpu_merged_groups(primitive, layout) > 0)
+        ab_gpu_pack_merged_groups(primitive, layout, data, packed);
     else if (ab_cuda_is_depthwise(primitive, layout))
-        ab_cuda_pack_depthwise(layout, data, packed);
-    else if (ab_cuda_is_small_channel_conv(primitive, layout))
-        ab_cuda_pack_im2row(layout, data, packed);
+        ab_gpu_pack_depthwise(layout, data, packed);
+    else if (ab_gpu_is_small_channel_conv(primitive, layout))
+        ab_gpu_pack_im2row(layout, data, packed);
     else
         ab_weight_rows_write(primitive->kind, layout, data, packed);
 }
@@ -77,6 +97,9 @@ static ab_status select_step(ab_gpu_selector *base, const ab_step *step) {
         [AB_SCAN] = ab_cuda_select_scan,
         [AB_SCATTER] = ab_cuda_select_scatter,
         [AB_SORT] = ab_cuda_select_sort,
+        [AB_INTEGER_MATMUL] = ab_cuda_select_integer_gemm,
+        [AB_INTEGER_CONV] = ab_cuda_select_integer_gemm,
+        [AB_WEIGHT_ONLY_MATMUL] = ab_cuda_select_weight_only_matmul,
         [AB_RECURRENT] = ab_cuda_select_recurrent,
         [AB_PAGED_ATTENTION] = ab_cuda_select_paged_attention,
     };
@@ -105,6 +128,7 @@ ab_status ab_cuda_program_create(ab_driver *driver, const ab_step *steps, size_t
     if (!selector.program)
         return AB_FAIL_NO_MEMORY();
     ab_status status = ab_gpu_select_steps(&selector.base, steps, step_count, options, scratch_bytes);
+    selector.base.options = *options;
     if (status == AB_OK)
         ab_cuda_fuse_calls(&selector);
     if (status == AB_OK)

@@ -20,9 +20,11 @@ typedef struct ab_cuda_call {
     size_t shared_bytes;
     bool without_pdl; // it starts only after the previous kernel has ended
     bool cooperative; // all its blocks run at once, so they may wait for each other
-    ab_cuda_location inputs[AB_MAX_INPUTS], output, faults;
+    ab_cuda_location inputs[AB_KERNEL_INPUTS], output, faults;
     ab_kernel_args args;
-    const ab_step *step; // only during selection: the step that it alone computes, or NULL
+    // Only during selection: the step that it alone computes, or the FP8 matmul that it is a part of, or
+    // NULL.
+    const ab_step *step;
 } ab_cuda_call;
 
 typedef struct ab_cuda_program {

@@ -38,7 +38,7 @@ static bool tma_fits_windows(const ab_image *image) {
 
 bool ab_cuda_tma_fits_operands(const ab_gemm_args *args, bool convolution) {
     uint32_t vectors = (uint32_t)args->vectors;
-    return vectors > 0 && vectors <= INT32_MAX / HALVES_IN_A_VECTOR - AB_STEP_VECTORS &&
+    return vectors > 0 && vectors <= INT32_MAX / AB_VECTOR_BYTES - AB_STEP_VECTORS &&
            args->b_stride >= vectors &&
            (convolution ? tma_fits_windows(&args->image) : args->a_stride >= vectors);
 }
@@ -55,6 +55,8 @@ typedef struct element {
 
 // TMA rounds TF32 to nearest as it loads, where a tensor core would truncate.
 static element element_of(ab_cuda_math math) {
+    if (ab_cuda_multiplies_bytes(math))
+        return (element){CU_TENSOR_MAP_DATA_TYPE_UINT8, AB_VECTOR_BYTES};
     if (math == AB_MATH_F16 || math == AB_MATH_BF16)
         return (element){CU_TENSOR_MAP_DATA_TYPE_UINT16, HALVES_IN_A_VECTOR};
     return (element){math == AB_MATH_TF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
@@ -102,12 +104,12 @@ ab_status ab_cuda_encode_tensor_maps(ab_cuda_driver *cuda, const ab_cuda_call *c
     const ab_gemm_args *args = &call->args.gemm;
     ab_cuda_gemm gemm = ab_cuda_gemm_of(call->kernel);
     ab_cuda_tile_shape shape = ab_cuda_shape_of(&cuda->chip, gemm.math, gemm.tile);
-    const element of = element_of(gemm.math);
-    const int64_t row_vectors = args->columns / of.vector_width;
+    const element of = element_of(gemm.math), halves = element_of(AB_MATH_F16);
+    const int64_t row_vectors = args->columns / halves.vector_width;
     matrix a = {at->inputs[AB_MATMUL_A], args->rows, args->vectors, args->a_stride};
     matrix b = {at->inputs[AB_MATMUL_B], args->columns, args->vectors, args->b_stride};
     matrix residual = {at->inputs[AB_MATMUL_RESIDUAL], args->rows, row_vectors,
-                       args->residual_stride / of.vector_width};
+                       args->residual_stride / halves.vector_width};
     matrix output = {at->output, args->rows, row_vectors, row_vectors};
 
     *maps = (ab_gemm_tensor_maps){0};
@@ -115,6 +117,6 @@ ab_status ab_cuda_encode_tensor_maps(ab_cuda_driver *cuda, const ab_cuda_call *c
                             : encode_tiled(cuda, of, a, shape.rows, &maps->a));
     AB_TRY(encode_tiled(cuda, of, b, shape.columns, &maps->b));
     if (args->tma_epilogue && residual.start)
-        AB_TRY(encode_tiled(cuda, of, residual, shape.rows, &maps->residual));
-    return args->tma_epilogue ? encode_tiled(cuda, of, output, AB_WARP_ROWS, &maps->output) : AB_OK;
+        AB_TRY(encode_tiled(cuda, halves, residual, shape.rows, &maps->residual));
+    return args->tma_epilogue ? encode_tiled(cuda, halves, output, AB_WARP_ROWS, &maps->output) : AB_OK;
 }

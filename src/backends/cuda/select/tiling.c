@@ -24,7 +24,8 @@ static bool suits_skinny(const ab_cuda_problem *problem) {
 }
 
 ab_cuda_method ab_cuda_choose_method(const ab_cuda_chip *chip, const ab_cuda_problem *problem) {
-    if (problem->batch != 1 || problem->convolution || problem->reproducible)
+    if (problem->batch != 1 || problem->convolution || problem->reproducible ||
+        ab_cuda_multiplies_bytes(problem->math))
         return AB_CUDA_TILED;
     if (problem->math != AB_MATH_F16 && problem->math != AB_MATH_BF16)
         return problem->rows <= AB_GEMV_MAX_ROWS ? AB_CUDA_GEMV : AB_CUDA_TILED;

@@ -17,10 +17,20 @@ typedef struct compiler {
     int accumulated; // the value that the accumulator holds
 } compiler;
 
+static bool is_8_bit_integer(int dtype) {
+    return dtype == AB_UINT8 || dtype == AB_INT8;
+}
+
+// Floats do not wrap, so 8-bit integers may only be inputs, or be cast from floats, as in quantisation.
 static bool fits_float32(const ab_expression *expression) {
     for (int i = 0; i < expression->count; i++) {
-        ab_dtype dtype = (ab_dtype)expression->instructions[i].dtype;
-        if (dtype != AB_BOOL && !ab_dtype_is_single_or_half(dtype))
+        const ab_instruction *instruction = &expression->instructions[i];
+        const ab_dtype dtype = (ab_dtype)instruction->dtype;
+        bool never_wraps = instruction->opcode == AB_OP_INPUT ||
+                           (instruction->opcode == AB_OP_CAST &&
+                            !is_8_bit_integer(expression->instructions[instruction->arguments[0]].dtype));
+        if (dtype != AB_BOOL && !ab_dtype_is_single_or_half(dtype) &&
+            !(is_8_bit_integer(dtype) && never_wraps))
             return false;
     }
     return true;

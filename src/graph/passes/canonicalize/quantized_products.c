@@ -1,7 +1,7 @@
 // A QDQ file dequantises the factors of each product, and multiplies floats. This pass multiplies the steps
 // instead, so that the weights stay as narrow as they are in the file. If both factors are quantised, the
 // product becomes one of integers. If only a matmul's weights are, it unpacks them as it goes. A gather from
-// a quantised table dequantises only what it takes.
+// a quantised table dequantises only what it takes, and a max pool only its results.
 #include <math.h>
 
 #include "base/checked.h"
@@ -214,18 +214,36 @@ static ab_value *multiply_by_narrow_weights(ab_rewriter *rewriter, const ab_node
     return ab_sketch_build(rewriter, &sketch, &node->output->shape);
 }
 
+// Dequantises other steps with the parameters of x.
+static ab_value *as_real(ab_builder *builder, dequantized x, ab_value *steps) {
+    steps = ab_build_cast(builder, steps, AB_FLOAT32);
+    return ab_build_binary(builder, AB_OP_MUL,
+                           x.zero ? ab_build_binary(builder, AB_OP_SUB, steps, x.zero) : steps, x.scale);
+}
+
 static ab_value *gather_steps(ab_rewriter *rewriter, const ab_node *node) {
-    ab_builder *builder = rewriter->builder;
     dequantized table = match_dequantized(rewriter, node->inputs[AB_GATHER_DATA], 0);
     if (!table.steps || !is_per_tensor(table) || !ab_is_constant_expression(rewriter->graph, table.steps))
         return NULL;
     ab_sketch sketch = ab_sketch_of(node);
     sketch.inputs[AB_GATHER_DATA] = table.steps;
-    ab_value *taken =
-        ab_build_cast(builder, ab_sketch_build(rewriter, &sketch, &node->output->shape), AB_FLOAT32);
-    return ab_build_binary(builder, AB_OP_MUL,
-                           table.zero ? ab_build_binary(builder, AB_OP_SUB, taken, table.zero) : taken,
-                           table.scale);
+    return as_real(rewriter->builder, table, ab_sketch_build(rewriter, &sketch, &node->output->shape));
+}
+
+// A window that misses the image would give -infinity, which no step stands for.
+static ab_value *pool_steps(ab_rewriter *rewriter, const ab_node *node) {
+    const ab_window *window = &node->primitive.pool.window;
+    for (int axis = 0; axis < 2; axis++)
+        if (window->dilation[axis] != 1 ||
+            ab_max(window->pad_before[axis], window->pad_after[axis]) >= window->size[axis])
+            return NULL;
+    const dequantized x = match_dequantized(rewriter, node->inputs[0], 0);
+    const ab_sketch sketch = {node->primitive, {x.steps}};
+    double scale;
+    if (!x.steps || !is_per_tensor(x) || !ab_match_scalar(x.scale, &scale) || !(scale > 0) ||
+        !ab_target_runs(rewriter, &sketch, x.steps->dtype))
+        return NULL;
+    return as_real(rewriter->builder, x, ab_sketch_build(rewriter, &sketch, &node->output->shape));
 }
 
 // A matmul or convolution of floats, as the importer makes it, that has weights and runs for each request.
@@ -242,6 +260,8 @@ static bool is_layer(const ab_rewriter *rewriter, const ab_node *node) {
 static ab_value *quantize(ab_rewriter *rewriter, ab_node *node) {
     if (ab_node_computes(node, AB_GATHER))
         return gather_steps(rewriter, node);
+    if (ab_node_computes(node, AB_POOL))
+        return pool_steps(rewriter, node);
     if (!is_layer(rewriter, node))
         return NULL;
     dequantized x = match_dequantized(rewriter, node->inputs[0], 0);
@@ -254,4 +274,39 @@ static ab_value *quantize(ab_rewriter *rewriter, ab_node *node) {
 
 ab_status ab_quantize_products(ab_graph *graph, const ab_compile_target *target) {
     return ab_rewrite(graph, target, quantize, NULL);
+}
+
+// Returns int8 steps that QuantizeLinear makes, perhaps behind views, as uint8 with 128 added. It returns
+// NULL for any others.
+static ab_value *quantized_unsigned(ab_rewriter *rewriter, const ab_value *steps, int depth) {
+    const ab_node *view = depth < MAX_VIEWS ? ab_viewed_by(steps) : NULL;
+    if (view) {
+        ab_value *source = quantized_unsigned(rewriter, view->inputs[0], depth + 1);
+        return source ? ab_repeat_view(rewriter, view, source) : NULL;
+    }
+    double zero = 0;
+    ab_value *shifted = ab_argument_of(steps, AB_OP_CAST),
+             *rounded = shifted ? ab_match_with_scalar(shifted, AB_OP_ADD, &zero) : NULL;
+    rounded = rounded ? rounded : shifted;
+    if (!rounded || rounded->dtype != AB_FLOAT32 || !ab_argument_of(rounded, AB_OP_ROUND) ||
+        zero != trunc(zero) || fabs(zero) > -INT8_MIN)
+        return NULL;
+    return shifted_to_unsigned(rewriter->builder, rounded, (int)zero - INT8_MIN);
+}
+
+// After a ReLU the zero point is the type's least value. In uint8 that is 0, which needs no correction of
+// the sums, and is the padding that a GPU's loads give.
+static ab_value *unsign(ab_rewriter *rewriter, ab_node *node) {
+    dequantized x = match_formula(rewriter, node->output);
+    double zero = 0;
+    if (!x.steps || x.steps->dtype != AB_INT8 || !is_per_tensor(x) ||
+        (x.zero && !ab_match_scalar(x.zero, &zero)) || ab_is_constant_expression(rewriter->graph, x.steps))
+        return NULL;
+    ab_value *steps = quantized_unsigned(rewriter, x.steps, 0);
+    x.zero = ab_build_scalar(rewriter->builder, AB_FLOAT32, zero - INT8_MIN);
+    return steps ? as_real(rewriter->builder, x, steps) : NULL;
+}
+
+ab_status ab_unsign_steps(ab_graph *graph, const ab_compile_target *target) {
+    return ab_rewrite(graph, target, unsign, NULL);
 }

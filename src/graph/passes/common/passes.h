@@ -10,9 +10,9 @@ typedef ab_status ab_pass(ab_graph *graph, const ab_compile_target *target);
 ab_pass ab_unify_batch_axes, ab_fold_constants, ab_share_subexpressions, ab_simplify_views,
     ab_simplify_gathers, ab_simplify_arithmetic;
 
-// The first keeps the weights of a QDQ file quantised, and runs before their constants are folded. The other
-// two fuse what follows an integer product: up to its scales, and from the end of its epilogue on.
-ab_pass ab_quantize_products, ab_fuse_dequantization, ab_fuse_requantization;
+// The first two keep the tensors of a QDQ file quantised, and run before their constants are folded. The
+// other two fuse what follows an integer product: up to its scales, and from the end of its epilogue on.
+ab_pass ab_unsign_steps, ab_quantize_products, ab_fuse_dequantization, ab_fuse_requantization;
 
 // These move views, so that they cancel or stop hiding patterns.
 ab_pass ab_sink_views, ab_absorb_reshapes, ab_lift_views;
@@ -22,7 +22,7 @@ ab_pass ab_sink_views, ab_absorb_reshapes, ab_lift_views;
 ab_pass ab_fuse_norms, ab_fuse_activations, ab_fuse_attention, ab_fuse_casts, ab_fuse_residuals,
     ab_fuse_epilogues, ab_fuse_siblings, ab_fuse_elementwise, ab_fuse_rotations, ab_shrink_attention_operands;
 
-ab_pass ab_widen_log_sums, ab_mark_exact_convolutions, ab_assign_precision, ab_allow_bfloat16,
+ab_pass ab_widen_log_sums, ab_mark_exact_convolutions, ab_assign_precision, ab_narrow_factors,
     ab_drop_unused_dims, ab_drop_unused_seed, ab_check_support;
 
 #endif

@@ -8,6 +8,7 @@ typedef struct ab_compile_target {
     const char *name;
     ab_support *supports;
     ab_dtype dtype; // the float type that the user asked for, or AB_DTYPE_NONE
+    bool float8;    // large matmuls may have FP8 factors, and `dtype` is float16
 } ab_compile_target;
 
 #endif

@@ -1,6 +1,6 @@
 // These passes fuse the two ends of an integer product's epilogue. Dequantisation takes an integer bias, the
 // cast to floats and the scales. `ab_fuse_epilogues` then treats the product like any other, and
-// requantisation takes the rounding to bytes that may follow.
+// requantisation takes the rounding to bytes that may follow, and a skip connection of bytes after that.
 #include <math.h>
 
 #include "graph/passes/common/match.h"
@@ -115,6 +115,61 @@ static bool fold_step(ab_rewriter *rewriter, double step, ab_sketch *sketch) {
     return true;
 }
 
+// It stands for (steps - zero) * scale. The steps are NULL if nothing matched.
+typedef struct scaled_steps {
+    ab_value *steps;
+    double zero, scale;
+    bool is_private; // nothing else reads the floats
+} scaled_steps;
+
+// Matches bytes of the result's type and shape that are dequantised with one scale.
+static scaled_steps match_steps(const ab_rewriter *rewriter, const ab_value *value, const ab_value *result) {
+    scaled_steps x = {0};
+    const ab_value *centered = value ? ab_match_with_scalar(value, AB_OP_MUL, &x.scale) : NULL;
+    if (!centered || value->dtype != AB_FLOAT32)
+        return x;
+    const ab_value *widened = ab_match_with_scalar(centered, AB_OP_SUB, &x.zero);
+    widened = widened ? widened : centered;
+    ab_value *steps = ab_argument_of(widened, AB_OP_CAST);
+    x.is_private = ab_use_count(rewriter, value) == 1 && ab_use_count(rewriter, centered) == 1 &&
+                   ab_use_count(rewriter, widened) == 1;
+    if (steps && steps->dtype == result->dtype && ab_shape_equal(&steps->shape, &result->shape) &&
+        x.zero == trunc(x.zero) && fabs(x.zero) <= UINT8_MAX && fabs(x.scale) > 0x1p-60 &&
+        fabs(x.scale) < 0x1p60)
+        x.steps = steps;
+    return x;
+}
+
+// Fuses the sum of a requantised product and other bytes, which `result` quantises. As in `fold_step`, the
+// scales are divided in place of the sum.
+static ab_value *fuse_addition(ab_rewriter *rewriter, const ab_value *sum, scaled_steps result) {
+    const ab_dtype dtype = result.steps->dtype;
+    const ab_value *rectified = ab_argument_of(sum, AB_OP_RELU);
+    if (rectified && result.scale > 0 && result.zero == (dtype == AB_INT8 ? INT8_MIN : 0) &&
+        ab_use_count(rewriter, sum) == 1)
+        sum = rectified; // saturation does its work
+    const ab_operation terms = ab_operation_of(sum);
+    for (int i = 0; i < 2 && terms.opcode == AB_OP_ADD && ab_use_count(rewriter, sum) == 1; i++) {
+        const scaled_steps own = match_steps(rewriter, terms.arguments[i], result.steps),
+                           other = match_steps(rewriter, terms.arguments[1 - i], result.steps);
+        ab_sketch sketch;
+        ab_integer_params *params = open_product(rewriter, own.steps, result.steps, &sketch);
+        if (!params || !own.is_private || !other.steps || params->math_mode == AB_MATH_MODE_STRICT ||
+            params->output_zero != own.zero || sketch.inputs[AB_MATMUL_RESIDUAL] ||
+            (sketch.inputs[AB_MATMUL_BIAS] &&
+             !ab_is_constant_expression(rewriter->graph, sketch.inputs[AB_MATMUL_BIAS])))
+            continue;
+        params->add =
+            (ab_quantized_add){(float)(own.scale / result.scale), (float)(other.scale / result.scale),
+                               (int32_t)other.zero, (int32_t)result.zero};
+        sketch.inputs[AB_MATMUL_RESIDUAL] = other.steps;
+        if (isfinite(params->add.scale * 2 * UINT8_MAX) &&
+            isfinite(params->add.residual_scale * 2 * UINT8_MAX))
+            return ab_sketch_fuse(rewriter, &sketch, &result.steps->shape);
+    }
+    return NULL;
+}
+
 // Matches cast(round(product / step) + zero), of which the division and the addition may be absent.
 static ab_value *fuse_requantization(ab_rewriter *rewriter, ab_node *node) {
     const ab_value *result = node->output, *shifted = ab_argument_of(result, AB_OP_CAST);
@@ -128,9 +183,15 @@ static ab_value *fuse_requantization(ab_rewriter *rewriter, ab_node *node) {
         ab_use_count(rewriter, rounded) != 1 || ab_use_count(rewriter, quotient) != 1)
         return NULL;
     const ab_value *product = ab_match_with_scalar(quotient, AB_OP_DIV, &step);
+    const scaled_steps same = match_steps(rewriter, product, result);
+    if (same.steps && same.zero == zero && same.scale == step)
+        return same.steps;
     ab_sketch sketch;
     ab_integer_params *params = open_product(rewriter, product ? product : quotient, result, &sketch);
-    if (!params || params->output != AB_FLOAT32 || (product && !fold_step(rewriter, step, &sketch)))
+    if (!params)
+        return product ? fuse_addition(rewriter, product, (scaled_steps){node->output, zero, .scale = step})
+                       : NULL;
+    if (params->output != AB_FLOAT32 || (product && !fold_step(rewriter, step, &sketch)))
         return NULL;
     params->output = result->dtype;
     params->output_zero = (int32_t)zero;

@@ -65,7 +65,9 @@ static bool wants_half(const ab_node *node, size_t input, const ab_half_range *o
     if (ab_node_needs_strict_math(node))
         return false;
     if (ab_is_compute_bound(node))
-        return node->primitive.kind != AB_ATTENTION || input <= AB_ATTENTION_V;
+        return node->primitive.kind == AB_ATTENTION
+                   ? input <= AB_ATTENTION_V
+                   : node->primitive.kind != AB_WEIGHT_ONLY_MATMUL || input != AB_WEIGHT_ONLY_SCALES;
     if (!own->wanted || own->extreme_input || ab_node_computes(node, AB_SOFTMAX) ||
         ab_node_computes(node, AB_REDUCE))
         return false;

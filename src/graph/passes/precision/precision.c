@@ -146,7 +146,8 @@ static ab_value *retype_operands(ab_rewriter *rewriter, const ab_node *node, con
             input = as_held(rewriter, input, 0);
         if (input && ab_dtype_is_float(input->dtype)) {
             bool is_mask = ab_node_computes(node, AB_ATTENTION) && i == AB_ATTENTION_MASK;
-            ab_dtype wanted = is_mask && input->dtype != dtype ? AB_FLOAT32 : dtype;
+            bool is_scale = ab_node_computes(node, AB_WEIGHT_ONLY_MATMUL) && i == AB_WEIGHT_ONLY_SCALES;
+            ab_dtype wanted = is_scale || (is_mask && input->dtype != dtype) ? AB_FLOAT32 : dtype;
             input = convert(rewriter, input, wanted, range->extreme_input, 0);
         }
         inputs[i] = input;

@@ -225,12 +225,11 @@ static ab_value *multiply_by_packed(ab_op *op, ab_value *a, const block_weights 
         !ab_is_constant_expression(graph, columns.steps) || !ab_is_constant_expression(graph, columns.scale))
         return NULL;
     ab_build_require_equal(op->builder, ab_last_dim(a), b->depth);
-    ab_value *inputs[] = {ab_op_widen(op, a), ab_op_move_axis(op, columns.steps, 0, 1),
+    ab_value *inputs[] = {a, ab_op_move_axis(op, columns.steps, 0, 1),
                           [AB_WEIGHT_ONLY_SCALES] = ab_op_move_axis(op, columns.scale, 0, 1),
                           [AB_WEIGHT_ONLY_ZEROS] =
                               columns.zero ? ab_op_move_axis(op, columns.zero, 0, 1) : NULL};
-    return as_type(op, ab_build_primitive(op->builder, &primitive, inputs, AB_COUNT_OF(inputs), NULL),
-                   a->dtype);
+    return ab_build_primitive(op->builder, &primitive, inputs, AB_COUNT_OF(inputs), NULL);
 }
 
 // MatMulNBits multiplies by block-quantised weights of a few bits each, which are stored column by column.

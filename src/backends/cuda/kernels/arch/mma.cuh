@@ -6,6 +6,11 @@
 // float32 in memory, rounded to ten bits of mantissa for the multiplication.
 struct tf32 {};
 
+// Factors of one byte. The integers name the type of A, and their B is always signed.
+struct e4m3 {};
+struct u8 {};
+struct s8 {};
+
 AB_DEVICE uint32_t shared_address(const void *pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
@@ -88,22 +93,26 @@ AB_DEVICE FragmentLane lane_of_b(int lane) {
 // columns 2 (l % 4) and the next, of row l / 4 (in accumulators 0 and 1) and of row l / 4 + 8.
 template <class T>
 AB_DEVICE void mma_sync(float (&accumulators)[4], const uint32_t (&a)[4], const uint32_t *b);
+template <class T>
+AB_DEVICE void mma_sync(uint32_t (&accumulators)[4], const uint32_t (&a)[4], const uint32_t *b);
 
 #if __CUDA_ARCH__ >= 800
-#define AB_MMA_SYNC(T, shape, type)                                                                          \
+#define AB_MMA_SYNC(T, Sum, held, shape, types)                                                              \
     template <>                                                                                              \
-    AB_DEVICE void mma_sync<T>(float(&accumulators)[4], const uint32_t(&a)[4], const uint32_t *b) {          \
-        asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                                  \
-            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                \
-            : "+f"(accumulators[0]), "+f"(accumulators[1]), "+f"(accumulators[2]), "+f"(accumulators[3])     \
+    AB_DEVICE void mma_sync<T>(Sum(&accumulators)[4], const uint32_t(&a)[4], const uint32_t *b) {            \
+        asm("mma.sync.aligned." shape ".row.col." types                                                      \
+            " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                               \
+            : held(accumulators[0]), held(accumulators[1]), held(accumulators[2]), held(accumulators[3])     \
             : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                             \
     }
-AB_MMA_SYNC(f16, "m16n8k16", "f16")
-AB_MMA_SYNC(bf16, "m16n8k16", "bf16")
-AB_MMA_SYNC(tf32, "m16n8k8", "tf32")
-#undef AB_MMA_SYNC
+AB_MMA_SYNC(f16, float, "+f", "m16n8k16", "f32.f16.f16.f32")
+AB_MMA_SYNC(bf16, float, "+f", "m16n8k16", "f32.bf16.bf16.f32")
+AB_MMA_SYNC(tf32, float, "+f", "m16n8k8", "f32.tf32.tf32.f32")
+AB_MMA_SYNC(e4m3, float, "+f", "m16n8k32", "f32.e4m3.e4m3.f32")
+AB_MMA_SYNC(u8, uint32_t, "+r", "m16n8k32", "s32.u8.s8.s32")
+AB_MMA_SYNC(s8, uint32_t, "+r", "m16n8k32", "s32.s8.s8.s32")
 #else
-// sm_75 multiplies only float16, and one vector of K at a time.
+// sm_75 multiplies only float16 and integers, one vector of K at a time. It takes 8 rows of integers.
 template <>
 AB_DEVICE void mma_sync<f16>(float (&accumulators)[4], const uint32_t (&a)[4], const uint32_t *b) {
 #pragma unroll
@@ -113,4 +122,15 @@ AB_DEVICE void mma_sync<f16>(float (&accumulators)[4], const uint32_t (&a)[4], c
             : "+f"(accumulators[0]), "+f"(accumulators[1]), "+f"(accumulators[2]), "+f"(accumulators[3])
             : "r"(a[2 * vector]), "r"(a[2 * vector + 1]), "r"(b[vector]));
 }
+
+#define AB_MMA_SYNC(T)                                                                                       \
+    template <>                                                                                              \
+    AB_DEVICE void mma_sync<T>(uint32_t(&accumulators)[4], const uint32_t(&a)[4], const uint32_t *b) {       \
+        _Pragma("unroll") for (int i = 0; i < 4; i++) asm(                                                   \
+            "mma.sync.aligned.m8n8k16.row.col.s32." #T ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" :           \
+            "+r"(accumulators[i % 2 * 2]), "+r"(accumulators[i % 2 * 2 + 1]) : "r"(a[i]), "r"(b[i / 2]));    \
+    }
+AB_MMA_SYNC(u8)
+AB_MMA_SYNC(s8)
 #endif
+#undef AB_MMA_SYNC

@@ -74,6 +74,7 @@ template <int COUNT> AB_DEVICE void claim_registers() {
 // These issue d[64 x 8 N] = A B' + (adds ? d : 0), over two vectors of K. A is a descriptor, or fragments as
 // for `mma_sync`. A transposed B, which only half types may have, has a row for each position along K.
 template <class T, int N> AB_DEVICE void wgmma(float (&d)[N][4], uint64_t a, uint64_t b, bool adds);
+template <class T, int N> AB_DEVICE void wgmma(uint32_t (&d)[N][4], uint64_t a, uint64_t b, bool adds);
 template <class T, int N>
 AB_DEVICE void wgmma(float (&d)[N][4], const uint32_t (&a)[4], uint64_t b, bool adds);
 template <class T, int N>
@@ -81,12 +82,12 @@ AB_DEVICE void wgmma_transposed(float (&d)[N][4], const uint32_t (&a)[4], uint64
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 // clang-format off
-#define AB_D_8(n) "+f"(d[n][0]), "+f"(d[n][1]), "+f"(d[n][2]), "+f"(d[n][3])
-#define AB_D_32(n) AB_D_8(n), AB_D_8(n + 1), AB_D_8(n + 2), AB_D_8(n + 3)
-#define AB_D_64(n) AB_D_32(n), AB_D_32(n + 4)
-#define AB_D_128(n) AB_D_64(n), AB_D_64(n + 8)
-#define AB_D_192(n) AB_D_128(n), AB_D_64(n + 16)
-#define AB_D_256(n) AB_D_128(n), AB_D_128(n + 16)
+#define AB_D_8(held, n) held(d[n][0]), held(d[n][1]), held(d[n][2]), held(d[n][3])
+#define AB_D_32(held, n) AB_D_8(held, n), AB_D_8(held, n + 1), AB_D_8(held, n + 2), AB_D_8(held, n + 3)
+#define AB_D_64(held, n) AB_D_32(held, n), AB_D_32(held, n + 4)
+#define AB_D_128(held, n) AB_D_64(held, n), AB_D_64(held, n + 8)
+#define AB_D_192(held, n) AB_D_128(held, n), AB_D_64(held, n + 16)
+#define AB_D_256(held, n) AB_D_128(held, n), AB_D_128(held, n + 16)
 #define AB_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define AB_NAMES_64 AB_NAMES_32                                                                              \
     ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -100,31 +101,34 @@ AB_DEVICE void wgmma_transposed(float (&d)[N][4], const uint32_t (&a)[4], uint64
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"           \
     ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-#define AB_WGMMA_TEXT(T, columns, depth, adds, operands, transposes)                                         \
+#define AB_WGMMA_TEXT(columns, form, adds, operands, options)                                                \
     "{ .reg .pred adds;\n setp.ne.b32 adds, " adds ", 0;\n"                                                  \
-    "wgmma.mma_async.sync.aligned.m64n" #columns "k" #depth ".f32." #T "." #T                                \
-    " {" AB_NAMES_##columns "}, " operands ", adds, 1, 1" transposes "; }"
+    "wgmma.mma_async.sync.aligned.m64n" #columns form " {" AB_NAMES_##columns "}, " operands ", adds"        \
+    options "; }"
 // The last six arguments number the operands that follow the accumulators.
-#define AB_WGMMA_FROM_SHARED(T, columns, depth, transposes, n0, n1, n2, ...)                                 \
-    template <> AB_DEVICE void wgmma<T>(float (&d)[columns / 8][4], uint64_t a, uint64_t b, bool adds) {     \
-        asm volatile(AB_WGMMA_TEXT(T, columns, depth, "%" #n0, "%" #n2 ", %" #n1, transposes)                \
-                     : AB_D_##columns(0) : "r"(int(adds)), "l"(b), "l"(a) : "memory");                       \
+#define AB_WGMMA_FROM_SHARED(T, Sum, held, columns, form, options, n0, n1, n2, ...)                          \
+    template <> AB_DEVICE void wgmma<T>(Sum (&d)[columns / 8][4], uint64_t a, uint64_t b, bool adds) {       \
+        asm volatile(AB_WGMMA_TEXT(columns, form, "%" #n0, "%" #n2 ", %" #n1, options)                       \
+                     : AB_D_##columns(held, 0) : "r"(int(adds)), "l"(b), "l"(a) : "memory");                 \
     }
-#define AB_WGMMA_FROM_REGISTERS(name, T, columns, depth, transposes, n0, n1, n2, n3, n4, n5)                 \
+#define AB_WGMMA_FROM_REGISTERS(name, T, columns, form, options, n0, n1, n2, n3, n4, n5)                     \
     template <>                                                                                              \
     AB_DEVICE void name<T>(float (&d)[columns / 8][4], const uint32_t (&a)[4], uint64_t b, bool adds) {      \
-        asm volatile(AB_WGMMA_TEXT(T, columns, depth, "%" #n0,                                               \
-                                   "{%" #n2 ", %" #n3 ", %" #n4 ", %" #n5 "}, %" #n1, transposes)            \
-                     : AB_D_##columns(0)                                                                     \
+        asm volatile(AB_WGMMA_TEXT(columns, form, "%" #n0,                                                   \
+                                   "{%" #n2 ", %" #n3 ", %" #n4 ", %" #n5 "}, %" #n1, options)               \
+                     : AB_D_##columns("+f", 0)                                                               \
                      : "r"(int(adds)), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory");       \
     }
 #define AB_HALF_WGMMAS(T, columns, ...)                                                                      \
-    AB_WGMMA_FROM_SHARED(T, columns, 16, ", 0, 0", __VA_ARGS__)                                              \
-    AB_WGMMA_FROM_REGISTERS(wgmma_transposed, T, columns, 16, ", 1", __VA_ARGS__)
+    AB_WGMMA_FROM_SHARED(T, float, "+f", columns, "k16.f32." #T "." #T, ", 1, 1, 0, 0", __VA_ARGS__)         \
+    AB_WGMMA_FROM_REGISTERS(wgmma_transposed, T, columns, "k16.f32." #T "." #T, ", 1, 1, 1", __VA_ARGS__)
 #define AB_WGMMAS(columns, ...)                                                                              \
     AB_HALF_WGMMAS(f16, columns, __VA_ARGS__) AB_HALF_WGMMAS(bf16, columns, __VA_ARGS__)                     \
-    AB_WGMMA_FROM_SHARED(tf32, columns, 8, "", __VA_ARGS__)                                                  \
-    AB_WGMMA_FROM_REGISTERS(wgmma, tf32, columns, 8, "", __VA_ARGS__)
+    AB_WGMMA_FROM_SHARED(tf32, float, "+f", columns, "k8.f32.tf32.tf32", ", 1, 1", __VA_ARGS__)              \
+    AB_WGMMA_FROM_REGISTERS(wgmma, tf32, columns, "k8.f32.tf32.tf32", ", 1, 1", __VA_ARGS__)                 \
+    AB_WGMMA_FROM_SHARED(e4m3, float, "+f", columns, "k32.f32.e4m3.e4m3", ", 1, 1", __VA_ARGS__)             \
+    AB_WGMMA_FROM_SHARED(u8, uint32_t, "+r", columns, "k32.s32.u8.s8", "", __VA_ARGS__)                      \
+    AB_WGMMA_FROM_SHARED(s8, uint32_t, "+r", columns, "k32.s32.s8.s8", "", __VA_ARGS__)
 AB_WGMMAS(32, 16, 17, 18, 19, 20, 21)
 AB_WGMMAS(64, 32, 33, 34, 35, 36, 37)
 AB_WGMMAS(128, 64, 65, 66, 67, 68, 69)
@@ -135,8 +139,8 @@ AB_WGMMAS(256, 128, 129, 130, 131, 132, 133)
 
 // Issues and commits a warpgroup's wgmma instructions for one stage of a GEMM. Its M blocks of 64 rows of A
 // start at `a` in shared memory, and B at `b`.
-template <class T, int M, int N>
-AB_DEVICE void wgmma_stage(float (&accumulators)[M][N][4], uint32_t a, uint32_t b, bool adds = true) {
+template <class T, class Accumulator, int M, int N>
+AB_DEVICE void wgmma_stage(Accumulator (&accumulators)[M][N][4], uint32_t a, uint32_t b, bool adds = true) {
     wgmma_fence(accumulators);
 #pragma unroll
     for (int vector = 0; vector < AB_STEP_VECTORS; vector += 2)

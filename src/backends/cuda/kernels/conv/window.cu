@@ -1,4 +1,5 @@
 // Pooling, and a direct convolution for the groups that neither a GEMM nor depthwise.cu can take.
+#include "backends/cuda/kernels/bytes.cuh"
 #include "backends/cuda/kernels/elementwise/activation.cuh"
 
 constexpr int THREADS = 256;
@@ -86,6 +87,31 @@ template <class T> AB_DEVICE void pool(const ab_addresses &at, const ab_window_a
         transform(results, [area = patch.area(args)](float sum) { return sum / area; });
     store_vec(static_cast<T *>(at.output) + pixel * args.channels + channel, args.channels - channel,
               results);
+}
+
+// Max pooling of uint8, with a thread for each vector of an output pixel.
+AB_KERNEL(pool_u8, ab_window_args, THREADS) {
+    using Vector = Bytes<AB_VECTOR_BYTES>;
+    int64_t pixel = thread_index();
+    if (pixel >= args.count)
+        return;
+    int64_t channel =
+        divmod(pixel, (args.channels + AB_VECTOR_BYTES - 1) / AB_VECTOR_BYTES) * AB_VECTOR_BYTES;
+    Patch<uint8_t> patch(at, args, pixel);
+    Vector greatest = {};
+    pdl_wait();
+    patch.for_each_tap<IN_FLIGHT>([&](int y, int x) {
+#pragma unroll
+        for (int tap = 0; tap < IN_FLIGHT; tap++) {
+            const Vector vector = load_bytes<AB_VECTOR_BYTES>(
+                patch.pixel(args, y, min(x + tap, patch.across.end - 1)) + channel, args.channels - channel);
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                greatest.words[i] = __vmaxu4(greatest.words[i], vector.words[i]);
+        }
+    });
+    store_bytes(static_cast<uint8_t *>(at.output) + pixel * args.channels + channel, args.channels - channel,
+                greatest);
 }
 
 // Grouped convolution, with a thread for each element of the output.

@@ -108,13 +108,16 @@ AB_DEVICE uint4 collect(const Element *row, int64_t vector, Fetch fetch) {
     uint32_t words[4] = {};
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        words[i / PER_WORD] |= uint32_t(fetch(row, vector * COUNT + i)) << (i % PER_WORD * 16);
+        words[i / PER_WORD] |= uint32_t(fetch(row, vector * COUNT + i))
+                               << (i % PER_WORD * 8 * sizeof(Element));
     return {words[0], words[1], words[2], words[3]};
 }
 
 template <class Fetch>
 AB_DEVICE uint4 collect_vector(const ab_addresses &at, int element_bytes, int64_t start, int64_t vector,
                                Fetch fetch) {
+    if (element_bytes == 1)
+        return collect(input<uint8_t>(at, 0) + start, vector, fetch);
     return element_bytes == 2 ? collect(input<uint16_t>(at, 0) + start, vector, fetch)
                               : collect(input<uint32_t>(at, 0) + start, vector, fetch);
 }

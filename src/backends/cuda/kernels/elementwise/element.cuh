@@ -26,16 +26,6 @@ AB_DEVICE void store_float(int dtype, void *base, int64_t offset, float value) {
     }
 }
 
-// Calls `use` with a value of the type in which float32, a half type or bool lies in memory.
-template <class Use> AB_DEVICE void with_float_type(int dtype, Use use) {
-    switch (dtype) {
-    case AB_FLOAT16: use(f16()); break;
-    case AB_BFLOAT16: use(bf16()); break;
-    case AB_BOOL: use(uint8_t()); break;
-    default: use(float());
-    }
-}
-
 // Calls `use` with a zero of an unsigned type that has this many bytes.
 template <class Use> AB_DEVICE void with_unit(int bytes, Use use) {
     switch (bytes) {

@@ -4,11 +4,42 @@
 // A thread first starts the loads of all its inputs, into its own column of shared memory, where the code can
 // index them. No thread reads another's column, so there are no barriers.
 #include "backends/cuda/kernels/arch/mma.cuh"
+#include "backends/cuda/kernels/bytes.cuh"
 #include "backends/cuda/kernels/elementwise/chunks.cuh"
 #include "backends/cuda/kernels/elementwise/element.cuh"
 #include "backends/cuda/kernels/elementwise/operate.cuh"
 
 constexpr int THREADS = AB_ELEMENTWISE_THREADS;
+
+// Bool and the 8-bit integers, which are carried as floats too.
+struct ByteType {
+    float least, greatest;
+    uint32_t top_bits; // flipping these adds 128 to signed bytes
+
+    AB_DEVICE explicit ByteType(int dtype)
+        : least(dtype == AB_INT8 ? INT8_MIN : 0), greatest(dtype == AB_BOOL ? 1 : least + UINT8_MAX),
+          top_bits(dtype == AB_INT8 ? 0x80808080 : 0) {
+    }
+
+    AB_DEVICE float value_of(uint32_t word, int i) const {
+        return fminf(Bytes<4>{word ^ top_bits}.plus_2_to_23(i) - (0x1p23F - least), greatest);
+    }
+
+    // Adding 0 turns -0 into it.
+    AB_DEVICE float cast(float x) const {
+        return greatest == 1 ? float(x != 0) : x != x ? 0 : truncf(fminf(fmaxf(x, least), greatest)) + 0.0F;
+    }
+};
+
+// Calls `use` with a value of the float type, or with a ByteType.
+template <class Use> AB_DEVICE void with_type(int dtype, Use use) {
+    switch (dtype) {
+    case AB_FLOAT16: use(f16()); break;
+    case AB_BFLOAT16: use(bf16()); break;
+    case AB_FLOAT32: use(float()); break;
+    default: use(ByteType(dtype));
+    }
+}
 
 template <int CHUNKS> struct Machine {
     static constexpr int COUNT = CHUNKS * AB_VEC8;
@@ -21,7 +52,7 @@ template <int CHUNKS> struct Machine {
         return first_of_chunk<CHUNKS>(chunk);
     }
 
-    // A chunk of bool or a half type takes one slot, and one of float32 takes two.
+    // A chunk of float32 takes two slots, and one of any other type takes one.
     static AB_DEVICE uint4 *slot_at(int slot, int chunk) {
         return shared_memory<uint4>() + (slot * CHUNKS + chunk) * THREADS + threadIdx.x;
     }
@@ -33,9 +64,9 @@ template <int CHUNKS> struct Machine {
                                                                         values[3]};
     }
 
-    template <class T> static AB_DEVICE float element_at(const void *base, int32_t offset) {
-        if constexpr (sizeof(T) == 1)
-            return static_cast<const T *>(base)[offset] != 0;
+    template <class T> static AB_DEVICE float element_at(T type, const void *base, int32_t offset) {
+        if constexpr (is_same<T, ByteType>)
+            return type.value_of(static_cast<const uint8_t *>(base)[offset], 0);
         else
             return widen(static_cast<const T *>(base)[offset]);
     }
@@ -51,10 +82,10 @@ template <int CHUNKS> struct Machine {
                 offsets[i] = Position(args.space, first_element(chunk) + i).offset(from), column = 0;
         }
         float values[AB_VEC8];
-        with_float_type(from.dtype, [&](auto element) {
+        with_type(from.dtype, [&](auto type) {
 #pragma unroll
             for (int i = 0; i < AB_VEC8; i++)
-                values[i] = element_at<decltype(element)>(at.inputs[from.input], offsets[i]);
+                values[i] = element_at(type, at.inputs[from.input], offsets[i]);
         });
         save(from.slot, chunk, values);
     }
@@ -70,7 +101,7 @@ template <int CHUNKS> struct Machine {
                 cp_async_cached<AB_VECTOR_BYTES>(to, input<float>(at, from.input) + offset);
                 cp_async_cached<AB_VECTOR_BYTES>(shared_address(slot_at(from.slot + 1, chunk)),
                                                  input<float>(at, from.input) + offset + 4);
-            } else if (from.dtype == AB_BOOL) {
+            } else if (!is_float(from.dtype)) {
                 cp_async_cached<AB_VEC8>(to, input<uint8_t>(at, from.input) + offset);
             } else {
                 cp_async_cached<AB_VECTOR_BYTES>(to, input<uint16_t>(at, from.input) + offset);
@@ -101,11 +132,11 @@ template <int CHUNKS> struct Machine {
         }
     }
 
-    static AB_DEVICE void read_bools(int slot, float (&values)[COUNT]) {
+    static AB_DEVICE void read_bytes(ByteType type, int slot, float (&values)[COUNT]) {
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
-            values[i] = (reinterpret_cast<const uint32_t *>(slot_at(slot, i / AB_VEC8))[i / 4 % 2] &
-                         0xffU << i % 4 * 8) != 0;
+            values[i] = type.value_of(
+                reinterpret_cast<const uint32_t *>(slot_at(slot, i / AB_VEC8))[i / 4 % 2], i % 4);
     }
 
     static AB_DEVICE void read(const ab_vector_operand &operand, float (&values)[COUNT]) {
@@ -115,8 +146,8 @@ template <int CHUNKS> struct Machine {
             read_slot<float>(operand.slot, values);
         else if (operand.dtype == AB_BFLOAT16)
             read_slot<bf16>(operand.slot, values);
-        else if (operand.dtype == AB_BOOL)
-            read_bools(operand.slot, values);
+        else if (operand.dtype != AB_DTYPE_NONE)
+            read_bytes(ByteType(operand.dtype), operand.slot, values);
         else
             transform(values, [&](float) { return operand.constant; });
     }
@@ -126,10 +157,10 @@ template <int CHUNKS> struct Machine {
         if (instruction.loads)
             read(instruction.first, accumulator);
         if (instruction.opcode == AB_OP_CAST) {
-            with_float_type(instruction.dtype, [&](auto element) {
-                using T = decltype(element);
-                if constexpr (sizeof(T) == 1)
-                    transform(accumulator, [](float x) { return float(x != 0); });
+            with_type(instruction.dtype, [&](auto type) {
+                using T = decltype(type);
+                if constexpr (is_same<T, ByteType>)
+                    transform(accumulator, [&](float x) { return type.cast(x); });
                 else
                     transform(accumulator, [](float x) { return widen(narrow<T>(x)); });
             });
@@ -157,19 +188,19 @@ template <int CHUNKS> struct Machine {
                 save(instruction.result_slot, chunk, accumulator + chunk * AB_VEC8);
     }
 
-    template <class T> AB_DEVICE void store(int chunk) const {
-        const int count = int(args.space.count - first_element(chunk));
-        T *to = static_cast<T *>(at.output) + first_element(chunk);
+    template <class T> AB_DEVICE void store(T type, int chunk) const {
+        const uint32_t first = first_element(chunk);
+        const int count = int(args.space.count - first);
         float values[AB_VEC8];
 #pragma unroll
-        for (int i = 0; i < AB_VEC8; i++) {
+        for (int i = 0; i < AB_VEC8; i++)
             values[i] = accumulator[chunk * AB_VEC8 + i];
-            if constexpr (sizeof(T) == 1)
-                if (i < count)
-                    to[i] = values[i] != 0;
-        }
-        if constexpr (sizeof(T) > 1)
-            store_vec(to, count, values);
+        if constexpr (is_same<T, ByteType>) // the low bits of 1.5 * 2^23 plus an integer are that integer's
+            store_bytes(static_cast<uint8_t *>(at.output) + first, count, low_bytes<AB_VEC8>([&](int i) {
+                            return __float_as_uint(type.cast(values[i]) + 0x1.8p23F);
+                        }));
+        else
+            store_vec(static_cast<T *>(at.output) + first, count, values);
     }
 
     AB_DEVICE void run() {
@@ -180,10 +211,10 @@ template <int CHUNKS> struct Machine {
 #pragma unroll 1
         for (int i = 0; i < args.instruction_count; i++)
             execute(args.instructions[i]);
-        with_float_type(args.output_dtype, [&](auto element) {
+        with_type(args.output_dtype, [&](auto type) {
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk++)
-                store<decltype(element)>(chunk);
+                store(type, chunk);
         });
     }
 };

@@ -31,16 +31,16 @@ AB_DEVICE void await_readers() {
 #endif
 }
 
-template <class T, class Tile> struct Epilogue {
+// A thread's part in finishing a tile: one Vec8 of columns, in every ROW_STEPth row of its block's share.
+template <class Accumulator, class Tile> struct TileShare {
     static constexpr int PITCH = Tile::COLUMNS + AB_TILE_PADDING;
     static constexpr int ROW_THREADS = Tile::COLUMNS / AB_VEC8;
     static constexpr int ROW_STEP = Tile::THREADS / ROW_THREADS;
+    template <int N> struct alignas(N == 2 ? 8 : AB_VECTOR_BYTES) Run { Accumulator sums[N]; };
 
-    // This thread finishes one Vec8 of columns, in every ROW_STEPth row of its block's share of the tile.
     int first_row, end_row, column, width;
-    Vec8<T> bias = {}, residual = {};
 
-    AB_DEVICE Epilogue(const ab_gemm_args &args, const TilePlace &place) {
+    AB_DEVICE TileShare(const ab_gemm_args &args, const TilePlace &place) {
         int share = Tile::ROWS >> (__ffs(gridDim.z) - 1);
         first_row = blockIdx.z * share + threadIdx.x / ROW_THREADS;
         column = threadIdx.x % ROW_THREADS * AB_VEC8;
@@ -50,98 +50,131 @@ template <class T, class Tile> struct Epilogue {
                       : 0;
     }
 
+    template <class T>
     AB_DEVICE const T *residual_at(const ab_addresses &at, const ab_gemm_args &args, const TilePlace &place,
                                    int row) const {
         return input<T>(at, AB_MATMUL_RESIDUAL) + place.residual + (place.row + row) * args.residual_stride +
                place.column + column;
     }
 
-    // Prefetches the bias and the residual into L2, so that the main loop hides their latency.
-    AB_DEVICE void prefetch_operands(const ab_addresses &at, const ab_gemm_args &args,
+    template <class T>
+    AB_DEVICE T *output_at(const ab_addresses &at, const ab_gemm_args &args, const TilePlace &place,
+                           int row) const {
+        return static_cast<T *>(at.output) + place.output + (place.row + row) * args.output_stride +
+               place.column + column;
+    }
+
+    template <class T>
+    AB_DEVICE void prefetch_residual(const ab_addresses &at, const ab_gemm_args &args,
                                      const TilePlace &place) const {
-        if (at.inputs[AB_MATMUL_BIAS] && width > 0)
-            prefetch(input<T>(at, AB_MATMUL_BIAS) + place.bias + place.column + column);
         if (at.inputs[AB_MATMUL_RESIDUAL] && column % (4 * AB_VEC8) == 0)
 #pragma unroll 1
             for (int row = first_row; row < end_row; row += ROW_STEP)
-                prefetch(residual_at(at, args, place, row));
-    }
-
-    AB_DEVICE void load_residual(const ab_addresses &at, const ab_gemm_args &args, const TilePlace &place,
-                                 int row) {
-        if (at.inputs[AB_MATMUL_RESIDUAL] && row < end_row)
-            residual = load_vec8(residual_at(at, args, place, row), width);
-    }
-
-    AB_DEVICE void load_operands(const ab_addresses &at, const ab_gemm_args &args, const TilePlace &place) {
-        if (at.inputs[AB_MATMUL_BIAS])
-            bias = load_vec8(input<T>(at, AB_MATMUL_BIAS) + place.bias + place.column + column, width);
-        load_residual(at, args, place, first_row);
+                prefetch(residual_at<T>(at, args, place, row));
     }
 
     static AB_DEVICE void write_accumulators(const typename Tile::Accumulators &accumulators) {
         int lane = threadIdx.x % AB_WARP;
-        float *corner = shared_memory<float>() +
-                        (Tile::warp_part() * Tile::ROWS + Tile::warp_row() + lane / 4) * PITCH +
-                        Tile::warp_column() + lane % 4 * 2;
+        Accumulator *corner = shared_memory<Accumulator>() +
+                              (Tile::warp_part() * Tile::ROWS + Tile::warp_row() + lane / 4) * PITCH +
+                              Tile::warp_column() + lane % 4 * 2;
+        await_threads<Tile::THREADS>(); // the stages are no longer read
 #pragma unroll
         for (int m = 0; m < Tile::M; m++)
 #pragma unroll
             for (int n = 0; n < Tile::N; n++) {
-                float *pair = corner + m * 16 * PITCH + n * 8;
-                *reinterpret_cast<float2 *>(pair) = {accumulators[m][n][0], accumulators[m][n][1]};
-                *reinterpret_cast<float2 *>(pair + 8 * PITCH) = {accumulators[m][n][2],
-                                                                 accumulators[m][n][3]};
+                Accumulator *pair = corner + m * 16 * PITCH + n * 8;
+                *reinterpret_cast<Run<2> *>(pair) = {{accumulators[m][n][0], accumulators[m][n][1]}};
+                *reinterpret_cast<Run<2> *>(pair +
+                                            8 * PITCH) = {{accumulators[m][n][2], accumulators[m][n][3]}};
             }
     }
 
-    static AB_DEVICE void add_parts(float (&values)[AB_VEC8], const float *accumulators) {
+    // Calls `finish(row)` for the thread's rows, once all the accumulators are written.
+    template <class Finish> AB_DEVICE void for_each_row(Finish finish) const {
+        await_accumulators<Tile::THREADS>();
+#pragma unroll 1
+        for (int row = first_row; row < end_row; row += ROW_STEP)
+            finish(row);
+        await_readers();
+    }
+
+    static AB_DEVICE void add_parts(Accumulator (&sums)[AB_VEC8], const void *accumulators) {
 #pragma unroll
         for (int part = 0; part < Tile::PARTS; part++) {
-            Vec8<float> vec8 =
-                *reinterpret_cast<const Vec8<float> *>(accumulators + part * Tile::ROWS * PITCH);
+            const Run<AB_VEC8> run =
+                static_cast<const Run<AB_VEC8> *>(accumulators)[part * Tile::ROWS * PITCH / AB_VEC8];
 #pragma unroll
             for (int i = 0; i < AB_VEC8; i++)
-                values[i] += vec8[i];
+                sums[i] += run.sums[i];
         }
     }
 
-    AB_DEVICE void read_accumulators(float (&values)[AB_VEC8], int row) const {
-        float *accumulators = shared_memory<float>() + row * PITCH + column;
+    AB_DEVICE void add_accumulators(Accumulator (&sums)[AB_VEC8], int row) const {
+        Accumulator *accumulators = shared_memory<Accumulator>() + row * PITCH + column;
 #if __CUDA_ARCH__ >= 900
         if (gridDim.z > 1) {
 #pragma unroll 1
             for (unsigned block = 0; block < gridDim.z; block += 2) {
-                add_parts(values, static_cast<float *>(__cluster_map_shared_rank(accumulators, block)));
-                add_parts(values, static_cast<float *>(__cluster_map_shared_rank(accumulators, block + 1)));
+                add_parts(sums, __cluster_map_shared_rank(accumulators, block));
+                add_parts(sums, __cluster_map_shared_rank(accumulators, block + 1));
             }
             return;
         }
 #endif
-        add_parts(values, accumulators);
+        add_parts(sums, accumulators);
+    }
+};
+
+// The output is of type T. FP8 factors have a scale for each row and each column.
+template <class T, class Tile, bool HAS_SCALES> struct FloatEpilogue : TileShare<float, Tile> {
+    using Share = TileShare<float, Tile>;
+    using Share::column, Share::end_row, Share::first_row, Share::ROW_STEP, Share::width;
+
+    const ab_addresses &at;
+    const ab_gemm_args &args;
+    const TilePlace &place;
+
+    AB_DEVICE FloatEpilogue(const ab_addresses &at_, const ab_gemm_args &args_, const TilePlace &place_)
+        : Share(args_, place_), at(at_), args(args_), place(place_) {
     }
 
-    AB_DEVICE void finish(const ab_addresses &at, const ab_gemm_args &args, const TilePlace &place,
-                          const typename Tile::Accumulators &accumulators) {
-        await_threads<Tile::THREADS>(); // the stages are no longer read
-        write_accumulators(accumulators);
-        load_operands(at, args, place);
-        await_accumulators<Tile::THREADS>();
-        T *output = static_cast<T *>(at.output) + place.output + place.column + column;
-#pragma unroll 1
-        for (int row = first_row; row < end_row; row += ROW_STEP) {
-            float values[AB_VEC8] = {};
-            read_accumulators(values, row);
+    // Prefetches the bias and the residual into L2, so that the main loop hides their latency.
+    AB_DEVICE void prefetch_operands() const {
+        if (at.inputs[AB_MATMUL_BIAS] && width > 0)
+            prefetch(input<T>(at, AB_MATMUL_BIAS) + place.bias + place.column + column);
+        this->template prefetch_residual<T>(at, args, place);
+    }
+
+    template <class Element> AB_DEVICE Vec8<Element> load_columns(int position) const {
+        const Element *from = input<Element>(at, position);
+        return from ? load_vec8(from + place.bias + place.column + column, width) : Vec8<Element>{};
+    }
+
+    AB_DEVICE Vec8<T> load_residual(int row) const {
+        return at.inputs[AB_MATMUL_RESIDUAL] && row < end_row
+                   ? load_vec8(this->template residual_at<T>(at, args, place, row), width)
+                   : Vec8<T>{};
+    }
+
+    AB_DEVICE void finish(const typename Tile::Accumulators &accumulators) const {
+        Share::write_accumulators(accumulators);
+        const Vec8<T> bias = load_columns<T>(AB_MATMUL_BIAS);
+        const Vec8<bf16> scales = HAS_SCALES ? load_columns<bf16>(AB_FLOAT8_COLUMN_SCALES) : Vec8<bf16>{};
+        Vec8<T> next = load_residual(first_row);
+        this->for_each_row([&](int row) {
+            float values[AB_VEC8] = {}, scale = args.scale;
+            if (HAS_SCALES)
+                scale *= input<ab_float8_row>(at, AB_FLOAT8_ROWS)[place.row + row].scale;
+            this->add_accumulators(values, row);
 #pragma unroll
             for (int i = 0; i < AB_VEC8; i++)
-                values[i] = fmaf(values[i], args.scale, bias[i]);
-            const Vec8<T> own_residual = residual;
-            load_residual(at, args, place, row + ROW_STEP);
+                values[i] = fmaf(HAS_SCALES ? values[i] * scales[i] : values[i], scale, bias[i]);
+            const Vec8<T> residual = next;
+            next = load_residual(row + ROW_STEP);
             finish_values<T>(
-                args.activation, at.inputs[AB_MATMUL_RESIDUAL], [&](int i) { return own_residual[i]; },
-                values);
-            store_vec(output + (place.row + row) * args.output_stride, width, values);
-        }
-        await_readers();
+                args.activation, at.inputs[AB_MATMUL_RESIDUAL], [&](int i) { return residual[i]; }, values);
+            store_vec(this->template output_at<T>(at, args, place, row), width, values);
+        });
     }
 };

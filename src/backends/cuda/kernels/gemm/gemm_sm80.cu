@@ -1,18 +1,15 @@
 // GEMM and implicit-GEMM convolution with a multistage cp.async pipeline: output = A B', with both operands
 // K-major. It runs on every chip, and serves Hopper wherever TMA cannot.
 //
-// This file is compiled once for each AB_MATH: float, tf32, tf32x3, f16 and bf16. They differ only in the
-// multiply instruction: FMA, mma.sync or wgmma. All tiles whose warps do not split K add in the same order,
-// so a row has the same bits under any of them.
-#include "backends/cuda/kernels/arch/tf32x3.cuh"
+// This file is compiled once for each AB_MATH: float, tf32, tf32x3, f16, bf16, e4m3 and u8. Their main loops
+// differ only in the multiply instruction: FMA, mma.sync or wgmma. All tiles whose warps do not split K add
+// in the same order, so a row has the same bits under any of them.
 #include "backends/cuda/kernels/arch/wgmma.cuh"
-#include "backends/cuda/kernels/gemm/epilogue.cuh"
+#include "backends/cuda/kernels/gemm/maths.cuh"
 #include "backends/cuda/kernels/gemm/operands.cuh"
 
-using T = Stored<AB_MATH>::Type;
-
-constexpr bool IS_TURING = __CUDA_ARCH__ < 800, IS_X3 = is_same<AB_MATH, tf32x3>;
-constexpr bool USES_TENSOR_CORES = IS_TURING ? is_same<AB_MATH, f16> : !is_same<AB_MATH, float>;
+constexpr bool IS_TURING = __CUDA_ARCH__ < 800;
+constexpr bool USES_TENSOR_CORES = IS_TURING ? is_same<AB_MATH, f16> || IS_INTEGER : !is_same<AB_MATH, float>;
 
 template <int ROWS_, int COLUMNS_, int USUAL_ROW_WARPS, int USUAL_COLUMN_WARPS, int PARTS_, int STAGES_>
 struct TileShape {
@@ -20,7 +17,7 @@ struct TileShape {
     static constexpr int STAGES = IS_TURING ? AB_TURING_STAGES : STAGES_;
     static constexpr int THREADS = USUAL_ROW_WARPS * USUAL_COLUMN_WARPS * PARTS * AB_WARP;
     // wgmma needs all the warps stacked along M.
-    static constexpr bool USES_WGMMA = HAS_WGMMA && sizeof(T) == 2 && PARTS == 1;
+    static constexpr bool USES_WGMMA = HAS_WGMMA && sizeof(Factor) < sizeof(float) && PARTS == 1;
     static constexpr int COLUMN_WARPS = USES_WGMMA ? 1 : USUAL_COLUMN_WARPS;
     static constexpr int ROW_WARPS = THREADS / AB_WARP / PARTS / COLUMN_WARPS;
     static constexpr int M = ROWS / ROW_WARPS / 16, N = COLUMNS / COLUMN_WARPS / 8; // a warp's fragments
@@ -28,7 +25,7 @@ struct TileShape {
     static constexpr int STAGE_BYTES = (ROWS + COLUMNS) * ROW_BYTES;
     static_assert(STAGES * STAGE_BYTES <= AB_MAX_SHARED_BYTES);
     static_assert(PARTS * ROWS * (COLUMNS + AB_TILE_PADDING) * sizeof(float) <= AB_MAX_SHARED_BYTES);
-    using Accumulators = float[M][N][4];
+    using Accumulators = Accumulator[M][N][4];
 
     static AB_DEVICE int warp_row() {
         return threadIdx.x / AB_WARP % ROW_WARPS * M * 16;
@@ -90,7 +87,7 @@ AB_DEVICE void multiply_on_tensor_cores(Sums<Tile> &sums, uint32_t stage, int ve
 
 // Accumulates over one vector with float32 FMAs. The accumulators keep the tensor cores' layout, so that one
 // epilogue serves both.
-template <class Tile>
+template <class T, class Tile>
 AB_DEVICE void multiply_exactly(typename Tile::Accumulators &accumulators, uint32_t stage, int vector) {
     constexpr int COUNT = AB_VECTOR_BYTES / sizeof(T);
     int lane = threadIdx.x % AB_WARP;
@@ -137,7 +134,7 @@ AB_DEVICE void multiply_stage(Sums<Tile> &sums, uint32_t stage, Refill refill) {
         refill();
 #pragma unroll 1
         for (int vector = first; vector < first + 2 * Tile::SLICES; vector++)
-            multiply_exactly<Tile>(sums.totals, stage, vector);
+            multiply_exactly<Math, Tile>(sums.totals, stage, vector);
     }
 }
 
@@ -152,7 +149,6 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
     const uint32_t a_stages = shared_address(shared_memory<char>()),
                    b_stages = a_stages + Tile::ROWS * ROW_BYTES;
     const int first = first_step(args), steps = count_steps(args, first);
-    using Finish = Epilogue<T, Tile>;
 
     // B is loaded before `pdl_wait`, while the previous kernel is still running.
     if (args.constant_b) {
@@ -162,7 +158,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
         if (place.row == 0)
             b.prefetch_steps(first + AHEAD, first + min(steps, MOST_PREFETCHED_STEPS));
     }
-    Finish(args, place).prefetch_operands(at, args, place);
+    Epilogue<Tile>(at, args, place).prefetch_operands();
     pdl_wait();
 #pragma unroll 1
     for (int step = 0; step < AHEAD; step++) {
@@ -174,39 +170,46 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
     }
 
     Sums<Tile> sums = {};
-    uint32_t stage = 0, spent = AHEAD * Tile::STAGE_BYTES;
+    with_math<Math>(args, [&](auto math) {
+        uint32_t stage = 0, spent = AHEAD * Tile::STAGE_BYTES;
 #pragma unroll 1
-    for (int step = 0; step < steps; step++) {
-        cp_async_wait<AHEAD - 1>();
-        if constexpr (Tile::USES_WGMMA)
-            fence_proxy_async();
-        __syncthreads(); // this stage has arrived for every thread, and none reads the spent one any more
-        multiply_stage<Math>(sums, stage, [&] {
-            if (step + AHEAD < steps) {
-                a.fetch(args, a_stages + spent, first + step + AHEAD);
-                b.fetch(args, b_stages + spent, first + step + AHEAD);
-            }
-            cp_async_commit();
-        });
-        spent = stage;
-        stage = stage == AHEAD * Tile::STAGE_BYTES ? 0 : stage + Tile::STAGE_BYTES;
-    }
-    if constexpr (IS_X3)
+        for (int step = 0; step < steps; step++) {
+            cp_async_wait<AHEAD - 1>();
+            if constexpr (Tile::USES_WGMMA)
+                fence_proxy_async();
+            __syncthreads(); // this stage has arrived for every thread, and none reads the spent one any more
+            multiply_stage<decltype(math)>(sums, stage, [&] {
+                if (step + AHEAD < steps) {
+                    a.fetch(args, a_stages + spent, first + step + AHEAD);
+                    b.fetch(args, b_stages + spent, first + step + AHEAD);
+                }
+                cp_async_commit();
+            });
+            spent = stage;
+            stage = stage == AHEAD * Tile::STAGE_BYTES ? 0 : stage + Tile::STAGE_BYTES;
+        }
+    });
+    if constexpr (is_same<Math, tf32x3>)
 #pragma unroll
         for (int i = 0; i < Tile::M * Tile::N * 4; i++) {
-            float &total = sums.totals[i / 4 / Tile::N][i / 4 % Tile::N][i % 4];
+            auto &total = sums.totals[i / 4 / Tile::N][i / 4 % Tile::N][i % 4];
             total = corrected(total, sums.corrections[i / 4 / Tile::N][i / 4 % Tile::N][i % 4]);
         }
-    Finish(args, place).finish(at, args, place, sums.totals);
+    Epilogue<Tile>(at, args, place).finish(sums.totals);
 }
 
 // The corrections of 3xTF32 take the registers of one block.
-#define AB_TILE_KERNELS(name, rows, columns, row_warps, column_warps, parts, stages, blocks)                 \
+#define AB_TILE_KERNEL(name, RowsOfA, rows, columns, row_warps, column_warps, parts, stages, blocks)         \
     using Tile##name = TileShape<rows, columns, row_warps, column_warps, parts, stages>;                     \
-    AB_KERNEL(gemm_##name, ab_gemm_args, Tile##name::THREADS, blocks - IS_X3) {                              \
-        gemm<AB_MATH, Tile##name, MatrixRows>(at, args);                                                     \
-    }                                                                                                        \
-    AB_KERNEL(conv_##name, ab_gemm_args, Tile##name::THREADS, blocks - IS_X3) {                              \
-        gemm<AB_MATH, Tile##name, WindowRows>(at, args);                                                     \
+    AB_KERNEL(name, ab_gemm_args, Tile##name::THREADS, blocks - IS_X3) {                                     \
+        gemm<AB_MATH, Tile##name, RowsOfA>(at, args);                                                        \
     }
-AB_TILES(AB_TILE_KERNELS)
+#define AB_GEMM_KERNEL(name, ...) AB_TILE_KERNEL(gemm_##name, MatrixRows, __VA_ARGS__)
+#define AB_CONV_KERNEL(name, ...) AB_TILE_KERNEL(conv_##name, WindowRows, __VA_ARGS__)
+#if defined(AB_E4M3)
+AB_BYTE_TILES(AB_GEMM_KERNEL)
+#elif defined(AB_INTEGER)
+AB_BYTE_TILES(AB_GEMM_KERNEL) AB_BYTE_TILES(AB_CONV_KERNEL)
+#else
+AB_TILES(AB_GEMM_KERNEL) AB_TILES(AB_CONV_KERNEL)
+#endif

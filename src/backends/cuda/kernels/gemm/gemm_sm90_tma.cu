@@ -4,15 +4,13 @@
 // The kernel is warp-specialised. One producer thread fills a ring of stages by TMA. Each consumer warpgroup
 // multiplies 64 rows of every stage, and never waits for the other warpgroups. Several blocks share an SM, so
 // that one's prologue and epilogue overlap another's main loop. This file is compiled once for each AB_MATH:
-// f16, bf16, tf32 and tf32x3.
-#include "backends/cuda/kernels/gemm/epilogue.cuh"
+// f16, bf16, tf32, tf32x3, e4m3 and u8.
+#include "backends/cuda/kernels/gemm/maths.cuh"
 #include "backends/cuda/kernels/gemm/tma_epilogue.cuh"
 #include "backends/cuda/kernels/gemm/tma_operands.cuh"
 #include "backends/cuda/kernels/gemm/wgmma_x3.cuh"
 
-using T = Stored<AB_MATH>::Type;
-
-constexpr bool IS_HALF = sizeof(T) < sizeof(float), IS_X3 = is_same<AB_MATH, tf32x3>;
+constexpr bool HAS_TMA_EPILOGUE = sizeof(Result) == sizeof(uint16_t);
 
 template <int ROWS_, int COLUMNS_> struct TmaTile {
     static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_, PARTS = 1, M = 1, N = COLUMNS / 8;
@@ -22,7 +20,7 @@ template <int ROWS_, int COLUMNS_> struct TmaTile {
     // After the main loop the ring receives the residual, in panels of 64 columns, which the TMA epilogue
     // overwrites with the output.
     static constexpr int PANELS = COLUMNS / SUBTILE_COLUMNS, STAGE_PANELS = STAGE_BYTES / A_BYTES;
-    using Accumulators = float[M][N][4];
+    using Accumulators = Accumulator[M][N][4];
 
     static AB_DEVICE int warp_row() {
         return threadIdx.x / AB_WARP * AB_WARP_ROWS;
@@ -139,57 +137,69 @@ AB_DEVICE Stage<Tile> multiply(const Job &job, typename Tile::Accumulators &accu
     return stage;
 }
 
-template <class Half, class Tile>
-AB_DEVICE void compute_with_tma_epilogue(const ab_addresses &at, const Job &job) {
-    uint32_t biases[Tile::PANELS];
-#pragma unroll
-    for (int panel = 0; panel < Tile::PANELS; panel++)
-        biases[panel] = load_bias_pair<Half>(at, job.args, job.place.column + panel * SUBTILE_COLUMNS);
-    typename Tile::Accumulators accumulators = {};
-    Stage<Tile> stage = multiply<Half, Tile>(job, accumulators);
-    await_threads<Tile::THREADS>(); // no warpgroup reads the stages any more
-    const bool with_residual = at.inputs[AB_MATMUL_RESIDUAL];
-    with_activation<Half>(job.args.activation, [&](auto activation) {
+// Calls `finish(panel, subtile, activation)` for each of this warp's subtiles, once the residual is there.
+template <class Tile, class Finish>
+AB_DEVICE void for_each_subtile(const ab_gemm_args &args, Stage<Tile> stage, bool with_residual,
+                                Finish finish) {
+    with_activation<f16>(args.activation, [&](auto activation) {
 #pragma unroll
         for (int panel = 0; panel < Tile::PANELS; panel++) {
             int position = panel % Tile::STAGE_PANELS;
             if (position == 0 && with_residual)
                 stage.await_full();
-            finish_subtile<Half>(job.args, job.maps.output, job.place.row + Tile::warp_row(),
-                                 job.place.column + panel * SUBTILE_COLUMNS,
-                                 accumulators[0] + panel * AB_STEP_VECTORS, biases[panel], with_residual,
-                                 activation,
-                                 stage.address() + position * Tile::A_BYTES + Tile::warp_row() * ROW_BYTES);
+            finish(panel, stage.address() + position * Tile::A_BYTES + Tile::warp_row() * ROW_BYTES,
+                   activation);
             if (position == Tile::STAGE_PANELS - 1)
-                stage.advance(job.args);
+                stage.advance(args);
         }
     });
+}
+
+template <class Math, class Tile>
+AB_DEVICE void compute_with_tma_epilogue(const ab_addresses &at, const Job &job) {
+    const ab_gemm_args &args = job.args;
+    TmaEpilogue<Result, Tile, IS_FLOAT8> epilogue(at, args, job.place.row + Tile::warp_row(),
+                                                  job.place.column);
+    typename Tile::Accumulators accumulators = {};
+    const Stage<Tile> stage = multiply<Math, Tile>(job, accumulators);
+    await_threads<Tile::THREADS>(); // no warpgroup reads the stages any more
+    if constexpr (IS_FLOAT8) {
+        if (at.inputs[AB_FLOAT8_OUTPUT_ROWS]) {
+            epilogue.choose_output_scales();
+            return for_each_subtile(args, stage, false, [&](int panel, uint32_t subtile, auto activation) {
+                epilogue.finish_in_float8(accumulators[0], panel, subtile, activation);
+            });
+        }
+    }
+    for_each_subtile(args, stage, at.inputs[AB_MATMUL_RESIDUAL],
+                     [&](int panel, uint32_t subtile, auto activation) {
+                         epilogue.finish(job.maps.output, accumulators[0], panel, subtile, activation);
+                     });
     if (threadIdx.x % AB_WARP == 0)
         tma_store_wait<0>();
 }
 
-template <class Tile> AB_DEVICE void compute(const ab_addresses &at, const Job &job) {
+template <class Math, class Tile> AB_DEVICE void compute(const ab_addresses &at, const Job &job) {
     const ab_gemm_args &args = job.args;
-
     if (!args.tma_epilogue)
-        Epilogue<T, Tile>(args, job.place).prefetch_operands(at, args, job.place);
+        Epilogue<Tile>(at, args, job.place).prefetch_operands();
     pdl_wait();
-    if constexpr (IS_HALF)
+    if constexpr (HAS_TMA_EPILOGUE)
         if (args.tma_epilogue)
-            return compute_with_tma_epilogue<T, Tile>(at, job);
+            return compute_with_tma_epilogue<Math, Tile>(at, job);
     typename Tile::Accumulators accumulators = {};
     if constexpr (IS_X3)
         multiply_x3<Tile>(args, job.steps, accumulators[0]);
     else
-        multiply<AB_MATH, Tile>(job, accumulators);
-    Epilogue<T, Tile>(args, job.place).finish(at, args, job.place, accumulators);
+        with_math<Math>(args, [&](auto math) { multiply<decltype(math), Tile>(job, accumulators); });
+    Epilogue<Tile>(at, args, job.place).finish(accumulators);
 }
 
 template <class Tile, class LoadsOfA>
 AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args, const ab_gemm_tensor_maps &maps) {
     const int first = first_step(args);
     const Job job = {args, maps, place_tile<Tile>(args), first, count_steps(args, first)};
-    const bool fetches_residual = IS_HALF && args.tma_epilogue && at.inputs[AB_MATMUL_RESIDUAL];
+    const bool fetches_residual = HAS_TMA_EPILOGUE && args.tma_epilogue && at.inputs[AB_MATMUL_RESIDUAL];
     if (threadIdx.x == Tile::THREADS) {
         prefetch_tensor_map(maps.b);
         prefetch_tensor_map(maps.a);
@@ -211,7 +221,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args, const ab_g
             claim_registers<Tile::ROWS == WARPGROUP_ROWS ? 224 : 232>();
         if (threadIdx.x == 0 && args.constant_b)
             prefetch_weights<Tile, LoadsOfA>(job);
-        compute<Tile>(at, job);
+        compute<AB_MATH, Tile>(at, job);
     } else {
         if constexpr (IS_X3) {
             release_registers<Tile::ROWS == WARPGROUP_ROWS ? 32 : 40>();
@@ -223,11 +233,20 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args, const ab_g
     }
 }
 
-#define AB_TILE_KERNELS(name, rows, columns, stages, blocks)                                                 \
+#define AB_TILE_KERNEL(name, LoadsOfA, rows, columns, stages, blocks)                                        \
     using Tile##name = TmaTile<rows, columns>;                                                               \
-    AB_TMA_KERNELS(name, Tile##name, Tile##name::THREADS + (IS_X3 ? WARPGROUP : AB_WARP), blocks)
-#ifdef AB_TF32X3
-AB_X3_TILES(AB_TILE_KERNELS)
+    extern "C" __global__ void __launch_bounds__(Tile##name::THREADS + (IS_X3 ? WARPGROUP : AB_WARP),        \
+                                                 blocks)                                                     \
+        ab_##name(const __grid_constant__ ab_addresses at, const __grid_constant__ ab_gemm_args args,        \
+                  const __grid_constant__ ab_gemm_tensor_maps maps) {                                        \
+        gemm<Tile##name, LoadsOfA<Factor>>(at, args, maps);                                                  \
+    }
+#define AB_GEMM_KERNEL(name, ...) AB_TILE_KERNEL(gemm_##name, TiledLoads, __VA_ARGS__)
+#define AB_CONV_KERNEL(name, ...) AB_TILE_KERNEL(conv_##name, Im2colLoads, __VA_ARGS__)
+#if defined(AB_E4M3)
+AB_TMA_TILES(AB_GEMM_KERNEL)
+#elif defined(AB_TF32X3)
+AB_X3_TILES(AB_GEMM_KERNEL) AB_X3_TILES(AB_CONV_KERNEL)
 #else
-AB_TMA_TILES(AB_TILE_KERNELS)
+AB_TMA_TILES(AB_GEMM_KERNEL) AB_TMA_TILES(AB_CONV_KERNEL)
 #endif

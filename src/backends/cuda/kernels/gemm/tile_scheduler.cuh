@@ -6,7 +6,7 @@
 constexpr int MOST_PREFETCHED_STEPS = 64; // of B, into L2
 
 struct TilePlace {
-    int row, column;
+    int row, column, matrix;
     int64_t a, b, bias, residual, output; // offsets of its matrices within the batch
 };
 
@@ -15,7 +15,7 @@ template <class Tile> AB_DEVICE TilePlace place_tile(const ab_gemm_args &args) {
     const int inner = divmod(index, args.rows_first ? args.row_tiles : args.column_tiles);
     const int outer = divmod(index, args.rows_first ? args.column_tiles : args.row_tiles);
     TilePlace place = {(args.rows_first ? inner : outer) * Tile::ROWS,
-                       (args.rows_first ? outer : inner) * Tile::COLUMNS};
+                       (args.rows_first ? outer : inner) * Tile::COLUMNS, int(index)};
     place.bias = index * args.bias_batch;
     place.output = index * args.output_batch;
     for_each_axis(args.batch, index, [&](int axis, int64_t position) {

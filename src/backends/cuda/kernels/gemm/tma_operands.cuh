@@ -80,14 +80,3 @@ template <class T> struct Im2colLoads {
         return (tap * args.image.pixel_vectors.value + vector) * (AB_VECTOR_BYTES / sizeof(T));
     }
 };
-
-// A GEMM and a convolution kernel from the function template `gemm`.
-#define AB_TMA_KERNEL(name, Tile, LoadsOfA, ...)                                                             \
-    extern "C" __global__ void __launch_bounds__(__VA_ARGS__)                                                \
-        ab_##name(const __grid_constant__ ab_addresses at, const __grid_constant__ ab_gemm_args args,        \
-                  const __grid_constant__ ab_gemm_tensor_maps maps) {                                        \
-        gemm<Tile, LoadsOfA<T>>(at, args, maps);                                                             \
-    }
-#define AB_TMA_KERNELS(name, Tile, ...)                                                                      \
-    AB_TMA_KERNEL(gemm_##name, Tile, TiledLoads, __VA_ARGS__)                                                \
-    AB_TMA_KERNEL(conv_##name, Tile, Im2colLoads, __VA_ARGS__)

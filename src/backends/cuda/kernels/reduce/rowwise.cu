@@ -1,6 +1,7 @@
-// Norm and softmax. The blockDim.x threads of a row take one Vec8 each in turn. A thread keeps its first Vec8
-// in registers, which covers rows of up to 8192 elements, and reads any later ones again in each pass.
-#include "backends/cuda/kernels/common.cuh"
+// Norm, softmax and rounding to FP8. The blockDim.x threads of a row take one Vec8 each in turn. A thread
+// keeps its first Vec8 in registers, which covers rows of up to 8192 elements, and reads any later ones again
+// in each pass.
+#include "backends/cuda/kernels/bytes.cuh"
 
 constexpr int MAX_THREADS = 1024;
 
@@ -109,9 +110,63 @@ template <class T> AB_DEVICE void norm(const ab_addresses &at, const ab_rows_arg
     });
 }
 
+// The greatest magnitude and the sum of squares of a row, or of a thread's part of one.
+struct Magnitudes {
+    float greatest = 0, squares = 0;
+
+    AB_DEVICE void add(const Vec8<f16> &values) {
+#pragma unroll
+        for (int i = 0; i < AB_VEC8; i++) {
+            greatest = Greatest()(greatest, fabsf(values[i]));
+            squares = fmaf(values[i], values[i], squares);
+        }
+    }
+
+    // Stores a whole row's scale, and returns its inverse.
+    AB_DEVICE float choose_scale(const ab_addresses &at, int64_t row) const {
+        const float scale = ab_e4m3_scale(greatest);
+        if (threadIdx.x == 0)
+            second_output<ab_float8_row>(at, AB_FLOAT8_ROWS)[row] = {scale, sqrtf(squares)};
+        return 1 / scale;
+    }
+};
+
+// Rounds vectorized rows of float16 to FP8, and pads them to whole vectors again.
+AB_KERNEL(round_to_float8, ab_rows_args, MAX_THREADS) {
+    const int64_t number = int64_t(blockIdx.x) * blockDim.y + threadIdx.y, row = min(number, args.rows - 1);
+    const int vec8s = int((args.width + AB_VEC8 - 1) / AB_VEC8), padded = vec8s + vec8s % 2;
+    const Vec8<f16> *x = reinterpret_cast<const Vec8<f16> *>(input<f16>(at, 0) + row * args.x.along[0]);
+    auto load = [&](int place) { return place < vec8s ? x[place] : Vec8<f16>{}; };
+    pdl_wait();
+    Vec8<f16> kept[AB_SHORT_VEC8S];
+#pragma unroll
+    for (int n = 0; n < AB_SHORT_VEC8S; n++)
+        kept[n] = load(threadIdx.x + n * blockDim.x);
+    auto for_each_vec8 = [&](auto visit) {
+        int place = threadIdx.x;
+#pragma unroll
+        for (int n = 0; n < AB_SHORT_VEC8S; n++, place += blockDim.x)
+            if (place < padded)
+                visit(kept[n], place);
+#pragma unroll 1
+        for (; place < padded; place += blockDim.x)
+            visit(load(place), place);
+    };
+    Magnitudes own;
+    for_each_vec8([&](const Vec8<f16> &values, int) { own.add(values); });
+    const Magnitudes all = {reduce_row<0>(own.greatest, Greatest()), reduce_row<1>(own.squares, Sum())};
+    if (number != row)
+        return;
+    const float inverse = all.choose_scale(at, row);
+    for_each_vec8([&](const Vec8<f16> &values, int place) {
+        static_cast<Bytes<AB_VEC8> *>(at.output)[row * padded + place] = e4m3_vec8(values, inverse);
+    });
+}
+
 // The fast path for norms of a half type: a warp, or a part of one, holds a whole row of aligned Vec8s in its
-// registers.
-template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_rows_args &args) {
+// registers. For an FP8 GEMM that follows, it may also do the work of `round_to_float8`.
+template <class T, bool ALSO_FLOAT8 = false>
+AB_DEVICE void short_norm(const ab_addresses &at, const ab_rows_args &args) {
     const int64_t number = int64_t(blockIdx.x) * blockDim.y + threadIdx.y, row = min(number, args.rows - 1);
     const int width = int(args.width), lanes = blockDim.x, start = threadIdx.x * AB_VEC8;
     auto for_each_vec8 = [&](auto visit) {
@@ -152,14 +207,28 @@ template <class T> AB_DEVICE void short_norm(const ab_addresses &at, const ab_ro
         }
     });
     const float factor = rsqrtf(warp_reduce(squares, Sum(), lanes) / float(width) + args.norm.epsilon);
-    if (number != row)
-        return;
+    Vec8<T> results[AB_SHORT_VEC8S];
     for_each_vec8([&](int n, int column) {
 #pragma unroll
         for (int i = 0; i < AB_VEC8; i++)
             values[n][i] = fmaf(values[n][i] * factor, scale[n][i], bias[n][i]);
-        store_vec(static_cast<T *>(at.output) + row * width + column, AB_VEC8, values[n]);
+        results[n] = narrow_vec<T>(values[n]);
+        if (number == row)
+            store_vec(static_cast<T *>(at.output) + row * width + column, AB_VEC8, values[n]);
     });
+    if constexpr (ALSO_FLOAT8) {
+        Magnitudes own;
+        for_each_vec8([&](int n, int) { own.add(results[n]); });
+        const Magnitudes all = {warp_reduce(own.greatest, Greatest(), lanes),
+                                warp_reduce(own.squares, Sum(), lanes)};
+        if (number != row)
+            return;
+        const float inverse = all.choose_scale(at, row);
+        for_each_vec8([&](int n, int column) {
+            second_output<Bytes<AB_VEC8>>(at, AB_FLOAT8_BYTES)[(row * width + column) / AB_VEC8] =
+                e4m3_vec8(results[n], inverse);
+        });
+    }
 }
 
 // A half type's rounding hides the error of the fast form.
@@ -205,4 +274,7 @@ template <class T> AB_DEVICE void softmax(const ab_addresses &at, const ab_rows_
 
 AB_FLOAT_KERNELS(norm, ab_rows_args, MAX_THREADS)
 AB_HALF_KERNELS(short_norm, ab_rows_args, AB_ROW_BLOCK)
+AB_KERNEL(short_norm_float8, ab_rows_args, AB_ROW_BLOCK) {
+    short_norm<f16, true>(at, args);
+}
 AB_FLOAT_KERNELS(softmax, ab_rows_args, MAX_THREADS)

@@ -1,4 +1,4 @@
-#include "backends/cuda/select/grouped_conv.h"
+#include "backends/gpu/grouped_conv.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@ enum {
     MOST_MERGED = 64,  // bounds how many times the weights grow
 };
 
-int64_t ab_cuda_merged_groups(const ab_primitive *primitive, const ab_layout *weights) {
+int64_t ab_gpu_merged_groups(const ab_primitive *primitive, const ab_layout *weights) {
     if (primitive->kind != AB_CONV || primitive->conv.groups == 1 ||
         ab_primitive_needs_strict_math(primitive))
         return 0;
@@ -33,17 +33,17 @@ static ab_layout packed_form(const ab_layout *weights, int64_t merged) {
     return ab_layout_dense(weights->dtype, 4, (int64_t[]){dims[0], dims[1], dims[2], channels});
 }
 
-size_t ab_cuda_merged_weights_size(const ab_primitive *conv, const ab_layout *weights) {
-    ab_layout form = packed_form(weights, ab_cuda_merged_groups(conv, weights));
+size_t ab_gpu_merged_weights_size(const ab_primitive *conv, const ab_layout *weights) {
+    ab_layout form = packed_form(weights, ab_gpu_merged_groups(conv, weights));
     return (size_t)ab_layout_elements(&form) * ab_dtype_size(form.dtype);
 }
 
-void ab_cuda_pack_merged_groups(const ab_primitive *conv, const ab_layout *weights, const void *data,
-                                void *packed) {
-    const int64_t merged = ab_cuda_merged_groups(conv, weights), pitch = packed_form(weights, merged).dims[3];
+void ab_gpu_pack_merged_groups(const ab_primitive *conv, const ab_layout *weights, const void *data,
+                               void *packed) {
+    const int64_t merged = ab_gpu_merged_groups(conv, weights), pitch = packed_form(weights, merged).dims[3];
     const int64_t size = (int64_t)ab_dtype_size(weights->dtype), inputs = weights->dims[3];
     const int64_t group_taps = ab_layout_elements(weights) / inputs / conv->conv.groups;
-    memset(packed, 0, ab_cuda_merged_weights_size(conv, weights));
+    memset(packed, 0, ab_gpu_merged_weights_size(conv, weights));
     for (int64_t tap = 0; tap < group_taps * conv->conv.groups; tap++) {
         const char *from = (const char *)data + ab_layout_offset(weights, 3, tap) * size;
         char *to = (char *)packed + (tap * pitch + tap / group_taps % ab_max(merged, 1) * inputs) * size;
@@ -52,9 +52,9 @@ void ab_cuda_pack_merged_groups(const ab_primitive *conv, const ab_layout *weigh
     }
 }
 
-void ab_cuda_merge_groups(ab_step *step) {
+void ab_gpu_merge_groups(ab_step *step) {
     ab_layout *weights = &step->inputs[AB_CONV_WEIGHTS].layout;
-    int64_t merged = ab_max(ab_cuda_merged_groups(&step->primitive, weights), 1);
+    int64_t merged = ab_max(ab_gpu_merged_groups(&step->primitive, weights), 1);
     *weights = packed_form(weights, merged);
     step->primitive.conv.groups /= (int32_t)merged;
 }

@@ -1,0 +1,34 @@
+// A target may multiply in a type that its tensors lack: the CPU in bfloat16, and a GPU in FP8. If the user
+// asked for it, this pass lets the products with weights do so. Their inputs and results keep their types.
+#include "graph/passes/common/match.h"
+
+// Smaller matmuls gain less from FP8 than it costs to round their inputs.
+enum { LEAST_FLOAT8_SIDE = 128 };
+
+static bool is_large_matrix(const ab_rewriter *rewriter, const ab_value *weights) {
+    ab_layout layout;
+    return ab_value_static_layout(rewriter->syms, weights, &layout) && layout.dims[0] >= LEAST_FLOAT8_SIDE &&
+           layout.dims[1] >= LEAST_FLOAT8_SIDE;
+}
+
+static ab_value *allow(ab_rewriter *rewriter, ab_node *node) {
+    const bool convolves = ab_node_computes(node, AB_CONV), float8 = rewriter->target->float8;
+    const ab_dtype dtype = float8 ? AB_FLOAT16 : AB_FLOAT32;
+    if (!(convolves || (ab_node_computes(node, AB_MATMUL) && node->inputs[AB_MATMUL_B]->shape.rank == 2)) ||
+        node->output->dtype != dtype || ab_math_mode_of(&node->primitive) != AB_MATH_MODE_DEFAULT ||
+        !ab_is_constant_expression(rewriter->graph, node->inputs[AB_PACKED_INPUT]) ||
+        ab_is_constant_expression(rewriter->graph, node->output) ||
+        (float8 && (convolves || !is_large_matrix(rewriter, node->inputs[AB_MATMUL_B]))))
+        return NULL;
+    ab_sketch sketch = ab_sketch_of(node);
+    *(convolves ? &sketch.primitive.conv.math_mode : &sketch.primitive.matmul.math_mode) =
+        float8 ? AB_MATH_MODE_FLOAT8 : AB_MATH_MODE_BFLOAT16;
+    return ab_target_runs(rewriter, &sketch, dtype) ? ab_sketch_build(rewriter, &sketch, &node->output->shape)
+                                                    : NULL;
+}
+
+ab_status ab_narrow_factors(ab_graph *graph, const ab_compile_target *target) {
+    bool is_wanted = target->float8 ||
+                     (target->dtype == AB_BFLOAT16 && ab_target_arithmetic(target, AB_FLOAT32) == AB_FLOAT32);
+    return is_wanted ? ab_rewrite(graph, target, allow, NULL) : AB_OK;
+}
