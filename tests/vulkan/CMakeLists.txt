@@ -29,7 +29,7 @@ set_tests_properties(vulkan_validation PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 7
 
 # The ways of a device with one queue, memory that the host cannot reach, and no matrix units.
 add_test(NAME conformance.vulkan.plain COMMAND test_conformance vulkan copies_ streams_ events_ transfers_
-                                               matmul_edges matmul_reproducible conv_windows
+                                               matmul_edges matmul_many_rows matmul_reproducible conv_windows
                                                attention_masks)
 set_tests_properties(conformance.vulkan.plain PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 LABELS vulkan
                      FAIL_REGULAR_EXPRESSION ${vulkan_complaint} ENVIRONMENT ABREAST_VULKAN_WITHOUT=queues,mapping,matrices)

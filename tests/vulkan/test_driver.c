@@ -137,7 +137,30 @@ static void assert_fits(ab_vulkan_matrices matrices, ab_vulkan_tiling tiling) {
     assert_true(tiling.step * AB_RUN % (tiling.slices * matrices.k) == 0);
     int64_t lines = (int64_t)(tiling.rows + tiling.columns) * (tiling.step + 1);
     int64_t sums = (int64_t)tiling.slices * tiling.bands * matrices.m * (tiling.columns / 4 + 1);
-    assert_true((ab_max(lines, sums) + tiling.rows) * AB_VECTOR_BYTES <= AB_COOPERATIVE_SHARED_BYTES);
+    assert_true((ab_max(lines, sums) + tiling.rows) * AB_VECTOR_BYTES <= AB_VULKAN_SHARED_BYTES);
+}
+
+// And gemm_tiled.comp, whose arrays have fixed lengths.
+static void assert_fits_without_matrices(ab_vulkan_variant variant) {
+    const ab_vulkan_tiling tiling = variant.tiling;
+    const uint32_t lines_at_once = variant.threads / tiling.step,
+                   quads = tiling.step * (variant.dtype == AB_FLOAT32 ? 1 : 2);
+    assert_true(variant.threads <= AB_VULKAN_MOST_THREADS && tiling.rows <= 128 &&
+                quads % tiling.slices == 0);
+    assert_true(tiling.rows % lines_at_once == 0 && tiling.columns % lines_at_once == 0);
+    assert_true((tiling.rows + tiling.columns) / lines_at_once <= 8 &&
+                tiling.rows * tiling.columns <= 8 * AB_RUN * variant.threads);
+    assert_true(tiling.rows == 4 * tiling.bands || tiling.rows == 8 * tiling.bands);
+    assert_true(tiling.columns == 4 * tiling.strips || tiling.columns == 8 * tiling.strips);
+    assert_true((tiling.rows + tiling.columns) * (quads + 1) <= AB_PLAIN_TILE_QUADS);
+    assert_true(tiling.slices * tiling.bands * 4 * (tiling.columns / 4 + 1) <= AB_PLAIN_TILE_QUADS);
+}
+
+static ab_vulkan_variant tiled(const ab_vulkan_chip *chip, ab_vulkan_kernel kernel, ab_dtype dtype,
+                               int64_t side) {
+    ab_vulkan_variant variant = {kernel, .dtype = dtype};
+    ab_vulkan_choose_tiling(chip, (ab_vulkan_gemm_size){1, side, side, false}, &variant);
+    return variant;
 }
 
 // And attention_cooperative.comp.
@@ -156,9 +179,11 @@ static void every_tiling_fits_every_form_of_matrix(void **state) {
         ab_vulkan_chip chip = {
             .multiprocessors = 100,
             .matrices = {8U << (form & 1), 8U << (form >> 1 & 1), 8U << (form >> 2 & 1), 8U << (form >> 3)}};
-        for (int64_t rows = 1; rows < 100000; rows += 1 + rows / 8)
-            assert_fits(chip.matrices,
-                        ab_vulkan_choose_tiling(&chip, (ab_vulkan_gemm_size){1, rows, 64, false}));
+        for (int64_t side = 1; side < 100000; side += 1 + side / 8) {
+            assert_fits(chip.matrices, tiled(&chip, AB_SHADER_GEMM_COOPERATIVE, AB_FLOAT16, side).tiling);
+            assert_fits_without_matrices(
+                tiled(&chip, AB_SHADER_GEMM_TILED, form % 2 ? AB_FLOAT16 : AB_FLOAT32, side));
+        }
         assert_fits_attention(chip.matrices, ab_vulkan_attention_tiling(&chip));
     }
 }

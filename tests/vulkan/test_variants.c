@@ -2,7 +2,7 @@
 // run.
 #include "testing.h"
 
-#include "backends/vulkan/driver/pipelines.h"
+#include "backends/vulkan/select/tiling.h"
 
 enum { HEAD_WIDTHS = 3 };
 _Static_assert(AB_NARROWEST_HEAD << (HEAD_WIDTHS - 1) == AB_WIDEST_HEAD,
@@ -25,7 +25,20 @@ static const struct {
     [AB_SHADER_SCAN] = {2, false},
     [AB_SHADER_GEMM_TILED] = {AB_GEMM_WEIGHT_ONLY + 1, true},
     [AB_SHADER_GROUPED_CONV] = {1, true},
+    [AB_SHADER_DEPTHWISE] = {1, true},
+    [AB_SHADER_IM2ROW] = {1, true},
+    [AB_SHADER_ELEMENTWISE_RUNS] = {1, true},
+    [AB_SHADER_RECURRENT] = {AB_CELL_LSTM + 1, false},
 };
+
+static void compile(ab_vulkan *vk, ab_vulkan_variant variant) {
+    // The line names the variant in case of a crash.
+    print_message("kernel %d, form %d, type %d, %u rows\n", (int)variant.kernel, variant.form,
+                  (int)variant.dtype, variant.tiling.rows);
+    VkPipeline pipeline = VK_NULL_HANDLE;
+    assert_ok(ab_vulkan_pipeline(vk, variant, &pipeline));
+    assert_true(pipeline != VK_NULL_HANDLE);
+}
 
 static void compile_variants(ab_vulkan *vk, ab_vulkan_kernel kernel) {
     static const ab_dtype floats[] = {AB_FLOAT32, AB_FLOAT16, AB_BFLOAT16};
@@ -35,11 +48,12 @@ static void compile_variants(ab_vulkan *vk, ab_vulkan_kernel kernel) {
         for (size_t i = 0; i < (is_typed ? AB_COUNT_OF(floats) : 1); i++) {
             ab_vulkan_variant variant = {
                 .kernel = kernel, .dtype = is_typed ? floats[i] : AB_DTYPE_NONE, .form = form};
-            print_message("kernel %d, form %d, type %d\n", (int)kernel, form,
-                          (int)variant.dtype); // in case of a crash
-            VkPipeline pipeline = VK_NULL_HANDLE;
-            assert_ok(ab_vulkan_pipeline(vk, variant, &pipeline));
-            assert_true(pipeline != VK_NULL_HANDLE);
+            // These sizes reach every tile.
+            for (int64_t side = 16; side <= (kernel == AB_SHADER_GEMM_TILED ? 4096 : 16); side += side / 4) {
+                if (kernel == AB_SHADER_GEMM_TILED)
+                    ab_vulkan_choose_tiling(&vk->chip, (ab_vulkan_gemm_size){1, side, side, false}, &variant);
+                compile(vk, variant);
+            }
         }
     }
 }
@@ -60,8 +74,9 @@ static void every_variant_compiles(void **state) {
     print_message("%s\n", info.description);
     assert_false(vk->chip.is_cpu);
     for (ab_vulkan_kernel kernel = 0; kernel < AB_SHADER_COUNT; kernel++)
-        if (kernel != AB_SHADER_GEMM_COOPERATIVE && kernel != AB_SHADER_ATTENTION_COOPERATIVE)
+        if (!ab_vulkan_is_cooperative(kernel))
             compile_variants(vk, kernel);
+    compile(vk, (ab_vulkan_variant){AB_SHADER_PAD_ROWS, .dtype = AB_UINT8});
     ab_vulkan_backend.close(driver);
 }
 

@@ -27,6 +27,9 @@ static const uint32_t elementwise[] = {
 static const uint32_t gather[] = {
 #include "gather.words"
 };
+static const uint32_t im2row[] = {
+#include "im2row.words"
+};
 static const uint32_t pool[] = {
 #include "pool.words"
 };
@@ -45,6 +48,15 @@ static const uint32_t gemm_tiled[] = {
 static const uint32_t grouped_conv[] = {
 #include "grouped_conv.words"
 };
+static const uint32_t depthwise[] = {
+#include "depthwise.words"
+};
+static const uint32_t elementwise_runs[] = {
+#include "elementwise_runs.words"
+};
+static const uint32_t recurrent[] = {
+#include "recurrent.words"
+};
 
 #define CODE(words)                                                                                          \
     { .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = sizeof(words), .pCode = (words) }
@@ -62,6 +74,10 @@ const VkShaderModuleCreateInfo ab_vulkan_catalog[AB_SHADER_COUNT] = {
     [AB_SHADER_SCAN] = CODE(scan),
     [AB_SHADER_GEMM_TILED] = CODE(gemm_tiled),
     [AB_SHADER_GROUPED_CONV] = CODE(grouped_conv),
+    [AB_SHADER_DEPTHWISE] = CODE(depthwise),
+    [AB_SHADER_IM2ROW] = CODE(im2row),
+    [AB_SHADER_ELEMENTWISE_RUNS] = CODE(elementwise_runs),
+    [AB_SHADER_RECURRENT] = CODE(recurrent),
 #ifdef AB_VULKAN_COOPERATIVE
     [AB_SHADER_GEMM_COOPERATIVE] = CODE(gemm_cooperative),
     [AB_SHADER_ATTENTION_COOPERATIVE] = CODE(attention_cooperative),

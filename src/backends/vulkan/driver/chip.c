@@ -190,9 +190,7 @@ static bool suits_cooperative_kernels(const VkPhysicalDeviceProperties *core,
            v11->subgroupSize <= LARGEST_SUBGROUP &&
            v11->subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT &&
            core->limits.maxComputeWorkGroupInvocations >= threads &&
-           core->limits.maxComputeWorkGroupSize[0] >= threads &&
-           core->limits.maxComputeSharedMemorySize >= AB_COOPERATIVE_SHARED_BYTES &&
-           v12->shaderRoundingModeRTEFloat16;
+           core->limits.maxComputeWorkGroupSize[0] >= threads && v12->shaderRoundingModeRTEFloat16;
 }
 
 static ab_status count_multiprocessors(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
@@ -228,6 +226,10 @@ static ab_status read_limits(const ab_vulkan_api *api, ab_vulkan_chip *chip) {
         return lacks(chip, "shaderSignedZeroInfNanPreserveFloat32");
     if (core.limits.maxPerStageDescriptorStorageBuffers < AB_BINDING_PARAMS)
         return lacks(chip, "ten storage buffers for a kernel");
+    if (core.limits.maxComputeSharedMemorySize < AB_VULKAN_SHARED_BYTES ||
+        ab_min(core.limits.maxComputeWorkGroupInvocations, core.limits.maxComputeWorkGroupSize[0]) <
+            AB_VULKAN_MOST_THREADS)
+        return lacks(chip, "workgroups of 256 threads with 32 KB of shared memory");
     chip->is_cpu = core.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     chip->tick_nanoseconds = core.limits.timestampPeriod;
     chip->widest_binding =

@@ -5,8 +5,8 @@
 #include "backends/vulkan/driver/api.h"
 
 enum { AB_VULKAN_MOST_QUEUES = 4 };
-// The most subgroups and shared memory that a workgroup of the cooperative-matrix shaders uses.
-enum { AB_COOPERATIVE_SUBGROUPS = 8, AB_COOPERATIVE_SHARED_BYTES = 32768 };
+// The most that a workgroup uses. The threads are those of a shader without cooperative matrices.
+enum { AB_COOPERATIVE_SUBGROUPS = 8, AB_VULKAN_MOST_THREADS = 256, AB_VULKAN_SHARED_BYTES = 32768 };
 
 // The device's cooperative-matrix shape for float16 with float32 accumulators. It is all 0 if there is no
 // usable one.

@@ -45,14 +45,10 @@ void ab_vulkan_pipelines_deinit(ab_vulkan *vk) {
 static ab_status specialise(ab_vulkan *vk, VkShaderModule module, ab_vulkan_variant variant,
                             VkPipeline *pipeline) {
     ab_vulkan_matrices matrices = vk->chip.matrices;
-    uint32_t subgroups = variant.tiling.bands * variant.tiling.strips * variant.tiling.slices;
-    bool has_tiles = variant.kernel == AB_SHADER_GEMM_TILED || variant.kernel == AB_SHADER_ATTENTION;
     uint32_t values[CONSTANTS] = {
         [AB_CONSTANT_DTYPE] = variant.dtype,
         [AB_CONSTANT_FORM] = (uint32_t)variant.form,
-        [AB_CONSTANT_THREADS] = subgroups   ? subgroups * matrices.subgroup_size
-                                : has_tiles ? AB_TILE
-                                            : AB_GROUP,
+        [AB_CONSTANT_THREADS] = variant.threads ? variant.threads : AB_GROUP,
         [AB_CONSTANT_M] = matrices.m,
         [AB_CONSTANT_N] = matrices.n,
         [AB_CONSTANT_K] = matrices.k,
@@ -64,7 +60,9 @@ static ab_status specialise(ab_vulkan *vk, VkShaderModule module, ab_vulkan_vari
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                  .flags = subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
+                  .flags = ab_vulkan_is_cooperative(variant.kernel)
+                               ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+                               : 0,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = module,
                   .pName = "main",

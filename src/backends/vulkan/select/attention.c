@@ -23,6 +23,8 @@ static ab_vulkan_variant attention_variant(const ab_vulkan_selector *selector, a
     if (ab_vulkan_has_matrix_units(selector, dtype) && !is_tiny) {
         variant.kernel = AB_SHADER_ATTENTION_COOPERATIVE;
         variant.tiling = ab_vulkan_attention_tiling(&selector->vk->chip);
+        variant.threads =
+            variant.tiling.bands * variant.tiling.strips * selector->vk->chip.matrices.subgroup_size;
     }
     return variant;
 }
@@ -50,7 +52,7 @@ ab_status ab_vulkan_select_attention(ab_vulkan_selector *selector, const ab_step
     ab_vulkan_follow(&draft, AB_ATTENTION_MASK, mask->strides);
     ab_vulkan_follow(&draft, AB_ATTENTION_KEEP, keep->strides);
     draft.groups = scores.sequences * scores.heads *
-                   ab_ceil_div(most_queries, variant.tiling.rows ? variant.tiling.rows : AB_TILE);
+                   ab_ceil_div(most_queries, variant.tiling.rows ? variant.tiling.rows : AB_PLAIN_QUERIES);
     draft.iterations = 2 * most_keys;
     ab_vulkan_attention params = {.keys = (int)most_keys,
                                   .key_vectors = ab_vulkan_row_vectors(k),

@@ -1,4 +1,7 @@
+#include "backends/gpu/depthwise.h"
+#include "backends/gpu/grouped_conv.h"
 #include "backends/gpu/scan.h"
+#include "backends/gpu/small_channel_conv.h"
 #include "backends/gpu/weights.h"
 #include "backends/vulkan/select/selector.h"
 
@@ -15,13 +18,18 @@ static bool is_known_and_narrow(int64_t head) {
 
 // No shader computes in float64, because Metal lacks it.
 bool ab_vulkan_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
+    if (ab_math_mode_of(primitive) == AB_MATH_MODE_FLOAT8)
+        return false;
     switch (primitive->kind) {
     case AB_COPY:
     case AB_GATHER: return true;
     case AB_ELEMENTWISE: return !uses_float64(&primitive->expression);
     case AB_REDUCE: return dtype != AB_FLOAT64;
     case AB_SCAN: return dtype != AB_FLOAT64 && ab_gpu_scans(dtype);
-    case AB_WEIGHT_ONLY_MATMUL: return dtype == AB_FLOAT32;
+    case AB_RECURRENT:
+        return dtype == AB_FLOAT32 && !primitive->recurrent.quantized && widths[AB_RECURRENT_WEIGHTS] > 0 &&
+               widths[AB_RECURRENT_WEIGHTS] / ab_cell_gates(primitive->recurrent.cell) <= AB_MOST_UNITS;
+    case AB_WEIGHT_ONLY_MATMUL:
     case AB_MATMUL:
     case AB_CONV:
     case AB_POOL:
@@ -37,13 +45,26 @@ bool ab_vulkan_supports(const ab_primitive *primitive, ab_dtype dtype, const int
 size_t ab_vulkan_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
                              const ab_layout *layout) {
     (void)driver;
-    return ab_dtype_is_single_or_half(layout->dtype) ? ab_weight_rows_size(primitive, input, layout) : 0;
+    if (ab_gpu_merged_groups(primitive, layout) > 0)
+        return ab_gpu_merged_weights_size(primitive, layout);
+    if (ab_gpu_is_depthwise(primitive, layout))
+        return ab_gpu_depthwise_weights_size(layout);
+    const ab_layout form =
+        ab_gpu_is_small_channel_conv(primitive, layout) ? ab_gpu_im2row_weights(layout) : *layout;
+    return ab_weight_rows_size(primitive, input, &form);
 }
 
 void ab_vulkan_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
                     const void *data, void *packed) {
     (void)driver, (void)input;
-    ab_weight_rows_write(primitive->kind, layout, data, packed);
+    if (ab_gpu_merged_groups(primitive, layout) > 0)
+        ab_gpu_pack_merged_groups(primitive, layout, data, packed);
+    else if (ab_gpu_is_depthwise(primitive, layout))
+        ab_gpu_pack_depthwise(layout, data, packed);
+    else if (ab_gpu_is_small_channel_conv(primitive, layout))
+        ab_gpu_pack_im2row(layout, data, packed);
+    else
+        ab_weight_rows_write(primitive->kind, layout, data, packed);
 }
 
 static bool is_supported(const ab_step *step) {
@@ -56,12 +77,13 @@ static bool is_supported(const ab_step *step) {
 
 static ab_status select_step(ab_gpu_selector *base, const ab_step *step) {
     static ab_vulkan_select *const selectors[AB_PRIMITIVE_KIND_COUNT] = {
-        [AB_COPY] = ab_vulkan_select_copy,     [AB_ELEMENTWISE] = ab_vulkan_select_elementwise,
-        [AB_MATMUL] = ab_vulkan_select_matmul, [AB_CONV] = ab_vulkan_select_conv,
-        [AB_POOL] = ab_vulkan_select_pool,     [AB_ATTENTION] = ab_vulkan_select_attention,
-        [AB_NORM] = ab_vulkan_select_rowwise,  [AB_SOFTMAX] = ab_vulkan_select_rowwise,
-        [AB_REDUCE] = ab_vulkan_select_reduce, [AB_GATHER] = ab_vulkan_select_gather,
-        [AB_SCAN] = ab_vulkan_select_scan,     [AB_WEIGHT_ONLY_MATMUL] = ab_vulkan_select_weight_only_matmul,
+        [AB_COPY] = ab_vulkan_select_copy,           [AB_ELEMENTWISE] = ab_vulkan_select_elementwise,
+        [AB_MATMUL] = ab_vulkan_select_matmul,       [AB_CONV] = ab_vulkan_select_conv,
+        [AB_POOL] = ab_vulkan_select_pool,           [AB_ATTENTION] = ab_vulkan_select_attention,
+        [AB_NORM] = ab_vulkan_select_rowwise,        [AB_SOFTMAX] = ab_vulkan_select_rowwise,
+        [AB_REDUCE] = ab_vulkan_select_reduce,       [AB_GATHER] = ab_vulkan_select_gather,
+        [AB_SCAN] = ab_vulkan_select_scan,           [AB_WEIGHT_ONLY_MATMUL] = ab_vulkan_select_matmul,
+        [AB_RECURRENT] = ab_vulkan_select_recurrent,
     };
     ab_vulkan_selector *selector = ab_vulkan_selector_of(base);
     if (!is_supported(step))

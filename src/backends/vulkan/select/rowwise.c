@@ -22,11 +22,12 @@ ab_status ab_vulkan_select_rowwise(ab_vulkan_selector *selector, const ab_step *
     bool is_norm = step->primitive.kind == AB_NORM;
     int64_t width = ab_layout_last_dim(&step->output.layout);
     ab_vulkan_draft draft = draft_of_rows(step);
-    ab_vulkan_rows params = {.width = (int)width,
-                             .parts = ab_gpu_reduction_threads(width, AB_RUN, AB_GROUP),
-                             .in_vectors = ab_vulkan_runs_in_vectors(step, 0)};
+    ab_vulkan_rows params = {
+        .width = (int)width,
+        .parts = ab_gpu_reduction_threads(width, is_norm ? AB_SHORT_RUNS * AB_RUN : AB_RUN, AB_GROUP),
+        .in_vectors = ab_vulkan_runs_in_vectors(step, 0)};
     if (is_norm) {
-        bool is_short = params.in_vectors && width <= (int64_t)AB_GROUP * AB_RUN;
+        bool is_short = params.in_vectors && width <= (int64_t)AB_GROUP * AB_SHORT_RUNS * AB_RUN;
         draft.variant.form = is_short ? AB_ROWS_SHORT_NORM : AB_ROWS_NORM;
         params.root_mean_square = step->primitive.norm.root_mean_square;
         params.epsilon = step->primitive.norm.epsilon;

@@ -1,18 +1,29 @@
 #include "backends/vulkan/select/tiling.h"
 
+#include <assert.h>
+
 #include "backends/vulkan/shaders/params.h"
 #include "base/checked.h"
 
-// Each has at most AB_COOPERATIVE_SUBGROUPS, and fits in AB_COOPERATIVE_SHARED_BYTES. The table is from an
-// H200.
-static const struct choice {
+enum { NARROWEST = 32 }; // a side under this still gets such tiles, since smaller ones are for long sums
+
+// The tables are from an H200. A step counts vectors of a half type.
+typedef struct choice {
     ab_vulkan_tiling tiling;
     int64_t least_tiles; // for each hundred multiprocessors
-} choices[] = {
+} choice;
+
+// Each has at most AB_COOPERATIVE_SUBGROUPS, and fits in AB_VULKAN_SHARED_BYTES.
+static const choice on_matrix_units[] = {
     {{128, 64, 8, 4, 2, 1}, 70}, // not for convolutions, whose registers would leave room for one workgroup
-    {{64, 64, 8, 2, 2, 1}, 100},
-    {{64, 32, 8, 2, 1, 2}, 70},
-    {{32, 32, 16, 1, 1, 4}, 0},
+    {{64, 64, 8, 2, 2, 1}, 100}, {{64, 32, 8, 2, 1, 2}, 70},
+    {{32, 32, 16, 1, 1, 4}, 30}, {{16, 16, 32, 1, 1, 8}, 0},
+};
+
+// Each fits in AB_PLAIN_TILE_QUADS. A thread has 4 or 8 rows, and as many columns.
+static const choice without[] = {
+    {{128, 64, 2, 16, 8, 1}, 200}, {{64, 64, 4, 8, 8, 2}, 70},  {{64, 32, 4, 8, 8, 2}, 100},
+    {{32, 32, 8, 8, 8, 4}, 100},   {{16, 16, 16, 4, 4, 16}, 0},
 };
 
 int64_t ab_vulkan_count_tiles(ab_vulkan_gemm_size size, ab_vulkan_tiling tiling) {
@@ -31,12 +42,26 @@ static ab_vulkan_tiling fitted(ab_vulkan_matrices matrices, ab_vulkan_tiling til
     return tiling;
 }
 
-ab_vulkan_tiling ab_vulkan_choose_tiling(const ab_vulkan_chip *chip, ab_vulkan_gemm_size size) {
-    for (const struct choice *choice = choices + size.is_conv;; choice++) {
-        ab_vulkan_tiling tiling = fitted(chip->matrices, choice->tiling);
-        if (100 * ab_vulkan_count_tiles(size, tiling) >= choice->least_tiles * chip->multiprocessors)
-            return tiling;
+void ab_vulkan_choose_tiling(const ab_vulkan_chip *chip, ab_vulkan_gemm_size size,
+                             ab_vulkan_variant *variant) {
+    const bool is_cooperative = ab_vulkan_is_cooperative(variant->kernel);
+    ab_vulkan_tiling tiling;
+    for (const choice *next = is_cooperative ? on_matrix_units + size.is_conv : without;; next++) {
+        tiling = is_cooperative ? fitted(chip->matrices, next->tiling) : next->tiling;
+        // A tile that is twice as large as the matrix would be mostly empty.
+        bool fills = tiling.rows < 2 * ab_max(size.rows, NARROWEST) &&
+                     tiling.columns < 2 * ab_max(size.columns, NARROWEST);
+        if (next->least_tiles == 0 ||
+            (fills && 100 * ab_vulkan_count_tiles(size, tiling) >= next->least_tiles * chip->multiprocessors))
+            break;
     }
+    tiling.step *= variant->dtype == AB_FLOAT32 ? 2 : 1;
+    variant->tiling = tiling;
+    variant->threads =
+        tiling.bands * tiling.strips * tiling.slices * (is_cooperative ? chip->matrices.subgroup_size : 1);
+    // The threads load whole lines of A and of B, several at once.
+    assert(tiling.rows % (variant->threads / tiling.step) == 0 &&
+           tiling.columns % (variant->threads / tiling.step) == 0);
 }
 
 // The workgroup has at most one thread for each run of AB_RUN scores in a block.

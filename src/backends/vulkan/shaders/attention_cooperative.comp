@@ -148,7 +148,7 @@ void weigh(int first_key, int keep_offset) {
         float run[AB_RUN];
         [[unroll]] for (int i = 0; i < AB_RUN; i++)
             total += run[i] = exponential(own[number * AB_RUN + i] - top);
-        weights[own_query() * WEIGHT_PITCH + own_run(number)] = float16_vector(run);
+        weights[own_query() * WEIGHT_PITCH + own_run(number)] = pack_run(run).first;
         if (own_run(number) * AB_RUN < N)
             [[unroll]] for (int i = 0; i < 2; i++)
                 scores[row + 2 * own_run(number) + i] = uvec4(floatBitsToUint(factor));
@@ -186,8 +186,7 @@ void store_results(ivec2 head, int query) {
     for (int number = own_run(0); number < params.value_vectors && query < query_count; number += PARTS) {
         int at = own_query() * SUM_PITCH + 2 * number;
         vec4 low = uintBitsToFloat(lines[at]) * factor, high = uintBitsToFloat(lines[at + 1]) * factor;
-        uvec4 vector = float16_vector(float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w));
-        store_run(offset + number * AB_RUN, params.value_width - number * AB_RUN, packed_run(vector, uvec4(0)));
+        store_run(offset + number * AB_RUN, params.value_width - number * AB_RUN, pack_run(run_of(low, high)));
     }
 }
 

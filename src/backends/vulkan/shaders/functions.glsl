@@ -26,11 +26,11 @@ float exp_of_sum(float x, float little) {
 }
 
 float exponential(float x) {
-#ifdef ONLY_FLOAT16 // GLSL's own is far finer than that
-    return x < -80 ? 0 : exp(x);
-#else
-    return exp_of_sum(x, 0);
+#ifdef FINE_FOR_FLOAT16 // the shader's results need no more than that type holds, and GLSL's own is far finer
+    if (DTYPE == AB_FLOAT16)
+        return x < -80 ? 0 : exp(x);
 #endif
+    return exp_of_sum(x, 0);
 }
 
 float sigmoid(float x) {

@@ -1,87 +1,67 @@
-// What the three GEMM shaders share: the loading of operands, with implicit im2col for convolutions, and the epilogue.
+// How the three GEMM shaders find their operands: with implicit im2col for convolutions, and with weights of a few
+// bits widened as they are loaded. Places count vectors from the start of a binding.
 #include "vectors.glsl"
 #include "functions.glsl"
+#include "runs.glsl"
 
 const bool IS_CONVOLUTION = FORM == AB_GEMM_CONVOLUTION;
 
-// A row of A or a column of B. One past the matrix's edge holds zeros.
-struct line {
-    bool exists;
-    int offset, number;
-    ivec2 corner; // a convolution's row is a window, which starts at this pixel
-};
-
-// A workgroup's tile of the output.
-struct tile {
-    int first_row, first_column, rows; // there are no rows in a spare workgroup's
-};
-
-// Neighbouring workgroups share their rows of A.
-tile own_tile(int height, int width) {
-    uint across = ceil_div(params.columns, width), down = ceil_div(params.rows, height);
-    uint band = uint(group_number()) / across, matrix = band / down;
-    int start = int(matrix) * params.rows, row = int(band - matrix * down) * height;
-    int rows = start < frame.count ? min(params.rows - row, height) : 0;
-    return tile(start + row, int(group_number() - band * across) * width, rows);
+int vectors_to_pixel(ivec2 pixel) {
+    return (pixel.x * params.down.pitch + pixel.y * params.across.pitch) >> VECTOR_QUADS + 1;
 }
 
-// `row` is a position in the frame.
-line row_of_a(int row, bool exists) {
+// Returns the place of a row of A, and for a convolution the pixel at which that window starts. `row` is a position
+// in the frame.
+ivec3 row_of_a(int row) {
     ivec2 corner = ivec2(0);
     if (IS_CONVOLUTION)
-        corner = ivec2(coordinate(row, 1) * params.down.stride - params.down.pad_before,
-                       coordinate(row, 2) * params.across.stride - params.across.pad_before);
-    return line(exists, offset_of(AB_MATMUL_A, row), row, corner);
+        corner = ivec2(coordinate(row, frame.rank - 2) * params.down.stride - params.down.pad_before,
+                       coordinate(row, frame.rank - 1) * params.across.stride - params.across.pad_before);
+    int start = address_of(AB_MATMUL_A, offset_of(AB_MATMUL_A, row), size_of(DTYPE)) >> 4;
+    return ivec3(start + vectors_to_pixel(corner), corner);
 }
 
-line column_of_b(int row, int column) {
-    return line(column < params.columns, offset_of(AB_MATMUL_B, row) + column * params.b_pitch, column, ivec2(0));
+// `matrix` is B's offset for the row.
+int column_of_b(int matrix, int column) {
+    return address_of(AB_MATMUL_B, matrix + column * params.b_pitch, FORM == AB_GEMM_WEIGHT_ONLY ? 1 : size_of(DTYPE)) >> 4;
 }
 
-uvec4 vector_of_a(line a, int vector) {
-    bool exists = a.exists && vector < params.vectors;
-    if (IS_CONVOLUTION && exists) {
-        int tap = vector / params.pixel_vectors;
-        int y = a.corner.x + tap / params.across.size * params.down.dilation;
-        int x = a.corner.y + tap % params.across.size * params.across.dilation;
-        exists = y >= 0 && y < params.down.image && x >= 0 && x < params.across.image;
-        a.offset += y * params.down.pitch + x * params.across.pitch;
-        vector -= tap * params.pixel_vectors;
-    }
-    return exists ? load_vector(AB_MATMUL_A, a.offset, vector) : uvec4(0);
+// Finds where a vector along K lies in a row of A: its place from the row's, and its pixel within a window.
+ivec3 place_in_row(uint vector) {
+    if (!IS_CONVOLUTION)
+        return ivec3(vector, 0, 0);
+    uint tap = vector / uint(params.pixel_vectors), tap_row = tap / uint(params.across.size);
+    ivec2 shift = ivec2(tap_row * params.down.dilation, (tap - tap_row * params.across.size) * params.across.dilation);
+    return ivec3(vectors_to_pixel(shift) + int(vector - tap * params.pixel_vectors), shift);
 }
 
-// Widens four weights of a few bits each. They share a scale, since a block's size is a multiple of four.
-vec4 widened_quad(line b, int first) {
-    int parameter = first / params.block * params.columns + b.number, zero = 1 << params.bits - 1;
+// `place` is the sum of the last function's result and the row's.
+uvec4 vector_of_a(bool exists, ivec3 place) {
+    uvec4 vector = uvec4(0);
+    if (exists && (!IS_CONVOLUTION || all(lessThan(uvec2(place.yz), uvec2(params.down.image, params.across.image)))))
+        vector = vectorized0.vectors[place.x];
+    return vector;
+}
+
+// A vector's weights share a scale, since a block's size is a multiple of theirs.
+uvec4 widened_vector(int place, int column, int vector) {
+    int first = vector * VECTOR_QUADS * 4, parameter = int(uint(first) / uint(params.block)) * params.columns + column;
+    int address = place * AB_VECTOR_BYTES + vector * VECTOR_QUADS * params.bits / 2, zero = 1 << params.bits - 1;
+    uint low = load_bytes(AB_MATMUL_B, address);
+    uint high = VECTOR_QUADS == 2 && params.bits == 8 ? load_bytes(AB_MATMUL_B, address + 4) : low >> (4 * params.bits & 31);
     float scale = load_real(AB_WEIGHT_ONLY_SCALES, AB_FLOAT32, parameter);
     if (is_present(AB_WEIGHT_ONLY_ZEROS))
         zero = int(load_bytes(AB_WEIGHT_ONLY_ZEROS, address_of(AB_WEIGHT_ONLY_ZEROS, parameter, 1)) & 0xff);
-    precise vec4 weights = vec4(0);
-    [[unroll]] for (int i = 0; i < 4; i++) {
-        if (first + i < params.depth) {
-            uint bit = uint(first + i) * uint(params.bits);
-            uint word = load_bytes(AB_MATMUL_B, address_of(AB_MATMUL_B, b.offset + int(bit / 8) * params.b_step, 1));
-            weights[i] = float(int(bitfieldExtract(word, int(bit % 8), params.bits)) - zero) * scale;
-        }
-    }
-    return weights;
+    precise float weights[AB_RUN];
+    [[unroll]] for (int i = 0; i < AB_RUN; i++)
+        weights[i] = float(int(bitfieldExtract(i < 4 ? low : high, i % 4 * params.bits, params.bits)) - zero) * scale;
+    return pack_run(weights).first;
 }
 
-uvec4 vector_of_b(line b, int vector) {
-    if (!b.exists || vector >= params.vectors)
-        return uvec4(0);
-    return FORM == AB_GEMM_WEIGHT_ONLY ? floatBitsToUint(widened_quad(b, 4 * vector))
-                                       : load_vector(AB_MATMUL_B, b.offset, vector);
-}
-
-void finish_element(int row, int column, float sum) {
-    precise float y = sum * params.scale;
-    if (is_present(AB_MATMUL_BIAS))
-        y += load_real(AB_MATMUL_BIAS, DTYPE, column);
-    float residual = 0;
-    if (is_present(AB_MATMUL_RESIDUAL))
-        residual = load_real(AB_MATMUL_RESIDUAL, DTYPE, offset_of(AB_MATMUL_RESIDUAL, row) + column);
-    precise float result = apply_epilogue(params.epilogue, y, residual);
-    store_real(DTYPE, row * params.columns + column, result);
+// `place` is that of the column.
+uvec4 vector_of_b(int place, int column, int vector) {
+    uvec4 loaded = uvec4(0);
+    if (vector < params.vectors)
+        loaded = FORM == AB_GEMM_WEIGHT_ONLY ? widened_vector(place, column, vector) : vectorized1.vectors[place + vector];
+    return loaded;
 }

@@ -10,12 +10,19 @@ void main() {
     int row = thread_number() / params.columns, column = thread_number() % params.columns;
     if (row >= frame.count)
         return;
-    line a = row_of_a(row, true), b = column_of_b(row, column);
+    ivec3 a = row_of_a(row);
+    int b = column_of_b(offset_of(AB_MATMUL_B, row), column);
     float sum = 0;
     for (int vector = 0; vector < params.vectors; vector++) {
-        uvec4 left = vector_of_a(a, vector), right = vector_of_b(b, vector);
+        uvec4 left = vector_of_a(true, a + place_in_row(vector)), right = vector_of_b(b, column, vector);
         [[unroll]] for (int quad = 0; quad < VECTOR_QUADS; quad++)
             sum = add_products(sum, quad_of(left, quad), quad_of(right, quad));
     }
-    finish_element(row, column, sum);
+    precise float y = sum * params.scale;
+    if (is_present(AB_MATMUL_BIAS))
+        y += load_real(AB_MATMUL_BIAS, DTYPE, row / params.rows * params.bias_pitch + column);
+    float residual = 0;
+    if (is_present(AB_MATMUL_RESIDUAL))
+        residual = load_real(AB_MATMUL_RESIDUAL, DTYPE, offset_of(AB_MATMUL_RESIDUAL, row) + column);
+    store_real(DTYPE, offset_of(AB_BINDING_OUTPUT, row) + column, apply_epilogue(params.epilogue, y, residual));
 }

@@ -1,75 +1,71 @@
-// A tiled GEMM in float32 arithmetic. At each step a thread loads 16 elements of one row and of one column, and adds to
-// its 8 x 8 accumulators, which cover every eighth row and column of the tile.
+// A tiled GEMM in float32 arithmetic. The threads divide the tile along M (bands), N (strips) and K (slices). A thread
+// has every BANDS-th row, and every STRIPS-th quad of columns.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #define PARAMS ab_vulkan_gemm
+#define FINE_FOR_FLOAT16
 #include "prelude.glsl"
 
+#include "tiling.glsl"
+
 #include "gemm.glsl"
+#include "epilogue.glsl"
 
-const int EACH = 8, STEP_QUADS = 4, STEP_VECTORS = STEP_QUADS / VECTOR_QUADS;
-const int PITCH = STEP_QUADS + 1; // odd, so that neighbouring lines fall in different banks
-const int COLUMNS_AT = AB_TILE * PITCH, SUM_PITCH = AB_TILE / 4;
+// No array's length depends on the tiling, because MoltenVK before 1.3 would silently keep the default's.
+#define LENGTH(exact, most) most
 
-shared vec4 room[AB_TILE * SUM_PITCH]; // for the step's lines, and in the end for the sums
-vec4 accumulators[EACH][EACH / 4];
+const int M = 4, DOWN = ROWS / BANDS, ACROSS = COLUMNS / STRIPS / QUAD, STEP_QUADS = STEP * VECTOR_QUADS;
+// Pitches are odd, so that neighbouring lines fall in different banks.
+const int PITCH = STEP_QUADS + 1, SUM_PITCH = COLUMNS / QUAD + 1, PASS_ROWS = BANDS * M;
 
-void fetch_step(line a, line b, int first_vector) {
-    [[unroll]] for (int vector = 0; vector < STEP_VECTORS; vector++) {
-        uvec4 left = vector_of_a(a, first_vector + vector), right = vector_of_b(b, first_vector + vector);
-        [[unroll]] for (int quad = 0; quad < VECTOR_QUADS; quad++) {
-            int at = thread_in_group() * PITCH + vector * VECTOR_QUADS + quad;
-            room[at] = quad_of(left, quad);
-            room[COLUMNS_AT + at] = quad_of(right, quad);
+shared uvec4 room[AB_PLAIN_TILE_QUADS];
+vec4 accumulators[8][2];
+
+#include "gemm_tile.glsl"
+
+// The thread's strip, band and slice.
+ivec3 own_share() {
+    uint thread = gl_LocalInvocationID.x;
+    return ivec3(thread % STRIPS, thread / STRIPS % BANDS, thread / (STRIPS * BANDS));
+}
+
+// The first column of every quad comes first, so that neighbouring strips read neighbouring lines.
+int column_in_line(int line) {
+    return int(uint(line) % (COLUMNS / QUAD) * QUAD + uint(line) / (COLUMNS / QUAD));
+}
+
+// The two quads of a half type's vector lie apart, so that neighbouring threads write neighbours.
+void share_vector(int line, int vector, uvec4 bits) {
+    [[unroll]] for (int quad = 0; quad < VECTOR_QUADS; quad++)
+        room[line * PITCH + quad * STEP + vector] = floatBitsToUint(quad_of(bits, quad));
+}
+
+void clear_accumulators() {
+    [[unroll]] for (int i = 0; i < DOWN; i++)
+        accumulators[i][0] = accumulators[i][1] = vec4(0);
+}
+
+void multiply_step() {
+    ivec3 own = own_share();
+    int a_at = own.y * PITCH + own.z * (STEP_QUADS / SLICES), b_at = (ROWS + own.x) * PITCH + own.z * (STEP_QUADS / SLICES);
+    [[unroll]] for (int quad = 0; quad < STEP_QUADS / SLICES; quad++) {
+        vec4 columns[8];
+        [[unroll]] for (int j = 0; j < ACROSS * QUAD; j++)
+            columns[j] = uintBitsToFloat(room[b_at + (j % QUAD * (COLUMNS / QUAD) + j / QUAD * STRIPS) * PITCH + quad]);
+        [[unroll]] for (int i = 0; i < DOWN; i++) {
+            vec4 row = uintBitsToFloat(room[a_at + i * BANDS * PITCH + quad]);
+            [[unroll]] for (int j = 0; j < ACROSS * QUAD; j++)
+                accumulators[i][j / QUAD][j % QUAD] = add_products(accumulators[i][j / QUAD][j % QUAD], row, columns[j]);
         }
     }
 }
 
-void multiply_quad(ivec2 place, int quad) {
-    vec4 columns[EACH];
-    [[unroll]] for (int j = 0; j < EACH; j++)
-        columns[j] = room[COLUMNS_AT + (place.y + j * EACH) * PITCH + quad];
-    [[unroll]] for (int i = 0; i < EACH; i++) {
-        vec4 row = room[(place.x + i * EACH) * PITCH + quad];
-        [[unroll]] for (int j = 0; j < EACH; j++)
-            accumulators[i][j / 4][j % 4] = add_products(accumulators[i][j / 4][j % 4], row, columns[j]);
-    }
-}
-
-float sum_at(int row, int column) {
-    int j = column / EACH;
-    return room[row * SUM_PITCH + j / 4 * EACH + column % EACH][j % 4];
-}
-
-// Neighbouring threads store neighbours.
-void finish_tile(tile own) {
-    int column = thread_in_group();
-    for (int row = 0; row < own.rows && own.first_column + column < params.columns; row++)
-        finish_element(own.first_row + row, own.first_column + column, sum_at(row, column));
-}
-
-void main() {
-    tile own = own_tile(AB_TILE, AB_TILE);
-    if (own.rows == 0)
-        return;
-    int thread = thread_in_group();
-    ivec2 place = ivec2(thread / EACH, thread % EACH);
-    line a = row_of_a(own.first_row + thread, thread < own.rows);
-    line b = column_of_b(own.first_row, own.first_column + thread);
-    [[unroll]] for (int i = 0; i < EACH; i++)
-        accumulators[i][0] = accumulators[i][1] = vec4(0);
-    for (int vector = 0; vector < params.vectors; vector += STEP_VECTORS) {
-        fetch_step(a, b, vector);
-        barrier();
-        for (int quad = 0; quad < STEP_QUADS; quad++)
-            multiply_quad(place, quad);
-        barrier();
-    }
-    [[unroll]] for (int i = 0; i < EACH; i++) {
-        int at = (place.x + i * EACH) * SUM_PITCH + place.y;
-        room[at] = accumulators[i][0];
-        room[at + EACH] = accumulators[i][1];
-    }
-    barrier();
-    finish_tile(own);
+// The accumulators are indexed by constants, since a dynamic index would spill them all from registers.
+void share_accumulators(int pass) {
+    ivec3 own = own_share();
+    int at = (own.z * PASS_ROWS + own.y) * SUM_PITCH + own.x;
+    [[unroll]] for (int i = 0; i < DOWN; i++)
+        if (i / M == pass)
+            [[unroll]] for (int j = 0; j < ACROSS; j++)
+                room[at + i % M * BANDS * SUM_PITCH + j * STRIPS] = floatBitsToUint(accumulators[i][j]);
 }

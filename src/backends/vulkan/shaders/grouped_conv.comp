@@ -1,4 +1,4 @@
-// A convolution in groups, with a thread for each result.
+// A convolution whose groups are no whole vectors and cannot be merged, with a thread for each result.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #define PARAMS ab_vulkan_grouped_conv

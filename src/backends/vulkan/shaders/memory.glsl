@@ -16,6 +16,10 @@ VECTORS(0);
 VECTORS(1);
 VECTORS(2);
 VECTORS(3);
+VECTORS(4);
+VECTORS(5);
+VECTORS(6);
+VECTORS(7);
 
 layout(binding = AB_BINDING_OUTPUT) writeonly buffer Vectors {
     uvec4 output_vectors[];

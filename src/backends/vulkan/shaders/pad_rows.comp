@@ -11,10 +11,10 @@ void main() {
     int size = size_of(DTYPE), per_word = 4 / size;
     int first = index % frame.dims[frame.rank - 1] * 4 * per_word, offset = offset_of(0, index);
     uvec4 vector = uvec4(0);
-    [[unroll]] for (int i = 0; i < AB_RUN; i++) {
+    [[unroll]] for (int i = 0; i < AB_VECTOR_BYTES; i++) {
         if (i < 4 * per_word && first + i < params.width) {
             uint bits = load_bytes(0, address_of(0, offset + i * params.step, size));
-            vector[i / per_word % 4] |= size == 4 ? bits : (bits & 0xffff) << i % 2 * 16;
+            vector[i / per_word % 4] |= bitfieldExtract(bits, 0, 8 * size) << i % per_word * 8 * size;
         }
     }
     output_vectors[(frame.operands[AB_BINDING_OUTPUT].first >> 4) + index] = vector;

@@ -28,7 +28,17 @@
     X(AB_OP_IS_NAN, 22) X(AB_OP_IS_INF, 23) X(AB_OP_ADD, 24) X(AB_OP_SUB, 25) X(AB_OP_MUL, 26)               \
     X(AB_OP_MIN, 27) X(AB_OP_MAX, 28) X(AB_OP_DIV, 29) X(AB_OP_MOD, 30) X(AB_OP_FMOD, 31) X(AB_OP_POW, 32)   \
     X(AB_OP_EQUAL, 33) X(AB_OP_LESS, 34) X(AB_OP_LESS_EQUAL, 35) X(AB_OP_NOT, 36) X(AB_OP_AND, 37)           \
-    X(AB_OP_OR, 38) X(AB_OP_XOR, 39) X(AB_OP_SELECT, 40) X(AB_OPCODE_COUNT, 41)
+    X(AB_OP_OR, 38) X(AB_OP_XOR, 39) X(AB_OP_SELECT, 40) X(AB_OPCODE_COUNT, 41)            \
+    X(AB_RECURRENT_X, 0) X(AB_RECURRENT_WEIGHTS, 1) X(AB_RECURRENT_STATE, 2) X(AB_RECURRENT_CELLS, 3)        \
+    X(AB_RECURRENT_LENGTHS, 4) X(AB_RECURRENT_EXTRA, 5) X(AB_CELL_PLAIN, 0) X(AB_CELL_GRU, 1)                \
+    X(AB_CELL_GRU_LATE_RESET, 2) X(AB_CELL_LSTM, 3) X(AB_CELL_SIGMOID, 0) X(AB_CELL_TANH, 1)                 \
+    X(AB_CELL_RELU, 2) X(AB_CELL_AFFINE, 3) X(AB_CELL_LEAKY_RELU, 4) X(AB_CELL_THRESHOLDED_RELU, 5)          \
+    X(AB_CELL_SCALED_TANH, 6) X(AB_CELL_HARD_SIGMOID, 7) X(AB_CELL_ELU, 8) X(AB_CELL_SOFTSIGN, 9)
+
+// The arithmetic that the interpreter of runs has. It also compares, selects, and casts to floats.
+#define AB_RUN_ARITHMETIC(X)                                                                                 \
+    X(AB_OP_NEG) X(AB_OP_ABS) X(AB_OP_RELU) X(AB_OP_SQRT) X(AB_OP_EXP) X(AB_OP_TANH) X(AB_OP_SIGMOID)        \
+    X(AB_OP_GELU) X(AB_OP_ADD) X(AB_OP_SUB) X(AB_OP_MUL) X(AB_OP_MIN) X(AB_OP_MAX) X(AB_OP_DIV)
 // clang-format on
 
 #ifdef VULKAN // which the GLSL compiler defines
@@ -48,7 +58,7 @@ AB_VULKAN_BORROWED_CONSTANTS(AB_BORROW)
 #define AB_BINDING_FAULTS 9
 #define AB_BINDING_PARAMS 10
 
-// The specialisation constants. Those from M on are the cooperative kernels'.
+// The specialisation constants. M, N and K are the cooperative kernels'.
 #define AB_CONSTANT_DTYPE 0
 #define AB_CONSTANT_FORM 1
 #define AB_CONSTANT_THREADS 2
@@ -57,11 +67,12 @@ AB_VULKAN_BORROWED_CONSTANTS(AB_BORROW)
 #define AB_CONSTANT_K 5
 #define AB_CONSTANT_TILING 6 // and on, for each field of ab_vulkan_tiling
 
-#define AB_GROUP 128 // threads in a workgroup, unless the kernel has tiles
-#define AB_TILE 64   // without matrix units: a workgroup's threads, and its rows and columns, or its queries
-#define AB_RUN 8     // elements that a thread takes together: one vector of a half type
+#define AB_GROUP 128         // threads in a workgroup, unless its variant says otherwise
+#define AB_RUN 8             // elements that a thread takes together: one vector of a half type
 #define AB_NARROWEST_HEAD 32 // attention's form is the number of times that this is doubled
 #define AB_WIDEST_HEAD 128
+#define AB_PLAIN_QUERIES 32      // in a workgroup of attention without matrix units
+#define AB_PLAIN_TILE_QUADS 1280 // the shared memory of a GEMM without them, in fours of floats
 
 AB_STRUCT(ab_vulkan_operand) {
     int first; // bytes from the start of the binding to the first element
@@ -107,6 +118,30 @@ AB_STRUCT(ab_vulkan_elementwise) {
     ab_vulkan_instruction instructions[AB_MAX_INSTRUCTIONS];
 };
 
+// An argument comes from a slot of shared memory, which has a number from 0 up, or from one of these.
+#define AB_SOURCE_LATEST (-1)
+#define AB_SOURCE_CONSTANT (-2)
+#define AB_RUN_SLOTS 4
+
+// How a run of an input lies in memory.
+#define AB_ACCESS_ELEMENTS 0
+#define AB_ACCESS_VECTORS 1
+#define AB_ACCESS_REPEATED 2
+
+// The first two sources of an AB_OP_INPUT are its binding and its access.
+AB_STRUCT(ab_vulkan_run_instruction) {
+    int opcode, dtype;
+    int sources[3];
+    float constants[3];
+    int slot; // in which the result is saved, unless this is negative
+};
+
+// The axes are the output's, but the frame's count is that of the runs.
+AB_STRUCT(ab_vulkan_run_program) {
+    int count, elements, in_vectors;
+    ab_vulkan_run_instruction instructions[AB_MAX_INSTRUCTIONS];
+};
+
 AB_STRUCT(ab_vulkan_side) {
     int image, pitch; // the pixels of the input, and their stride
     int size, stride, dilation, pad_before, pad_after;
@@ -117,22 +152,35 @@ AB_STRUCT(ab_vulkan_epilogue) {
     float alpha, beta;
 };
 
-// The axes are the output's but for its last, so a position is a row.
+// The axes are the output's but for its last, so a position is a row. A convolution's groups come before
+// them, and are its matrices.
 #define AB_GEMM_PLAIN 0
 #define AB_GEMM_CONVOLUTION 1
-#define AB_GEMM_WEIGHT_ONLY 2 // only in float32
+#define AB_GEMM_WEIGHT_ONLY 2
 AB_STRUCT(ab_vulkan_gemm) {
     int rows, columns, vectors; // of one matrix
-    int b_pitch, in_vectors;
+    int b_pitch, output_pitch, in_vectors;
+    int bias_pitch; // from one matrix to the next
     ab_vulkan_epilogue epilogue;
     float scale;
     int pixel_vectors; // this and the sides are a convolution's
     ab_vulkan_side down, across;
-    int depth, bits, block, b_step; // a weight-only product's; the last is the stride of a column's bytes
+    int bits, block; // a weight-only product's
 };
 
 AB_STRUCT(ab_vulkan_pool) {
     int pooling, channels, in_vectors;
+    ab_vulkan_side down, across;
+};
+
+AB_STRUCT(ab_vulkan_im2row) {
+    int channels, channel_pitch;
+    ab_vulkan_side across;
+};
+
+AB_STRUCT(ab_vulkan_depthwise) {
+    ab_vulkan_epilogue epilogue;
+    int channels, tap_pitch, in_vectors;
     ab_vulkan_side down, across;
 };
 
@@ -156,7 +204,8 @@ AB_STRUCT(ab_vulkan_attention) {
 // A position is a row, which `parts` threads share.
 #define AB_ROWS_SOFTMAX 0
 #define AB_ROWS_NORM 1
-#define AB_ROWS_SHORT_NORM 2 // in vectors, with at most one run for each thread
+#define AB_ROWS_SHORT_NORM 2 // in vectors, with at most AB_SHORT_RUNS runs for each thread
+#define AB_SHORT_RUNS 4
 AB_STRUCT(ab_vulkan_rows) {
     int width, parts, in_vectors;
     int logarithm, root_mean_square;
@@ -179,6 +228,22 @@ AB_STRUCT(ab_vulkan_reduce) {
 AB_STRUCT(ab_vulkan_scan) {
     int width, row_tiles, parts;
     int reduction, exclusive, reverse, writes_totals;
+};
+
+AB_STRUCT(ab_vulkan_cell_activation) {
+    int function;
+    float alpha, beta;
+};
+
+// A position is a row, and the form is the ab_cell.
+#define AB_MOST_UNITS 1024
+#define AB_SLICE_UNITS 16
+AB_STRUCT(ab_vulkan_recurrent) {
+    int units, times, first_step, end_step, is_sliced;
+    int time_pitch, weights_pitch;
+    int reverse, couples_gates, fault_axis, fault_tag;
+    float clip;
+    ab_vulkan_cell_activation activations[3];
 };
 
 #endif

@@ -37,6 +37,10 @@ float element_of(packed_run run, int i) {
     return real_of_bits(DTYPE, bits_in_run(run, i));
 }
 
+float[AB_RUN] run_of(vec4 low, vec4 high) {
+    return float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w);
+}
+
 packed_run pack_run(float run[AB_RUN]) {
     packed_run result = packed_run(uvec4(0), uvec4(0));
     [[unroll]] for (int i = 0; i < 4; i++) {
@@ -44,7 +48,11 @@ packed_run pack_run(float run[AB_RUN]) {
             result.first[i] = floatBitsToUint(run[i]);
             result.second[i] = floatBitsToUint(run[4 + i]);
         } else {
+#ifdef CONVERTS_TO_FLOAT16
+            result.first[i] = packFloat2x16(f16vec2(run[2 * i], run[2 * i + 1]));
+#else
             result.first[i] = bits_of_real(DTYPE, run[2 * i]) | bits_of_real(DTYPE, run[2 * i + 1]) << 16;
+#endif
         }
     }
     return result;

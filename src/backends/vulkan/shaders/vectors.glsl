@@ -2,15 +2,22 @@
 
 const int VECTOR_QUADS = DTYPE == AB_FLOAT32 ? 1 : 2; // a quad is four elements
 
+uvec4 vector_at(int binding, int place) {
+    switch (binding) {
+    case 0: return vectorized0.vectors[place];
+    case 1: return vectorized1.vectors[place];
+    case 2: return vectorized2.vectors[place];
+    case 3: return vectorized3.vectors[place];
+    case 4: return vectorized4.vectors[place];
+    case 5: return vectorized5.vectors[place];
+    case 6: return vectorized6.vectors[place];
+    default: return vectorized7.vectors[place];
+    }
+}
+
 // Vector number `vector` of the row at `offset`.
 uvec4 load_vector(int binding, int offset, int vector) {
-    int at = (address_of(binding, offset, size_of(DTYPE)) >> 4) + vector;
-    switch (binding) {
-    case 0: return vectorized0.vectors[at];
-    case 1: return vectorized1.vectors[at];
-    case 2: return vectorized2.vectors[at];
-    default: return vectorized3.vectors[at];
-    }
+    return vector_at(binding, (address_of(binding, offset, size_of(DTYPE)) >> 4) + vector);
 }
 
 vec4 quad_of(uvec4 vector, int quad) {
