@@ -212,11 +212,15 @@ bench-states:
 	@$(if $(filter cpu,$(DEVICE)),$(export_smollm2) && $(export_whisper))
 	$(python) bench/decoding.py --models $(MODELS) --build $(BUILD) --device $(DEVICE) $(ARGS)
 
-.PHONY: bench-quantized
+.PHONY: test-quantized bench-quantized
+test-quantized:
+	$(call prepare,workloads,$(with_python))
+	$(python_with_examples) bench/quantized_agreement.py --models $(MODELS) --device $(DEVICE) $(ARGS)
+
 bench-quantized:
 	$(call prepare,workloads,$(with_python))
 	@scripts/setup.sh states >/dev/null && $(export_smollm2)
-	$(python_with_examples) bench/quantized.py --models $(MODELS) $(ARGS)
+	$(if $(AVX2_ONLY),LD_PRELOAD=$(abspath $(BUILD))/bench/libavx2_only.so) $(python_with_examples) bench/quantized.py --models $(MODELS) $(ARGS)
 
 bench bench-gpu:
 	$(call prepare,workloads,$(with_python))

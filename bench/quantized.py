@@ -10,10 +10,8 @@ import argparse
 import functools
 import re
 import statistics
-import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -26,38 +24,16 @@ import decoding
 import exports
 from agreement import relative_error
 from closed_loop import Client, one_round
+from quantized_agreement import check_merging, prepare
 from real_agreement import Request, open_peer, read_requests
 
 NAMES = ("minilm", "resnet50", "smollm2", "ddddocr")
 PAST = 128
 
 
-def prepare(models: Path, name: str) -> Path:
-    folder = models / "quantized" / name
-    if not folder.exists():
-        exports.run_child(
-            sys.executable, Path(__file__).with_name("quantized_files.py"), models, name, timeout=900
-        )
-    return folder / "model.onnx"
-
-
 def prompts(model: abreast.Model) -> list[Request]:
     state = decoding.after_prompt(model, decoding.text, PAST)
     return [decoding.text(PAST, count) | state.read() for count in (1, 1, 3)]
-
-
-def check_merging(path: Path, requests: list[Request]) -> None:
-    # Without max_batch, the CPU would merge only where that pays.
-    with abreast.load(path, "cpu", max_batch=8) as model, ThreadPoolExecutor(16) as pool:
-        alone = [model.run(request) for request in requests]
-        for merged, wanted in zip(pool.map(model.run, 16 * requests), 16 * alone, strict=True):
-            if any(
-                np.asarray(got).tobytes() != np.asarray(wanted[name]).tobytes()
-                for name, got in merged.items()
-            ):
-                raise exports.Failure("a merged request differs from its lone run")
-        if not any(model.stats()["batch_sizes"][1:]):
-            raise exports.Failure("its requests shared no batch")
 
 
 def describe_errors(path: Path, model: abreast.Model, requests: list[Request]) -> str:
@@ -84,7 +60,7 @@ def measure(name: str, args: argparse.Namespace) -> list[object]:
     path = prepare(args.models, name)
     model = abreast.load(path, "cpu")
     requests = read_requests(path) or prompts(model)
-    check_merging(path, requests)
+    check_merging(path, requests, "cpu")
     megabytes = float(re.findall(r"^weights +([\d.]+)", model.report, re.MULTILINE)[0])
     cells: list[object] = [
         describe_errors(path, model, requests),

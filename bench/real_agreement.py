@@ -93,7 +93,7 @@ def expect_by_stages(
     name: str, path: Path, requests: list[Request], args: argparse.Namespace
 ) -> tuple[list[Outputs], list[float]]:
     """What the peer's last stage makes of each request, and the errors of all the stages."""
-    tapped, cut = stages.tapped_and_cut(name, path)
+    tapped, cut = stages.tapped_and_cut(path, stages.CUTS[name])
     model, peer = abreast.load(tapped, args.device, threads=args.cores), open_peer(cut, args.cores)
     cuts = [port.name for port in peer.get_inputs() if port.name.startswith(stages.GIVEN)]
     wanted, errors = [], []

@@ -93,6 +93,8 @@ GPU_SIDES: dict[str, tuple[str, ...]] = {
 
 def gpu_sides(args: argparse.Namespace) -> dict[str, tuple[str, ...]]:
     sides = dict(itertools.islice(GPU_SIDES.items(), 1 if args.pinned_only else None))
+    if args.float8:
+        sides["in float8"] = ("bench", "--pinned", "--dtype=float8")
     return sides | ({"with tf32": ("bench", "--pinned", "--tf32")} if args.dtype == "float32" else {})
 
 
@@ -145,6 +147,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--pinned-only", action="store_true", help="skip Abreast's other ways of calling a GPU"
     )
+    parser.add_argument("--float8", action="store_true", help="also measure Abreast in FP8, on a GPU")
     parser.add_argument("--peak", type=float, help="the device's GFLOP/s, to give the share of its ceiling")
     parser.add_argument("--bus", type=float, help="the GB/s of a copy to a GPU, which may lower that ceiling")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the CMake build directory")

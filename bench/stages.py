@@ -22,25 +22,39 @@ def kokoro_cuts(_: onnx.GraphProto) -> list[str]:
     ]
 
 
-def quantizer_inputs(graph: onnx.GraphProto) -> list[str]:
+def quantized_lstms(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for node in graph.node if node.op_type == "DynamicQuantizeLSTM"]
+
+
+def quantized_cuts(graph: onnx.GraphProto) -> list[str]:
     """The last bit of an element can decide between two of 256 steps."""
-    return sorted({node.input[0] for node in graph.node if node.op_type == "DynamicQuantizeLinear"})
+    cuts = {node.input[0] for node in graph.node if node.op_type == "DynamicQuantizeLinear"}
+    cuts |= {node.output[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+    cuts |= {value for node in quantized_lstms(graph) for value in (node.input[0], node.output[0])}
+    return sorted(cuts - {port.name for port in graph.input})
 
 
-CUTS: dict[str, Callable[[onnx.GraphProto], list[str]]] = {
-    "kokoro": kokoro_cuts,
-    "minilm_int8": quantizer_inputs,
-}
+Cuts = Callable[[onnx.GraphProto], list[str]]
+CUTS: dict[str, Cuts] = {"kokoro": kokoro_cuts, "minilm_int8": quantized_cuts}
 
 
-def tapped_and_cut(name: str, path: Path) -> tuple[bytes, bytes]:
+def describe(graph: onnx.GraphProto, value: str, name: str) -> onnx.ValueInfoProto:
+    """A quantised value has the type of its zero point. All others that are cut are float32."""
+    zeros = {
+        node.input[2] for node in graph.node if node.op_type == "QuantizeLinear" and value in node.output
+    }
+    types = [tensor.data_type for tensor in graph.initializer if tensor.name in zeros]
+    return helper.make_tensor_value_info(name, types[0] if types else TensorProto.FLOAT, None)
+
+
+def tapped_and_cut(path: Path, find_cuts: Cuts) -> tuple[bytes, bytes]:
     """Two forms of a model, with the cut values after its outputs. The second also takes them as inputs."""
     model = onnx.load(path)
     graph = model.graph
-    cuts = CUTS[name](graph)
-    graph.output.extend(helper.make_tensor_value_info(cut, TensorProto.FLOAT, None) for cut in cuts)
+    cuts = find_cuts(graph)
+    graph.output.extend(describe(graph, cut, cut) for cut in cuts)
     tapped = model.SerializeToString()
-    graph.input.extend(helper.make_tensor_value_info(GIVEN + cut, TensorProto.FLOAT, None) for cut in cuts)
+    graph.input.extend(describe(graph, cut, GIVEN + cut) for cut in cuts)
     for node in graph.node:
         node.input[:] = [GIVEN + value if value in cuts else value for value in node.input]
     return tapped, model.SerializeToString()

@@ -72,10 +72,9 @@ def measure(case: Case, path: Path, args: argparse.Namespace) -> tuple[float, fl
         name: (torch.randn(shape) / math.sqrt(math.prod(shape[1:]))).to(dtype)
         for name, shape in case.weights.items()
     }
-    operands = [value.to(args.device) for value in inputs.values()] + [
-        value.to(
-            args.device, memory_format=torch.channels_last if value.dim() == 4 else torch.preserve_format
-        )
+    place = "cpu" if args.device == "cpu" else "cuda"
+    operands = [value.to(place) for value in inputs.values()] + [
+        value.to(place, memory_format=torch.channels_last if value.dim() == 4 else torch.preserve_format)
         for value in weights.values()
     ]
     wanted = case.peer(*operands).cpu()
@@ -111,7 +110,9 @@ def sweep(kind: str, path: Path, args: argparse.Namespace) -> list[float]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(KINDS), metavar="KIND", help=", ".join(KINDS))
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda", "vulkan"], default="cpu", help="PyTorch takes CUDA for both GPUs"
+    )
     parser.add_argument("--dtype", choices=["float32", "float16"], help="default: float16 only on a GPU")
     parser.add_argument("--count", type=int, default=30, help="cases of each kind; default: 30")
     parser.add_argument("--seed", type=int, default=0)
