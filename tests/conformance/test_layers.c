@@ -51,10 +51,10 @@ static void recurrent_cells(void) {
 
 // A GPU divides such layers among a cluster's blocks, or those of a cooperative launch. The widest has more
 // weights than a small GPU's registers hold, and the next has more rows than the chip takes at once. Vulkan
-// divides the last among several dispatches, and some of the others among workgroups.
+// divides the last among several dispatches.
 static void recurrent_wide_layers(void) {
-    static const int64_t sizes[][3] = {{1, 5, 70},   {9, 4, 130},  {2, 4, 256},   {6, 3, 322},
-                                       {11, 5, 164}, {1, 2, 1024}, {140, 2, 200}, {2, 2500, 3}};
+    static const int64_t sizes[][3] = {{1, 5, 70},   {9, 4, 130},   {2, 4, 256}, {6, 3, 322},
+                                       {1, 2, 1024}, {140, 2, 200}, {2, 2500, 3}};
     for (size_t round = 0; round < 4 * AB_COUNT_OF(sizes); round++) {
         const int64_t *size = sizes[round / 4];
         if (size[0] * size[2] * size[2] > 1000000 && backend != &ab_cuda_backend)

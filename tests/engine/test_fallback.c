@@ -75,18 +75,22 @@ static ab_status try_load(ab_device *device, onnx_message file, ab_model **model
     return status;
 }
 
-// CUDA has what these models are meant to leave to the CPU, so it is made to lack that.
+static const ab_backend *real_gpu(void) {
+    return strcmp(backend_name, "cuda") == 0 ? &ab_cuda_backend : &ab_vulkan_backend;
+}
+
+// A real GPU has some of what these models are meant to leave to the CPU, so it is made to lack that.
 static bool supported_by_the_mock_too(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
-    return ab_cuda_backend.supports(primitive, dtype, widths) &&
+    return real_gpu()->supports(primitive, dtype, widths) &&
            mock_gpu_backend.supports(primitive, dtype, widths);
 }
 
 static ab_device *open_lacking_gpu(size_t memory_limit) {
     static ab_backend lacking;
-    if (strcmp(backend_name, "cuda") != 0)
+    if (gpu_is_mock())
         return open_gpu(memory_limit);
     if (!lacking.supports) {
-        lacking = ab_cuda_backend;
+        lacking = *real_gpu();
         lacking.supports = supported_by_the_mock_too;
     }
     ab_device *device;

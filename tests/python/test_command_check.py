@@ -60,7 +60,7 @@ def test_a_sound_device_passes(command, device):
     covered = {(name.partition(",")[0], dtype) for name, dtype in found}
     assert covered >= {(name, dtype) for name in PRIMITIVES for dtype in ("float32", "float16")}
     on_cpu = {name.partition(",")[0] for (name, _), (outcome, _) in found.items() if outcome == "fell back"}
-    assert on_cpu == ({"scatter", "sort", "recurrent"} if device.startswith("vulkan") else set())
+    assert on_cpu == ({"scatter", "sort"} if device.startswith("vulkan") else set())
 
 
 def test_a_device_that_does_not_open_fails(command):

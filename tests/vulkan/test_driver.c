@@ -159,7 +159,7 @@ static void assert_fits_without_matrices(ab_vulkan_variant variant) {
 static ab_vulkan_variant tiled(const ab_vulkan_chip *chip, ab_vulkan_kernel kernel, ab_dtype dtype,
                                int64_t side) {
     ab_vulkan_variant variant = {kernel, .dtype = dtype};
-    ab_vulkan_choose_tiling(chip, (ab_vulkan_gemm_size){1, side, side, false}, &variant);
+    ab_vulkan_choose_tiling(chip, (ab_vulkan_gemm_size){1, side, .columns = side}, &variant);
     return variant;
 }
 

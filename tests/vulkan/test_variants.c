@@ -51,7 +51,8 @@ static void compile_variants(ab_vulkan *vk, ab_vulkan_kernel kernel) {
             // These sizes reach every tile.
             for (int64_t side = 16; side <= (kernel == AB_SHADER_GEMM_TILED ? 4096 : 16); side += side / 4) {
                 if (kernel == AB_SHADER_GEMM_TILED)
-                    ab_vulkan_choose_tiling(&vk->chip, (ab_vulkan_gemm_size){1, side, side, false}, &variant);
+                    ab_vulkan_choose_tiling(&vk->chip, (ab_vulkan_gemm_size){1, side, .columns = side},
+                                            &variant);
                 compile(vk, variant);
             }
         }

@@ -65,7 +65,7 @@ static ab_status record_program(ab_vulkan *vk, VkCommandBuffer commands, const a
     AB_TRY(record_params(vk, commands, own, slots));
     ab_vulkan_barrier(vk, commands);
     for (size_t i = 0; i < own->dispatches.count; i++) {
-        if (i > 0)
+        if (i > 0 && own->dispatches.items[i].follows_barrier)
             ab_vulkan_dispatch_barrier(vk, commands);
         AB_TRY(record_dispatch(vk, commands, &own->dispatches.items[i], slots));
     }

@@ -63,7 +63,8 @@ static ab_status add_gemm(ab_vulkan_selector *selector, const ab_step *step, int
     params->output_pitch = (int)ab_layout_last_dim(&step->output.layout);
     params->in_vectors = params->columns % AB_RUN == 0 && ab_vulkan_runs_in_vectors(step, AB_MATMUL_BIAS);
     const ab_vulkan_gemm_size size = {draft.count / params->rows, params->rows, params->columns,
-                                      form == AB_GEMM_CONVOLUTION};
+                                      form == AB_GEMM_CONVOLUTION,
+                                      ab_math_mode_of(&step->primitive) == AB_MATH_MODE_STRICT};
     choose_kernel(selector, step, size, params->vectors, &draft.variant);
     if (draft.variant.kernel == AB_SHADER_GEMM_SKINNY) {
         draft.groups = ab_ceil_div(draft.count * size.columns, AB_GROUP);

@@ -3,6 +3,7 @@
 #include "backends/gpu/scan.h"
 #include "backends/gpu/small_channel_conv.h"
 #include "backends/gpu/weights.h"
+#include "backends/vulkan/select/schedule.h"
 #include "backends/vulkan/select/selector.h"
 
 static bool uses_float64(const ab_expression *expression) {
@@ -99,6 +100,7 @@ static ab_status select_steps(ab_vulkan_selector *selector, const ab_step *steps
     AB_TRY(ab_gpu_select_steps(&selector->base, steps, count, options, &program->params_offset));
     for (size_t i = 0; i < program->dispatches.count; i++)
         program->dispatches.items[i].ranges[AB_BINDING_PARAMS].offset += program->params_offset;
+    ab_vulkan_schedule(program->dispatches.items, program->dispatches.count);
     return AB_OK;
 }
 

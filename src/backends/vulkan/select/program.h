@@ -14,6 +14,7 @@ typedef struct ab_vulkan_range {
 typedef struct ab_vulkan_dispatch {
     VkPipeline pipeline;
     uint32_t groups;
+    bool follows_barrier;
     ab_vulkan_range ranges[AB_VULKAN_BINDINGS];
 } ab_vulkan_dispatch;
 

@@ -6,18 +6,7 @@ enum {
     // A long layer takes several dispatches, so that none runs into a driver's watchdog or its limit on
     // loops.
     MOST_ITERATIONS = 32768,
-    FEWEST_SLICED_UNITS = 160,
-    MOST_SLICED_STEPS = 4096, // bounds a program's size
 };
-
-// One workgroup takes longer to read a wide layer's weights than a dispatch takes to start. A GRU that resets
-// early would need two dispatches for each step. Slices add in another order, and padding changes the number
-// of steps, so a reproducible program has none.
-static bool should_slice(const ab_vulkan_selector *selector, ab_cell cell,
-                         const ab_vulkan_recurrent *params) {
-    return params->units >= FEWEST_SLICED_UNITS && params->units % 4 == 0 && cell != AB_CELL_GRU &&
-           params->times <= MOST_SLICED_STEPS && !selector->base.options.reproducible;
-}
 
 static ab_vulkan_recurrent describe(const ab_step *step) {
     const ab_recurrent_params *given = &step->primitive.recurrent;
@@ -54,21 +43,19 @@ ab_status ab_vulkan_select_recurrent(ab_vulkan_selector *selector, const ab_step
     const ab_layout rows = ab_layout_some_axes(&step.output.layout, 0, 1);
     const ab_vulkan_variant variant = {AB_SHADER_RECURRENT, AB_FLOAT32, (int)step.primitive.recurrent.cell,
                                        .threads = THREADS};
-    params.is_sliced = should_slice(selector, step.primitive.recurrent.cell, &params);
     const int64_t each_step = 2 * ab_ceil_div(params.units, THREADS) * (params.units / 8 + 8);
-    const int64_t steps_at_once = params.is_sliced ? 1 : MOST_ITERATIONS / each_step;
     do {
-        params.end_step = (int)ab_min(params.first_step + steps_at_once, params.times);
+        params.end_step = (int)ab_min(params.first_step + MOST_ITERATIONS / each_step, params.times);
         ab_vulkan_draft draft = ab_vulkan_draft_of(&step, variant, &rows);
         ab_vulkan_follow(&draft, AB_RECURRENT_X, step.inputs[AB_RECURRENT_X].layout.strides);
         ab_vulkan_follow(&draft, AB_RECURRENT_STATE, step.inputs[AB_RECURRENT_STATE].layout.strides);
         ab_vulkan_follow(&draft, AB_RECURRENT_CELLS, step.inputs[AB_RECURRENT_CELLS].layout.strides);
-        draft.groups = draft.count * (params.is_sliced ? ab_ceil_div(params.units, AB_SLICE_UNITS) : 1);
+        draft.groups = draft.count;
         draft.iterations = MOST_ITERATIONS;
-        draft.fault_bytes = sizeof(uint32_t) * (size_t)(step.fault.row_axis < 0 ? 1 : draft.count);
+        if (ab_operand_present(&step.inputs[AB_RECURRENT_LENGTHS]))
+            draft.fault_bytes = sizeof(uint32_t) * (size_t)(step.fault.row_axis < 0 ? 1 : draft.count);
         AB_TRY(AB_VULKAN_ADD(selector, &draft, &params));
-        step.inputs[AB_RECURRENT_STATE] =
-            params.is_sliced ? step.output : at_time(&step.output, params.times);
+        step.inputs[AB_RECURRENT_STATE] = at_time(&step.output, params.times);
         step.inputs[AB_RECURRENT_CELLS] = at_time(&step.output, params.times + 1);
         params.first_step = params.end_step;
     } while (params.first_step < params.times);

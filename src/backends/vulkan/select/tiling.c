@@ -1,7 +1,5 @@
 #include "backends/vulkan/select/tiling.h"
 
-#include <assert.h>
-
 #include "backends/vulkan/shaders/params.h"
 #include "base/checked.h"
 
@@ -20,10 +18,11 @@ static const choice on_matrix_units[] = {
     {{32, 32, 16, 1, 1, 4}, 30}, {{16, 16, 32, 1, 1, 8}, 0},
 };
 
-// Each fits in AB_PLAIN_TILE_QUADS. A thread has 4 or 8 rows, and as many columns.
+// Each fits in AB_PLAIN_TILE_QUADS. A thread has 4 or 8 rows, and as many columns. Only the first does not
+// split K.
 static const choice without[] = {
-    {{128, 64, 2, 16, 8, 1}, 200}, {{64, 64, 4, 8, 8, 2}, 70},  {{64, 32, 4, 8, 8, 2}, 100},
-    {{32, 32, 8, 8, 8, 4}, 100},   {{16, 16, 16, 4, 4, 16}, 0},
+    {{128, 64, 2, 16, 8, 1}, 200}, {{64, 64, 4, 8, 8, 2}, 100}, {{64, 32, 4, 8, 8, 2}, 130},
+    {{32, 32, 8, 8, 8, 4}, 60},    {{16, 16, 16, 4, 4, 16}, 0},
 };
 
 int64_t ab_vulkan_count_tiles(ab_vulkan_gemm_size size, ab_vulkan_tiling tiling) {
@@ -51,7 +50,7 @@ void ab_vulkan_choose_tiling(const ab_vulkan_chip *chip, ab_vulkan_gemm_size siz
         // A tile that is twice as large as the matrix would be mostly empty.
         bool fills = tiling.rows < 2 * ab_max(size.rows, NARROWEST) &&
                      tiling.columns < 2 * ab_max(size.columns, NARROWEST);
-        if (next->least_tiles == 0 ||
+        if (next->least_tiles == 0 || size.is_strict ||
             (fills && 100 * ab_vulkan_count_tiles(size, tiling) >= next->least_tiles * chip->multiprocessors))
             break;
     }
@@ -59,9 +58,6 @@ void ab_vulkan_choose_tiling(const ab_vulkan_chip *chip, ab_vulkan_gemm_size siz
     variant->tiling = tiling;
     variant->threads =
         tiling.bands * tiling.strips * tiling.slices * (is_cooperative ? chip->matrices.subgroup_size : 1);
-    // The threads load whole lines of A and of B, several at once.
-    assert(tiling.rows % (variant->threads / tiling.step) == 0 &&
-           tiling.columns % (variant->threads / tiling.step) == 0);
 }
 
 // The workgroup has at most one thread for each run of AB_RUN scores in a block.

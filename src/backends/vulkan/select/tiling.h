@@ -6,7 +6,8 @@
 
 typedef struct ab_vulkan_gemm_size {
     int64_t matrices, rows, columns;
-    bool is_conv; // the rows are windows of an image
+    bool is_conv;   // the rows are windows of an image
+    bool is_strict; // each sum must be one chain of FMAs
 } ab_vulkan_gemm_size;
 
 int64_t ab_vulkan_count_tiles(ab_vulkan_gemm_size size, ab_vulkan_tiling tiling);

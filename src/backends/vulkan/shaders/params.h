@@ -237,9 +237,8 @@ AB_STRUCT(ab_vulkan_cell_activation) {
 
 // A position is a row, and the form is the ab_cell.
 #define AB_MOST_UNITS 1024
-#define AB_SLICE_UNITS 16
 AB_STRUCT(ab_vulkan_recurrent) {
-    int units, times, first_step, end_step, is_sliced;
+    int units, times, first_step, end_step;
     int time_pitch, weights_pitch;
     int reverse, couples_gates, fault_axis, fault_tag;
     float clip;

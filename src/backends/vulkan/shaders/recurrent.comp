@@ -1,6 +1,5 @@
 // Some time steps of a recurrent layer, with a workgroup for each row. The state stays in shared memory, and the weights
-// are read again at each step. A sliced layer instead has a dispatch for each step, in which a workgroup has only
-// AB_SLICE_UNITS of a row's units. It finds the last step's state in the output, which is then bound as the state too.
+// are read again at each step.
 #version 450
 #extension GL_GOOGLE_include_directive : require
 #define PARAMS ab_vulkan_recurrent
@@ -22,9 +21,8 @@ shared float hidden[AB_MOST_UNITS], cells[AB_MOST_UNITS], factors[AB_MOST_UNITS]
 shared vec4 sums[AB_MOST_UNITS];
 
 int x_offset; // of the row and time step
-int first_unit, end_unit;
 
-#define FOR_OWN_UNITS(unit) for (int unit = first_unit + thread_in_group(); unit < end_unit; unit += THREADS)
+#define FOR_OWN_UNITS(unit) for (int unit = thread_in_group(); unit < params.units; unit += THREADS)
 
 float apply(int which, float x) {
     float alpha = params.activations[which].alpha, beta = params.activations[which].beta;
@@ -45,41 +43,18 @@ float apply(int which, float x) {
     }
 }
 
-// Multiplies `factors` by a quad of the weights' columns, over every `parts`-th batch of rows. The factors are 0 up to a
-// multiple of IN_FLIGHT.
-vec4 product(int quad, int part, int parts) {
-    vec4 sum = vec4(0);
-    for (int first = part * IN_FLIGHT; first < params.units; first += parts * IN_FLIGHT)
-        [[unroll]] for (int i = 0; i < IN_FLIGHT; i++) {
-            uvec4 weights = load_vector(AB_RECURRENT_WEIGHTS, min(first + i, params.units - 1) * params.weights_pitch, quad);
-            sum = fma(vec4(factors[first + i]), uintBitsToFloat(weights), sum);
-        }
-    return sum;
-}
-
-// A slice has too few columns for the threads, so they also divide the sums.
-void project_slice(int gates) {
-    const int QUADS = AB_SLICE_UNITS / 4, COLUMNS = 4 * QUADS, PARTS = THREADS / COLUMNS;
-    int gate = thread_in_group() % COLUMNS / QUADS, unit = first_unit + thread_in_group() % QUADS * 4;
-    int quad = (gate * params.units + unit) / 4, part = thread_in_group() / COLUMNS;
-    bool exists = gate < gates && unit < end_unit;
-    vec4 sum = sums[thread_in_group()] = exists ? product(quad, part, PARTS) : vec4(0);
-    barrier();
-    if (part == 0)
-        [[unroll]] for (int other = 1; other < PARTS; other++)
-            sum += sums[other * COLUMNS + thread_in_group()];
-    barrier();
-    if (part == 0 && exists)
-        sums[quad] = sum;
-}
-
+// Multiplies `factors` by the weights of these gates. The factors are 0 up to a multiple of IN_FLIGHT.
 void project(int first_gate, int end_gate) {
     barrier();
-    if (params.is_sliced != 0)
-        project_slice(end_gate);
-    else
-        for (int quad = first_gate * params.units / 4 + thread_in_group(); quad * 4 < end_gate * params.units; quad += THREADS)
-            sums[quad] = product(quad, 0, 1);
+    for (int quad = first_gate * params.units / 4 + thread_in_group(); quad * 4 < end_gate * params.units; quad += THREADS) {
+        vec4 sum = vec4(0);
+        for (int first = 0; first < params.units; first += IN_FLIGHT)
+            [[unroll]] for (int i = 0; i < IN_FLIGHT; i++) {
+                uvec4 weights = load_vector(AB_RECURRENT_WEIGHTS, min(first + i, params.units - 1) * params.weights_pitch, quad);
+                sum = fma(vec4(factors[first + i]), uintBitsToFloat(weights), sum);
+            }
+        sums[quad] = sum;
+    }
     barrier();
 }
 
@@ -142,35 +117,21 @@ int length_of(int row) {
     return 0;
 }
 
-// `row` is the offset of the row's state.
 float initial(int binding, int row, int unit, bool exists) {
-    return exists && is_present(binding) ? load_real(binding, AB_FLOAT32, row + unit) : 0;
-}
-
-int time_of(int number, int count) {
-    return params.reverse != 0 && number < count ? count - 1 - number : number;
-}
-
-void load_state(int row, int count) {
-    int state = offset_of(AB_RECURRENT_STATE, row), cell_state = offset_of(AB_RECURRENT_CELLS, row);
-    if (params.is_sliced != 0 && params.first_step > 0 && count > 0)
-        state += time_of(min(params.first_step, count) - 1, count) * params.units;
-    for (int unit = thread_in_group(); unit < ceil_div(params.units, IN_FLIGHT) * IN_FLIGHT; unit += THREADS)
-        hidden[unit] = factors[unit] = initial(AB_RECURRENT_STATE, state, unit, count > 0 && unit < params.units);
-    FOR_OWN_UNITS(unit) cells[unit] = initial(AB_RECURRENT_CELLS, cell_state, unit, count > 0);
-    barrier();
+    return exists && is_present(binding) ? load_real(binding, AB_FLOAT32, offset_of(binding, row) + unit) : 0;
 }
 
 void main() {
-    int slices = params.is_sliced != 0 ? ceil_div(params.units, AB_SLICE_UNITS) : 1, row = group_number() / slices;
+    int row = group_number();
     if (row >= frame.count)
         return;
-    first_unit = group_number() % slices * AB_SLICE_UNITS;
-    end_unit = params.is_sliced != 0 ? min(first_unit + AB_SLICE_UNITS, params.units) : params.units;
     int count = length_of(row), start = row * (params.times + 2) * params.units;
-    load_state(row, count);
+    for (int unit = thread_in_group(); unit < ceil_div(params.units, IN_FLIGHT) * IN_FLIGHT; unit += THREADS) {
+        hidden[unit] = factors[unit] = initial(AB_RECURRENT_STATE, row, unit, count > 0 && unit < params.units);
+        cells[unit] = initial(AB_RECURRENT_CELLS, row, unit, count > 0 && unit < params.units);
+    }
     for (int number = params.first_step; number < params.end_step; number++) {
-        int time = time_of(number, count);
+        int time = params.reverse != 0 && number < count ? count - 1 - number : number;
         x_offset = offset_of(AB_RECURRENT_X, row) + time * params.time_pitch;
         if (number < count)
             advance(start + time * params.units);

@@ -138,8 +138,12 @@ static void take_quantized_weights(const layer *self, ab_value *x, int direction
     inputs[AB_RECURRENT_COLUMN_SCALE] = ab_build_expand(op->builder, of_state.scale, &gates);
 }
 
+typedef struct first_state {
+    ab_value *hidden, *cells;
+} first_state;
+
 // [batch, time + 2, 1, units], as the primitive gives it but for the axis of directions.
-static ab_value *run_direction(const layer *self, ab_value *x, int direction) {
+static ab_value *run_direction(const layer *self, ab_value *x, first_state first, int direction) {
     ab_op *op = self->op;
     ab_primitive primitive = {
         .kind = AB_RECURRENT,
@@ -150,11 +154,10 @@ static ab_value *run_direction(const layer *self, ab_value *x, int direction) {
     memcpy(primitive.recurrent.activations, self->activations[direction],
            sizeof self->activations[direction]);
     ab_value *lengths = ab_op_input(op, LENGTHS), *biases = part(self, B, 2, 0, direction);
-    ab_value *inputs[AB_MAX_INPUTS] = {
-        [AB_RECURRENT_STATE] = part(self, FIRST_STATE, 3, self->batch_first, direction),
-        [AB_RECURRENT_CELLS] = part(self, FIRST_CELLS, 3, self->batch_first, direction),
-        [AB_RECURRENT_LENGTHS] = lengths,
-        [AB_RECURRENT_EXTRA] = part(self, PEEPHOLES, 2, 0, direction)};
+    ab_value *inputs[AB_MAX_INPUTS] = {[AB_RECURRENT_STATE] = first.hidden,
+                                       [AB_RECURRENT_CELLS] = first.cells,
+                                       [AB_RECURRENT_LENGTHS] = lengths,
+                                       [AB_RECURRENT_EXTRA] = part(self, PEEPHOLES, 2, 0, direction)};
     if (self->is_quantized) {
         take_quantized_weights(self, x, direction, inputs);
     } else {
@@ -208,8 +211,14 @@ static ab_value *run_layer(ab_op *op, bool is_quantized) {
     ab_value *x = ab_op_widen(op, ab_op_move_axis(op, op->inputs[X], !self.batch_first, 0)), *results[2];
     if (!x)
         return NULL;
+    // With both states made first, no step lies between the directions, and a GPU may run them side by side.
+    first_state firsts[2];
+    for (int i = 0; i < self.directions; i++) {
+        firsts[i].hidden = part(&self, FIRST_STATE, 3, self.batch_first, i);
+        firsts[i].cells = part(&self, FIRST_CELLS, 3, self.batch_first, i);
+    }
     for (int i = 0; i < self.directions; i++)
-        results[i] = run_direction(&self, x, i);
+        results[i] = run_direction(&self, x, firsts[i], i);
     ab_sym length = x->shape.dims[1];
     for (size_t i = 1; i < op->output_count && i < (self.cell == AB_CELL_LSTM ? 3 : 2); i++) {
         ab_value *last = entries(&self, results, size_plus(op, length, (int64_t)i - 1), AB_SYM_ONE);
