@@ -337,8 +337,8 @@ static void states_come_and_go_and_memory_stays_level(void **state) {
         ab_device *device = ab_model_device(models.model);
         dialogue d = dialogue_open(&models, 1, 0);
         ab_tensor *x = dialogue_input(&d, 1);
-        make_and_drop(d, x,
-                      100); // a driver allocates for each of a stream's command buffers, at its first use
+        // A driver may fill a cache at first. A leak would go on, even into an array that doubles.
+        make_and_drop(d, x, count);
         size_t heap = heap_bytes(), reserved = memory_stats_of(device, AB_MEMORY_DEVICE).reserved;
         make_and_drop(d, x, count);
         long growth = (long)(heap_bytes() - heap);
