@@ -1,5 +1,7 @@
 // The host side of the CUDA back end, over a mock driver. The conformance suite tests the kernels.
 #define _POSIX_C_SOURCE 200809L
+#include <pthread.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,6 +9,8 @@
 #include "base/alloc.h"
 #include "device/backend.h"
 #include "mock_driver.h"
+#include "os/atomic.h"
+#include "os/clock.h"
 #include "testing.h"
 
 enum { BYTES = 5 << 20, MANY = 1000 };
@@ -282,9 +286,56 @@ static void a_forked_child_leaves_the_driver_alone(void **state) {
     lane_close(&used);
 }
 
+static atomic_bool has_waited; // relaxed: it publishes nothing
+
+static void *wait_and_go_on(void *context) {
+    lane *used = context;
+    atomic_store_explicit(&has_waited, true, memory_order_relaxed);
+    while (cuda->event_wait(used->driver, used->event, AB_NEVER) == AB_DEVICE_ERROR) {
+        ab_driver_info info;
+        ab_driver *another;
+        if (cuda->open(0, 0, &info, &another) != AB_DEVICE_ERROR)
+            break;
+    }
+    _exit(EXIT_FAILURE);
+}
+
+// It stands for the driver's own handler, which is older than the library's.
+static void expect_no_more_calls(void) {
+    const long calls = mock.calls;
+    ab_clock_sleep(AB_MILLISECONDS(50));
+    _exit(mock.context_depth == 0 && mock.calls == calls ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static void exit_beside_a_waiter(void) {
+    static lane used;
+    pthread_t waiter;
+    atexit(expect_no_more_calls);
+    assert_ok(lane_open(&used));
+    mock_hold(cuda->stream_native(used.stream));
+    assert_ok(cuda->event_record(used.driver, used.event, used.stream));
+    assert_int_equal(pthread_create(&waiter, NULL, wait_and_go_on, &used), 0);
+    while (!atomic_load_explicit(&has_waited, memory_order_relaxed))
+        ab_clock_sleep(AB_MILLISECONDS(1));
+    exit(EXIT_FAILURE); // NOLINT(concurrency-mt-unsafe): only this thread exits
+}
+
+// This comes first, as the library registers its handler only once.
+static void an_exit_gets_other_threads_out_of_the_driver(void **state) {
+    (void)state;
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0)
+        exit_beside_a_waiter();
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 int main(void) {
 #define TEST(name) cmocka_unit_test_setup_teardown(name, reset, check_nothing_is_left)
     const struct CMUnitTest tests[] = {
+        TEST(an_exit_gets_other_threads_out_of_the_driver),
         TEST(a_missing_library_is_told_from_a_missing_driver),
         TEST(a_wrong_library_is_explained),
         TEST(a_driver_that_does_not_start_is_explained),

@@ -1,5 +1,6 @@
 #include "backends/cuda/driver/context.h"
 
+#include "backends/cuda/driver/exit.h"
 #include "base/alloc.h"
 #include "os/fork.h"
 
@@ -57,17 +58,27 @@ ab_status ab_cuda_check(ab_cuda_driver *cuda, const char *function, CUresult res
 
 ab_status ab_cuda_enter(ab_cuda_driver *cuda) {
     AB_TRY(ab_cuda_health((ab_driver *)cuda));
-    return AB_CUDA_CALL(cuda, CtxPushCurrent, cuda->context);
+    if (!ab_cuda_call_begin())
+        return AB_CUDA_FAIL_EXITING();
+    ab_status status = AB_CUDA_CALL(cuda, CtxPushCurrent, cuda->context);
+    if (status != AB_OK)
+        ab_cuda_call_end();
+    return status;
 }
 
 bool ab_cuda_enter_quietly(ab_cuda_driver *cuda) {
-    return cuda->fork_generation == ab_fork_generation() &&
-           cuda->api.CtxPushCurrent(cuda->context) == CUDA_SUCCESS;
+    if (cuda->fork_generation != ab_fork_generation() || !ab_cuda_call_begin())
+        return false;
+    bool entered = cuda->api.CtxPushCurrent(cuda->context) == CUDA_SUCCESS;
+    if (!entered)
+        ab_cuda_call_end();
+    return entered;
 }
 
 void ab_cuda_leave(ab_cuda_driver *cuda) {
     CUcontext left = NULL;
     cuda->api.CtxPopCurrent(&left);
+    ab_cuda_call_end();
 }
 
 static ab_status load_image(ab_cuda_driver *cuda, ab_cuda_image image) {
@@ -127,9 +138,18 @@ static ab_status start(ab_cuda_driver *cuda, int ordinal, ab_driver_info *info) 
             "the %s cannot be used (%s). See in nvidia-smi whether other processes hold it or its memory.",
             info->description, ab_cuda_result_text(&cuda->api, result));
     cuda->context = context;
+    ab_cuda_watch_exit();
     AB_TRY(ab_cuda_enter(cuda));
     ab_status status = load_kernels(cuda);
     ab_cuda_leave(cuda);
+    return status;
+}
+
+static ab_status start_unless_exiting(ab_cuda_driver *cuda, int ordinal, ab_driver_info *info) {
+    if (!ab_cuda_call_begin())
+        return AB_CUDA_FAIL_EXITING();
+    ab_status status = start(cuda, ordinal, info);
+    ab_cuda_call_end();
     return status;
 }
 
@@ -140,7 +160,7 @@ ab_status ab_cuda_open(int ordinal, int threads, ab_driver_info *info, ab_driver
         return AB_FAIL_NO_MEMORY();
     cuda->fork_generation = ab_fork_generation();
     atomic_init(&cuda->sticky_error, CUDA_SUCCESS);
-    ab_status status = start(cuda, ordinal, info);
+    ab_status status = start_unless_exiting(cuda, ordinal, info);
     if (status == AB_OK)
         *driver = (ab_driver *)cuda;
     else
@@ -156,8 +176,10 @@ void ab_cuda_close(ab_driver *driver) {
                 cuda->api.ModuleUnload(cuda->modules[image]);
         ab_cuda_leave(cuda);
     }
-    if (cuda->context && cuda->fork_generation == ab_fork_generation())
+    if (cuda->context && cuda->fork_generation == ab_fork_generation() && ab_cuda_call_begin()) {
         cuda->api.DevicePrimaryCtxRelease(cuda->device);
+        ab_cuda_call_end();
+    }
     ab_free(cuda);
 }
 

@@ -22,7 +22,8 @@ static inline ab_cuda_driver *ab_cuda_driver_of(ab_driver *driver) {
     return (ab_cuda_driver *)driver;
 }
 
-// Makes the context current until `ab_cuda_leave`. It fails after a sticky error, and in a forked child.
+// Makes the context current until `ab_cuda_leave`. It fails after a sticky error, in a forked child, and
+// while the process exits.
 ab_status ab_cuda_enter(ab_cuda_driver *cuda);
 // Like `ab_cuda_enter`, for calls that destroy: it ignores sticky errors, and sets no error message.
 bool ab_cuda_enter_quietly(ab_cuda_driver *cuda);

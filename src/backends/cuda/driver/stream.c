@@ -1,5 +1,6 @@
 #include "backends/cuda/driver/stream.h"
 
+#include "backends/cuda/driver/exit.h"
 #include "base/alloc.h"
 #include "base/checked.h"
 #include "os/system.h"
@@ -154,6 +155,9 @@ static CUresult poll_event(ab_cuda_driver *cuda, CUevent event, ab_time deadline
         CUresult result = cuda->api.EventQuery(event);
         if (result != CUDA_ERROR_NOT_READY || now >= deadline)
             return result;
+        if (ab_cuda_is_shut_down()) // the event may be behind another library's work, which the exit should
+                                    // not await
+            return CUDA_ERROR_DEINITIALIZED;
         ab_cuda_pause(now - start, deadline - now);
     }
 }

@@ -20,8 +20,7 @@ bool ab_vulkan_is_in_call(void);
 #define AB_VULKAN_FAIL_EXITING()                                                                             \
     AB_FAIL(AB_DEVICE_ERROR, "the process is exiting, and Vulkan has been shut down")
 
-// Refuses all later calls, and waits for those under way. It returns true to the first caller only, and only
-// if those calls ended in time.
+// Does what `ab_exit_gate_close` does.
 bool ab_vulkan_stop_calls(void);
 // Lets a long call, which holds its guard, give up early.
 bool ab_vulkan_calls_have_stopped(void);
