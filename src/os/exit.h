@@ -10,16 +10,16 @@
 // library.
 void ab_before_exit_handlers(void (*hook)(void *));
 
-typedef struct ab_exit_hook {
+typedef struct ab_early_exit_hook {
     void (*run)(void *unused);
     bool (*is_thread_watched)(void); // asked of the thread that registers a handler
-} ab_exit_hook;
+} ab_early_exit_hook;
 
 // Has `hook` run, whichever thread ends the process, before each exit handler and static destructor that is
 // registered from now on
 // - by a loaded library that exports `symbol`, or by one that it depends on, or
 // - on a watched thread by a library that is loaded later, its constructors included, with the GNU C library.
 // Those libraries stay loaded for good. Every call must give the same hook. It does nothing but on Linux.
-void ab_before_exit_handlers_of(const char *symbol, const ab_exit_hook *hook);
+void ab_before_exit_handlers_of(const char *symbol, const ab_early_exit_hook *hook);
 
 #endif

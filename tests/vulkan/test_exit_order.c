@@ -27,7 +27,7 @@ static void report_order(void) {
 }
 
 static void *load(bool on_watched_thread) {
-    static const ab_exit_hook hook = {note_hook, is_watched};
+    static const ab_early_exit_hook hook = {note_hook, is_watched};
     ab_before_exit_handlers_of("a_symbol_that_no_library_exports", &hook);
     watched = on_watched_thread;
     void *library = dlopen(LIBRARY_PATH, RTLD_NOW);

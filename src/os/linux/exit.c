@@ -23,7 +23,7 @@ static int (*register_directly)(void (*function)(void *), void *argument, void *
 
 // Relaxed: it only ever has one value, and a system call or a lock lies between its store and the first call
 // that comes here.
-static _Atomic(const ab_exit_hook *) given_hook;
+static _Atomic(const ab_early_exit_hook *) given_hook;
 
 static void run_hook_and_handler(void *context) {
     handler wrapped = *(handler *)context;
@@ -66,7 +66,7 @@ static void redirect_registrations(void) {
     ab_redirect_export("__cxa_atexit", real, (void (*)(void))register_wrapped_if_watched);
 }
 
-void ab_before_exit_handlers_of(const char *symbol, const ab_exit_hook *hook) {
+void ab_before_exit_handlers_of(const char *symbol, const ab_early_exit_hook *hook) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     atomic_store_explicit(&given_hook, hook, memory_order_relaxed);
     pthread_once(&once, redirect_registrations);

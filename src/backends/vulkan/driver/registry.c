@@ -66,7 +66,7 @@ void ab_vulkan_watch_exit(void) {
 }
 
 void ab_vulkan_watch_drivers(void) {
-    static const ab_exit_hook hook = {shut_down_early, ab_vulkan_is_in_call};
+    static const ab_early_exit_hook hook = {shut_down_early, ab_vulkan_is_in_call};
     ab_before_exit_handlers_of("vk_icdGetInstanceProcAddr", &hook);
     ab_before_exit_handlers_of("vkGetInstanceProcAddr", &hook); // the loader's and the layers'
 }
