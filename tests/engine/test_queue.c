@@ -24,12 +24,12 @@ static void a_cancelled_or_expired_request_is_never_launched(void **state) {
 // Written by the completion thread alone, and read after `await_callbacks`.
 static struct {
     ab_future *order[JAM_CAPACITY];
-    size_t count;
+    atomic_size_t count; // relaxed: `await_callbacks` orders the rest
 } completions;
 
 static void note_completion(ab_future *future, void *context) {
     (void)context;
-    completions.order[completions.count++] = future;
+    completions.order[atomic_fetch_add_explicit(&completions.count, 1, memory_order_relaxed)] = future;
 }
 
 typedef struct reentry {
@@ -46,8 +46,11 @@ static void run_again(ab_future *future, void *context) {
     atomic_store_explicit(&call->done, true, memory_order_release);
 }
 
-// Callbacks run in order, so once a new one has run, so have all before it. This one also calls the library.
-static void await_callbacks(ab_model *model) {
+// A future completes before its callback is queued, so the callbacks are counted. A last one, which also
+// calls the library, then shows that they have returned.
+static void await_callbacks(ab_model *model, size_t count) {
+    while (atomic_load_explicit(&completions.count, memory_order_relaxed) < count)
+        ab_clock_sleep(100000);
     reentry call = {.model = model};
     ab_submit_options options = {.size = sizeof options, .callback = run_again, .context = &call};
     ab_tensor *x = make_input(model, 1, 0, 0);
@@ -73,9 +76,9 @@ static void priority_is_a_head_start_that_waiting_makes_up(void **state) {
             ab_clock_sleep(AB_PRIORITY_STEP);
     }
     jam_drain(&j);
-    await_callbacks(j.model);
+    await_callbacks(j.model, AB_COUNT_OF(priorities));
     ab_future *wanted[] = {j.futures[3], j.futures[0], j.futures[1], j.futures[2]};
-    assert_int_equal(completions.count, 4);
+    assert_int_equal(atomic_load_explicit(&completions.count, memory_order_relaxed), 4);
     assert_memory_equal(completions.order, wanted, sizeof wanted);
     jam_close(&j);
 }
@@ -85,7 +88,7 @@ static void models_take_turns(void **state) {
     jam j;
     jam_open(&j, LINEAR, (ab_model_options){.no_batching = true}, 0);
     ab_submit_options noted = {.size = sizeof noted, .callback = note_completion};
-    completions.count = 0;
+    atomic_store_explicit(&completions.count, 0, memory_order_relaxed);
     for (uint64_t i = 0; i < 8; i++)
         jam_submit(&j, make_input(j.model, 1, 0, i), &noted);
     ab_model *latecomer = load_model(j.device, LINEAR, NULL);
@@ -93,7 +96,7 @@ static void models_take_turns(void **state) {
     assert_ok(submit_x(latecomer, j.inputs[0], &noted, &future));
     ab_model_release(latecomer);
     jam_drain(&j);
-    await_callbacks(j.model);
+    await_callbacks(j.model, 9);
     assert_ptr_equal(completions.order[1], future);
     ab_future_release(future);
     jam_close(&j);
