@@ -50,9 +50,9 @@ static double dot_error(const problem *given, int64_t terms) {
     ab_dtype dtype = given->step->output.layout.dtype;
     if (dtype == AB_FLOAT32 && given->tf32)
         return 0x1p-9;
+    // Hopper aligns FP8 products to the greatest, and keeps 13 bits below that one's first.
     if (ab_math_mode_of(&given->step->primitive) == AB_MATH_MODE_FLOAT8)
-        return 0x1p-13 *
-               (8 + sqrt((double)terms)); // they keep 13 bits of each term, below the greatest's first
+        return 0x1p-13 * (8 + sqrt((double)terms));
     return roundoff(dtype) * (8 + (ab_dtype_is_half(dtype) ? sqrt((double)terms) : 0));
 }
 

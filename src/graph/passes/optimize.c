@@ -13,7 +13,7 @@ static const struct {
 } pipeline[] = {
     // Canonicalisation gives one form to what exporters write in many.
     PASS(unify_batch_axes),
-    PASS(unsign_steps),
+    PASS(make_steps_unsigned),
     PASS(quantize_products),
     PASS(fold_constants),
     PASS(simplify_views),

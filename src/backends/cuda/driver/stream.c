@@ -155,8 +155,8 @@ static CUresult poll_event(ab_cuda_driver *cuda, CUevent event, ab_time deadline
         CUresult result = cuda->api.EventQuery(event);
         if (result != CUDA_ERROR_NOT_READY || now >= deadline)
             return result;
-        if (ab_cuda_is_shut_down()) // the event may be behind another library's work, which the exit should
-                                    // not await
+        // The event may be behind another library's work, which an exit should not wait for.
+        if (ab_cuda_is_shut_down())
             return CUDA_ERROR_DEINITIALIZED;
         ab_cuda_pause(now - start, deadline - now);
     }

@@ -3,10 +3,8 @@
 #include "backends/cuda/select/fusion.h"
 #include "backends/cuda/select/integer_gemm.h"
 #include "backends/cuda/select/selector.h"
-#include "backends/gpu/depthwise.h"
-#include "backends/gpu/grouped_conv.h"
+#include "backends/gpu/packing.h"
 #include "backends/gpu/scan.h"
-#include "backends/gpu/small_channel_conv.h"
 #include "backends/gpu/weights.h"
 #include "base/alloc.h"
 
@@ -56,13 +54,8 @@ size_t ab_cuda_packed_size(ab_driver *driver, const ab_primitive *primitive, int
         return ab_cuda_float8_weights_size(layout);
     if (!ab_dtype_is_single_or_half(layout->dtype))
         return 0;
-    if (input == AB_CONV_WEIGHTS && ab_gpu_merged_groups(primitive, layout) > 0)
-        return ab_gpu_merged_weights_size(primitive, layout);
-    if (input == AB_CONV_WEIGHTS && ab_cuda_is_depthwise(primitive, layout))
-        return ab_gpu_depthwise_weights_size(layout);
-    bool small_channel = input == AB_CONV_WEIGHTS && ab_gpu_is_small_channel_conv(primitive, layout);
-    ab_layout form = small_channel ? ab_gpu_im2row_weights(layout) : *layout;
-    return ab_weight_rows_size(primitive, input, &form);
+    return ab_gpu_packed_size(primitive, input, layout,
+                              input == AB_CONV_WEIGHTS && ab_cuda_is_depthwise(primitive, layout));
 }
 
 void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
@@ -72,14 +65,8 @@ void ab_cuda_pack(ab_driver *driver, const ab_primitive *primitive, int input, c
         ab_cuda_pack_integers(primitive, layout, data, packed);
     else if (ab_math_mode_of(primitive) == AB_MATH_MODE_FLOAT8)
         ab_cuda_pack_float8(layout, data, packed);
-    else if (ab_gpu_merged_groups(primitive, layout) > 0)
-        ab_gpu_pack_merged_groups(primitive, layout, data, packed);
-    else if (ab_cuda_is_depthwise(primitive, layout))
-        ab_gpu_pack_depthwise(layout, data, packed);
-    else if (ab_gpu_is_small_channel_conv(primitive, layout))
-        ab_gpu_pack_im2row(layout, data, packed);
     else
-        ab_weight_rows_write(primitive->kind, layout, data, packed);
+        ab_gpu_pack(primitive, layout, ab_cuda_is_depthwise(primitive, layout), data, packed);
 }
 
 static ab_status select_step(ab_gpu_selector *base, const ab_step *step) {

@@ -15,12 +15,13 @@ typedef struct ab_vulkan_call_guard {
 // Returns false once the process is exiting, and the caller must then not call Vulkan.
 bool ab_vulkan_call_enter(ab_vulkan_call_guard *guard);
 void ab_vulkan_call_leave(ab_vulkan_call_guard *guard);
-// Tells whether the calling thread holds a guard.
-bool ab_vulkan_is_in_call(void);
 #define AB_VULKAN_FAIL_EXITING()                                                                             \
     AB_FAIL(AB_DEVICE_ERROR, "the process is exiting, and Vulkan has been shut down")
 
-// Does what `ab_exit_gate_close` does.
+// Tells whether the calling thread holds a guard.
+bool ab_vulkan_is_in_call(void);
+
+// Refuses all later calls and waits for those under way, with the result of `ab_exit_gate_close`.
 bool ab_vulkan_stop_calls(void);
 // Lets a long call, which holds its guard, give up early.
 bool ab_vulkan_calls_have_stopped(void);

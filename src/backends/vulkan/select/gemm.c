@@ -9,8 +9,8 @@
 
 enum {
     SKINNY = 8, // with this few rows or columns, a tile would be mostly empty
-    SHORT_SUM =
-        16, // vectors; the threads of a tile share a longer one, which pays unless the results are many
+    // This counts vectors. A tile's threads share a longer sum, which pays unless the results are many.
+    SHORT_SUM = 16,
     BUSY_THREADS = 1024, // on a multiprocessor
     USUAL_SIDE = 1024,   // stands for a count of rows or columns under `reproducible`
 };
@@ -64,7 +64,7 @@ static ab_status add_gemm(ab_vulkan_selector *selector, const ab_step *step, int
     params->in_vectors = params->columns % AB_RUN == 0 && ab_vulkan_runs_in_vectors(step, AB_MATMUL_BIAS);
     const ab_vulkan_gemm_size size = {draft.count / params->rows, params->rows, params->columns,
                                       form == AB_GEMM_CONVOLUTION,
-                                      ab_math_mode_of(&step->primitive) == AB_MATH_MODE_STRICT};
+                                      ab_primitive_needs_strict_math(&step->primitive)};
     choose_kernel(selector, step, size, params->vectors, &draft.variant);
     if (draft.variant.kernel == AB_SHADER_GEMM_SKINNY) {
         draft.groups = ab_ceil_div(draft.count * size.columns, AB_GROUP);

@@ -1,8 +1,6 @@
 #include "backends/gpu/depthwise.h"
-#include "backends/gpu/grouped_conv.h"
+#include "backends/gpu/packing.h"
 #include "backends/gpu/scan.h"
-#include "backends/gpu/small_channel_conv.h"
-#include "backends/gpu/weights.h"
 #include "backends/vulkan/select/schedule.h"
 #include "backends/vulkan/select/selector.h"
 
@@ -46,26 +44,13 @@ bool ab_vulkan_supports(const ab_primitive *primitive, ab_dtype dtype, const int
 size_t ab_vulkan_packed_size(ab_driver *driver, const ab_primitive *primitive, int input,
                              const ab_layout *layout) {
     (void)driver;
-    if (ab_gpu_merged_groups(primitive, layout) > 0)
-        return ab_gpu_merged_weights_size(primitive, layout);
-    if (ab_gpu_is_depthwise(primitive, layout))
-        return ab_gpu_depthwise_weights_size(layout);
-    const ab_layout form =
-        ab_gpu_is_small_channel_conv(primitive, layout) ? ab_gpu_im2row_weights(layout) : *layout;
-    return ab_weight_rows_size(primitive, input, &form);
+    return ab_gpu_packed_size(primitive, input, layout, ab_gpu_is_depthwise(primitive, layout));
 }
 
 void ab_vulkan_pack(ab_driver *driver, const ab_primitive *primitive, int input, const ab_layout *layout,
                     const void *data, void *packed) {
     (void)driver, (void)input;
-    if (ab_gpu_merged_groups(primitive, layout) > 0)
-        ab_gpu_pack_merged_groups(primitive, layout, data, packed);
-    else if (ab_gpu_is_depthwise(primitive, layout))
-        ab_gpu_pack_depthwise(layout, data, packed);
-    else if (ab_gpu_is_small_channel_conv(primitive, layout))
-        ab_gpu_pack_im2row(layout, data, packed);
-    else
-        ab_weight_rows_write(primitive->kind, layout, data, packed);
+    ab_gpu_pack(primitive, layout, ab_gpu_is_depthwise(primitive, layout), data, packed);
 }
 
 static bool is_supported(const ab_step *step) {

@@ -296,7 +296,7 @@ static ab_value *quantized_unsigned(ab_rewriter *rewriter, const ab_value *steps
 
 // After a ReLU the zero point is the type's least value. In uint8 that is 0, which needs no correction of
 // the sums, and is the padding that a GPU's loads give.
-static ab_value *unsign(ab_rewriter *rewriter, ab_node *node) {
+static ab_value *make_unsigned(ab_rewriter *rewriter, ab_node *node) {
     dequantized x = match_formula(rewriter, node->output);
     double zero = 0;
     if (!x.steps || x.steps->dtype != AB_INT8 || !is_per_tensor(x) ||
@@ -307,6 +307,6 @@ static ab_value *unsign(ab_rewriter *rewriter, ab_node *node) {
     return steps ? as_real(rewriter->builder, x, steps) : NULL;
 }
 
-ab_status ab_unsign_steps(ab_graph *graph, const ab_compile_target *target) {
-    return ab_rewrite(graph, target, unsign, NULL);
+ab_status ab_make_steps_unsigned(ab_graph *graph, const ab_compile_target *target) {
+    return ab_rewrite(graph, target, make_unsigned, NULL);
 }

@@ -12,7 +12,7 @@ ab_pass ab_unify_batch_axes, ab_fold_constants, ab_share_subexpressions, ab_simp
 
 // The first two keep the tensors of a QDQ file quantised, and run before their constants are folded. The
 // other two fuse what follows an integer product: up to its scales, and from the end of its epilogue on.
-ab_pass ab_unsign_steps, ab_quantize_products, ab_fuse_dequantization, ab_fuse_requantization;
+ab_pass ab_make_steps_unsigned, ab_quantize_products, ab_fuse_dequantization, ab_fuse_requantization;
 
 // These move views, so that they cancel or stop hiding patterns.
 ab_pass ab_sink_views, ab_absorb_reshapes, ab_lift_views;
