@@ -51,7 +51,7 @@ def stage_errors(path: Path, requests: list[Request], device: str) -> dict[str, 
     """The errors of every stage for every request, under the keys of LIMITS."""
     tapped, cut = stages.tapped_and_cut(path, stages.quantized_cuts)
     model, whole = abreast.load(tapped, device), abreast.load(path, device)
-    peer = open_peer(cut, exports.CORES)
+    peer = open_peer(cut, exports.CORES, exact_sums=True)
     given = [port.name for port in peer.get_inputs() if port.name.startswith(stages.GIVEN)]
     of_lstms = {node.output[0] for node in stages.quantized_lstms(onnx.load(path).graph)}
     errors: dict[str, list[float]] = {kind: [] for kind in LIMITS}

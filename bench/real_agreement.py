@@ -77,9 +77,11 @@ def read_requests(model: Path) -> list[Request]:
     return [dict(np.load(file)) for file in sorted(model.parent.glob("request-*.npz"))]
 
 
-def open_peer(model: Path | bytes, cores: int, optimized: bool = True) -> Any:
+def open_peer(model: Path | bytes, cores: int, optimized: bool = True, exact_sums: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cores, 3
+    if exact_sums:  # with AVX2 alone, its sums of bytes otherwise saturate
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
