@@ -164,6 +164,23 @@ static void elementwise_broadcasts(void) {
 }
 
 // x^2 - y, where x lies transposed, y does so and is repeated too, and the rows are short or long.
+// This is what follows an integer product whose bias is not a constant. The sums wrap, and then round.
+static void elementwise_integer_sums_to_floats(void) {
+    for (int round = 0; round < 12; round++) {
+        trial t = trial_new(AB_ELEMENTWISE, AB_FLOAT32);
+        ab_expression *program = &t.step.primitive.expression;
+        const ab_layout shape = SHAPE(AB_INT32, random_edge(65), random_edge(65));
+        for (int input = 0; input < 2; input++) {
+            fill_bits(&t.memory, trial_input(&t, input, restyle(shape, random_between(0, REPEATED)), 0, 0));
+            emit_leaf(program, AB_OP_INPUT, AB_INT32, input);
+        }
+        const int sum = emit(program, AB_OP_ADD, AB_INT32, 0, round % 4 ? 1 : 0, 0);
+        emit(program, AB_OP_CAST, AB_FLOAT32, sum, 0, 0);
+        finish_program(&t, shape);
+        trial_check(&t);
+    }
+}
+
 static void crosswise_case(ab_dtype dtype, int round) {
     if (!ab_dtype_is_float(dtype))
         return;
@@ -348,6 +365,7 @@ const test elementwise_tests[] = {TEST(elementwise_opcodes),
                                   TEST(elementwise_half_types_round_only_when_told),
                                   TEST(elementwise_gelu_forms_are_told_apart),
                                   TEST(elementwise_broadcasts),
+                                  TEST(elementwise_integer_sums_to_floats),
                                   TEST(elementwise_transposed_inputs),
                                   TEST(elementwise_large_tensors),
                                   TEST(elementwise_positions),

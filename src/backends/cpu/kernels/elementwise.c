@@ -16,7 +16,7 @@ typedef struct elementwise_plan {
 
 typedef struct machine {
     const void *values[AB_MAX_INSTRUCTIONS]; // each in its block, or in place in an input
-    _Alignas(64) ab_value_block elements;    // on their way to becoming values
+    _Alignas(64) ab_value_block elements[2]; // on their way to becoming values
     ab_value_block blocks[AB_MAX_INSTRUCTIONS];
 } machine;
 _Static_assert(sizeof(machine) <= AB_WORKSPACE_BYTES, "the machine lives in the workspace");
@@ -46,13 +46,22 @@ static const void *execute(const ab_call *call, machine *state, int index, ab_sp
     const ab_dequantization *bytes = &plan->shortcuts.dequantizations[index];
     if (bytes->dtype != AB_DTYPE_NONE) {
         const void *elements =
-            ab_read_span(&plan->inputs[bytes->input], call->inputs[bytes->input], span, &state->elements);
+            ab_read_span(&plan->inputs[bytes->input], call->inputs[bytes->input], span, state->elements);
         plan->simd->bytes_to_floats(bytes->dtype, elements, span.count, bytes->zero, bytes->scale, result);
+        return result;
+    }
+    if (plan->shortcuts.integer_sums[index].is_present) {
+        const uint8_t *terms = plan->shortcuts.integer_sums[index].inputs;
+        const void *a = ab_read_span(&plan->inputs[terms[0]], call->inputs[terms[0]], span,
+                                     &state->elements[0]),
+                   *b = ab_read_span(&plan->inputs[terms[1]], call->inputs[terms[1]], span,
+                                     &state->elements[1]);
+        plan->simd->sums_to_floats(a, b, span.count, result);
         return result;
     }
     switch ((ab_opcode)instruction->opcode) {
     case AB_OP_INPUT: {
-        void *buffer = ab_values_are_plain(dtype) ? result : &state->elements;
+        void *buffer = ab_values_are_plain(dtype) ? result : state->elements;
         const void *elements = ab_read_span(&plan->inputs[immediate], call->inputs[immediate], span, buffer);
         return plan->simd->load(dtype, elements, span.count, result);
     }

@@ -32,6 +32,17 @@ static ab_dequantization match_dequantization(const ab_instruction *program, int
     return found;
 }
 
+static ab_integer_sum match_integer_sum(const ab_instruction *program, int index) {
+    if (program[index].opcode != AB_OP_CAST || program[index].dtype != AB_FLOAT32)
+        return (ab_integer_sum){0};
+    const ab_instruction *sum = &program[program[index].arguments[0]];
+    if (sum->opcode != AB_OP_ADD || sum->dtype != AB_INT32)
+        return (ab_integer_sum){0};
+    const ab_instruction *a = &program[sum->arguments[0]], *b = &program[sum->arguments[1]];
+    return (ab_integer_sum){a->opcode == AB_OP_INPUT && b->opcode == AB_OP_INPUT,
+                            {(uint8_t)a->immediate.integer, (uint8_t)b->immediate.integer}};
+}
+
 static ab_quantization match_quantization(const ab_instruction *program, int last) {
     int source = program[last].arguments[0], rounded = source;
     if (program[last].opcode != AB_OP_CAST || !is_byte(program[last].dtype) ||
@@ -63,7 +74,8 @@ ab_shortcuts ab_find_shortcuts(const ab_expression *expression) {
         if (self.is_skipped[i])
             continue;
         self.dequantizations[i] = match_dequantization(program, i);
-        if (self.dequantizations[i].dtype != AB_DTYPE_NONE)
+        self.integer_sums[i] = match_integer_sum(program, i);
+        if (self.dequantizations[i].dtype != AB_DTYPE_NONE || self.integer_sums[i].is_present)
             continue;
         const ab_instruction *condition =
             step->opcode == AB_OP_SELECT && step->dtype == AB_FLOAT32 ? &program[step->arguments[0]] : NULL;

@@ -47,6 +47,18 @@ AB_INLINE void vec_store_bytes(uint8_t *to, vec value) {
                     _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
 }
 
+#define HAS_BYTES_OF_FOUR
+AB_INLINE void vec_store_bytes_of_four(uint8_t *to, const vec *values) {
+    __m256i low[4];
+    AB_UNROLL
+    for (int i = 0; i < 4; i++)
+        low[i] = _mm256_shuffle_epi8(_mm256_castps_si256(values[i]), _mm256_set1_epi32(0x0C080400));
+    __m256i halves = _mm256_blend_epi32(_mm256_blend_epi32(low[0], low[1], 0x22),
+                                        _mm256_blend_epi32(low[2], low[3], 0x88), 0xCC);
+    _mm256_storeu_si256((__m256i *)to,
+                        _mm256_permutevar8x32_epi32(halves, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
 AB_INLINE vec vec_if_less(vec a, vec b, vec x, vec y) {
     return _mm256_blendv_ps(y, x, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
 }

@@ -38,6 +38,12 @@ static void bytes_to_floats(ab_dtype dtype, const void *bytes, int64_t count, fl
                               (vec_if_less(vec_splat(INT8_MAX), x, x - (UINT8_MAX + 1), x) - zero) * scale));
 }
 
+static void sums_to_floats(const void *a, const void *b, int64_t count, float *y) {
+    FOR_VECTORS(count, vec_bits sum = (vec_bits)vec_load((const float *)a + at, n) +
+                                      (vec_bits)vec_load((const float *)b + at, n);
+                vec_store(y + at, n, __builtin_convertvector((vec_integers)sum, vec)));
+}
+
 // The floats that round to bytes, before their zero point is added.
 typedef struct byte_range {
     vec low, high;
@@ -51,10 +57,17 @@ AB_INLINE byte_range range_of_bytes(ab_dtype dtype, int32_t zero, float low, flo
                         vec_min(vec_max(vec_splat(high), least), greatest), (uint32_t)zero};
 }
 
+AB_INLINE vec held_in(byte_range range, vec x) {
+    return vec_min(vec_max(x, range.low), range.high);
+}
+
+AB_INLINE vec_bits round_to_steps(vec x, byte_range range) {
+    return (vec_bits)(held_in(range, x) + rounder) + range.zero;
+}
+
 AB_INLINE vec_bits quantize(vec x, byte_range range, bool rounds) {
-    vec held = vec_min(vec_max(x, range.low), range.high);
-    vec_bits steps = rounds ? (vec_bits)(held + rounder) + range.zero
-                            : (vec_bits) __builtin_convertvector(held, vec_integers);
+    vec_bits steps = rounds ? round_to_steps(x, range)
+                            : (vec_bits) __builtin_convertvector(held_in(range, x), vec_integers);
     return steps & (vec_bits)(x == x); // NOLINT(misc-redundant-expression): NaN fails it, and so gives 0
 }
 
@@ -80,73 +93,135 @@ AB_INLINE requantizer requantizer_of(const ab_integer_results *to) {
                          vec_splat((float)to->add.residual_zero)};
 }
 
-// Stores `count` bytes from column `at` of a row on, with the residual's if it `adds`.
+// Rounds x to steps, and adds `count` of the residual's to them.
+AB_INLINE vec add_residual(const ab_integer_results *to, const requantizer *how, int64_t row, int64_t at,
+                           int64_t count, vec x, bool is_signed) {
+    vec other = load_some_bytes(to->residual + row * to->residual_stride + at, count);
+    if (is_signed)
+        other = vec_if_less(vec_splat(INT8_MAX), other, other - (UINT8_MAX + 1), other);
+    vec steps = held_in(how->range, x) + rounder - rounder;
+    return steps * to->add.scale + (other - how->residual_offset) * to->add.residual_scale;
+}
+
+// Stores `count` bytes from column `at` of a row on.
 AB_INLINE void store_requantized(const ab_integer_results *to, const requantizer *how, int64_t row,
-                                 int64_t at, int64_t count, vec x, bool adds) {
-    if (adds) {
-        vec other = load_some_bytes(to->residual + row * to->residual_stride + at, count);
-        if (to->dtype == AB_INT8)
-            other = vec_if_less(vec_splat(INT8_MAX), other, other - (UINT8_MAX + 1), other);
-        vec steps = vec_min(vec_max(x, how->range.low), how->range.high) + rounder - rounder;
-        x = vec_pass_nan(x, steps * to->add.scale + (other - how->residual_offset) * to->add.residual_scale);
-    }
+                                 int64_t at, int64_t count, vec x) {
+    if (to->residual)
+        x = vec_pass_nan(x, add_residual(to, how, row, at, count, x, to->dtype == AB_INT8));
     store_some_bytes((uint8_t *)to->data + row * to->stride + at, count,
-                     quantize(x, adds ? how->added_range : how->range, true));
+                     quantize(x, to->residual ? how->added_range : how->range, true));
 }
 
 static void requantize(const float *x, const ab_integer_results *results) {
     const ab_integer_results to = *results;
     const requantizer how = requantizer_of(&to);
     for (int64_t i = 0; i < to.rows; i++, x += AB_SUMS_WIDTH)
-        FOR_VECTORS(to.columns, store_requantized(&to, &how, i, at, n, vec_load(x + at, n), to.residual));
+        FOR_VECTORS(to.columns, store_requantized(&to, &how, i, at, n, vec_load(x + at, n)));
 }
 
-// (A - a) (B - b) = A B - a (the total of B's column) - b (the total of the row of A - a). In the usual case
-// all rows are alike, and the weights have no zero point.
+typedef struct column_terms {
+    vec_bits totals, zeros, integer_biases;
+    vec scales, biases;
+} column_terms;
+
+AB_INLINE column_terms terms_of(const ab_integer_columns *columns, int64_t at) {
+    return (column_terms){load_bits(columns->totals + at), load_bits(columns->zeros + at),
+                          load_bits(columns->integer_biases + at), vec_load(columns->scales + at, LANES),
+                          vec_load(columns->biases + at, LANES)};
+}
+
+typedef struct corrections {
+    vec_bits offsets;
+    vec factors, biases;
+} corrections;
+
+// (A - a) (B - b) = A B - a (the total of B's column) - b (the total of the row of A - a).
+AB_INLINE corrections corrections_for(column_terms terms, ab_integer_row row) {
+    return (corrections){terms.integer_biases - terms.totals * (uint32_t)row.zero -
+                             terms.zeros * (uint32_t)row.centered_total,
+                         terms.scales * row.scale, terms.biases};
+}
+
+AB_INLINE vec real_of(const float *sums, corrections by) {
+    return __builtin_convertvector((vec_integers)(load_bits(sums) + by.offsets), vec) * by.factors +
+           by.biases;
+}
+
 AB_INLINE void dequantize_column(const ab_integer_columns *columns, const ab_integer_row *rows,
-                                 const float *sums, ab_integer_results to, int64_t at, int64_t count,
-                                 bool is_usual, size_t size, bool adds) {
-    const vec_bits totals = load_bits(columns->totals + at), zeros = load_bits(columns->zeros + at),
-                   integer_biases = load_bits(columns->integer_biases + at);
-    const vec scales = vec_load(columns->scales + at, LANES), biases = vec_load(columns->biases + at, LANES);
-    vec_bits offsets = integer_biases - totals * (uint32_t)rows->zero;
-    vec factors = scales * rows->scale;
+                                 const float *sums, ab_integer_results to, int64_t at, int64_t count) {
+    const column_terms terms = terms_of(columns, at);
     const requantizer how = requantizer_of(&to);
-    for (int64_t i = 0; i < to.rows; i++) {
-        if (!is_usual) {
-            offsets =
-                integer_biases - totals * (uint32_t)rows[i].zero - zeros * (uint32_t)rows[i].centered_total;
-            factors = scales * rows[i].scale;
-        }
-        vec_bits sum = load_bits(sums + i * AB_SUMS_WIDTH + at) + offsets;
-        vec real = __builtin_convertvector((vec_integers)sum, vec) * factors + biases;
-        if (size == 1)
-            store_requantized(&to, &how, i, at, count, real, adds);
+    for (int64_t i = 0; i < to.rows; i++, sums += AB_SUMS_WIDTH) {
+        const corrections by = corrections_for(terms, rows[i]);
+        if (to.dtype == AB_INT32)
+            vec_store((float *)to.data + i * to.stride + at, count, (vec)(load_bits(sums + at) + by.offsets));
         else if (to.dtype == AB_FLOAT32)
-            vec_store((float *)to.data + i * to.stride + at, count, real);
+            vec_store((float *)to.data + i * to.stride + at, count, real_of(sums + at, by));
         else
-            vec_store((float *)to.data + i * to.stride + at, count, (vec)sum);
+            store_requantized(&to, &how, i, at, count, real_of(sums + at, by));
     }
+}
+
+enum { STRIP_VECTORS = 4, STRIP_WIDTH = STRIP_VECTORS * LANES };
+#define FOR_STRIP(j) AB_UNROLL for (int64_t j = 0; (j) < STRIP_VECTORS; (j)++)
+
+AB_INLINE void dequantize_strip(const ab_integer_columns *columns, ab_integer_row row, const float *sums,
+                                ab_integer_results to, int64_t at, bool to_bytes, bool adds) {
+    const requantizer how = requantizer_of(&to);
+    corrections by[STRIP_VECTORS];
+    FOR_STRIP(j) {
+        by[j] = corrections_for(terms_of(columns, at + j * LANES), row);
+    }
+    for (int64_t i = 0; i < to.rows; i++, sums += AB_SUMS_WIDTH) {
+        vec steps[STRIP_VECTORS];
+        FOR_STRIP(j) {
+            vec x = real_of(sums + at + j * LANES, by[j]);
+            if (!to_bytes)
+                vec_store((float *)to.data + i * to.stride + at + j * LANES, LANES, x);
+            steps[j] =
+                (vec)(adds ? round_to_steps(add_residual(&to, &how, i, at + j * LANES, LANES, x, false),
+                                            how.added_range)
+                           : round_to_steps(x, how.range));
+        }
+        if (to_bytes)
+            vec_store_bytes_of_four((uint8_t *)to.data + i * to.stride + at, steps);
+    }
+}
+
+// In the usual case all rows have the same corrections, no NaN can arise, and a residual is unsigned.
+static bool is_usual(const ab_integer_columns *columns, const ab_integer_row *rows,
+                     const ab_integer_results *to) {
+    const float limit = 0x1p60F;
+    bool usual = !columns->has_zeros && to->dtype != AB_INT32 && !(to->residual && to->dtype == AB_INT8);
+    for (int64_t i = 1; i < to->rows; i++)
+        usual &= rows[i].zero == rows->zero && rows[i].scale == rows->scale;
+    if (!usual || to->dtype == AB_FLOAT32)
+        return usual;
+    vec sum = vec_splat(fabsf(rows->scale) +
+                        (to->residual ? fabsf(to->add.scale) + fabsf(to->add.residual_scale) : 0));
+    for (int64_t at = 0; at < AB_SUMS_WIDTH; at += LANES)
+        sum +=
+            vec_abs(vec_load(columns->scales + at, LANES)) + vec_abs(vec_load(columns->biases + at, LANES));
+    return vec_sum(sum) < limit;
 }
 
 static void dequantize_sums(const ab_integer_columns *columns, const ab_integer_row *rows, const void *sums,
                             const ab_integer_results *results) {
-    const size_t size = results->dtype == AB_INT32 || results->dtype == AB_FLOAT32 ? sizeof(float) : 1;
-    bool is_usual = !columns->has_zeros;
-    for (int64_t i = 1; i < results->rows; i++)
-        is_usual &= rows[i].zero == rows->zero && rows[i].scale == rows->scale;
-    for (int64_t at = 0; at < results->columns; at += LANES) {
-        if (at + LANES > results->columns)
-            dequantize_column(columns, rows, sums, *results, at, results->columns - at, false, size,
-                              results->residual);
-        else if (!is_usual)
-            dequantize_column(columns, rows, sums, *results, at, LANES, false, size, results->residual);
+    const int64_t in_strips =
+        is_usual(columns, rows, results) ? results->columns / STRIP_WIDTH * STRIP_WIDTH : 0;
+    for (int64_t at = 0; at < in_strips; at += STRIP_WIDTH) {
+        if (results->dtype == AB_FLOAT32)
+            dequantize_strip(columns, *rows, sums, *results, at, false, false);
         else if (results->residual)
-            dequantize_column(columns, rows, sums, *results, at, LANES, true, 1, true);
-        else if (size == 1)
-            dequantize_column(columns, rows, sums, *results, at, LANES, true, 1, false);
+            dequantize_strip(columns, *rows, sums, *results, at, true, true);
         else
-            dequantize_column(columns, rows, sums, *results, at, LANES, true, sizeof(float), false);
+            dequantize_strip(columns, *rows, sums, *results, at, true, false);
+    }
+    for (int64_t at = in_strips; at < results->columns; at += LANES) {
+        if (at + LANES <= results->columns)
+            dequantize_column(columns, rows, sums, *results, at, LANES);
+        else
+            dequantize_column(columns, rows, sums, *results, at, results->columns - at);
     }
 }
 
@@ -212,6 +287,9 @@ typedef vec packed_sums[AB_WEIGHT_ONLY_ROWS][AB_WEIGHT_ONLY_VECTORS];
 
 AB_INLINE void add_weight(const uint32_t *words, int position, int bits, const block_factors *factors,
                           const float *const *a, int64_t k, int rows, packed_sums sums) {
+    // With few registers the compiler would keep the factors in them, and the sums in memory.
+    if (TILE_VECTORS < AB_WEIGHT_ONLY_VECTORS)
+        __asm__ volatile("" : "+r"(factors));
     FOR_PANEL(j) {
         vec weight = weight_in(words, j, position, bits, factors);
         AB_UNROLL

@@ -19,6 +19,7 @@ const ab_simd SIMD_TABLE = {
     .select = select_values,
     .bytes_to_floats = bytes_to_floats,
     .floats_to_bytes = floats_to_bytes,
+    .sums_to_floats = sums_to_floats,
     .apply = apply_opcode,
     .select_if_less = select_if_less,
     .fold_along = fold_along,

@@ -138,6 +138,8 @@ typedef struct ab_simd {
                             float *y);
     void (*floats_to_bytes)(ab_dtype dtype, const float *x, int64_t count, bool rounds, int32_t zero,
                             void *bytes);
+    // The sums of int32s, which wrap, as floats.
+    void (*sums_to_floats)(const void *a, const void *b, int64_t count, float *y);
     // Any other opcode with one or two arguments, which are of type `dtype`. For one, `b` is `a`.
     void (*apply)(ab_opcode opcode, ab_dtype dtype, const void *a, const void *b, int64_t count,
                   void *results);

@@ -11,7 +11,8 @@
 //   vec_load_bytes(p)        LANES unsigned bytes, as floats
 //   vec_store_bytes(p, v)    the low byte of each lane's bits
 //   vec_sum(a), vec_peak(a)  across the lanes
-// and, if it has an instruction for it, vec_ldexp with HAS_LDEXP.
+// and, if it has a faster way than those below, vec_ldexp with HAS_LDEXP and vec_store_bytes_of_four with
+// HAS_BYTES_OF_FOUR.
 #ifndef AB_CPU_VECTOR_H
 #define AB_CPU_VECTOR_H
 
@@ -70,6 +71,14 @@ AB_INLINE vec vec_abs(vec x) {
 AB_INLINE vec vec_with_sign(vec magnitude, vec x) {
     return (vec)((vec_bits)magnitude | ((vec_bits)x & sign_bit));
 }
+
+#ifndef HAS_BYTES_OF_FOUR
+AB_INLINE void vec_store_bytes_of_four(uint8_t *to, const vec *values) {
+    AB_UNROLL
+    for (int64_t i = 0; i < 4; i++)
+        vec_store_bytes(to + i * LANES, values[i]);
+}
+#endif
 
 #ifndef HAS_LDEXP
 // x * 2^n for whole n within 250 of 0, in two steps so that it overflows and underflows as it should.
