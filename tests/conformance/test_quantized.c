@@ -114,6 +114,79 @@ static void integer_matmul_long_sums(void) {
     }
 }
 
+// Two neighbours in every four bytes share a 16-bit sum on AVX2, for a period of so many bytes. Here their
+// distances from the zero point add up to the most that such a sum holds, and now and then to more.
+static void fill_to_the_brim(trial *t, int64_t row, int64_t zero, int64_t period, int64_t brim) {
+    const ab_layout *a = &t->step.inputs[AB_MATMUL_A].layout;
+    const int64_t depth = row_length(a), least = a->dtype == AB_INT8 ? INT8_MIN : 0;
+    for (int64_t first = 0; first < depth; first += period)
+        for (int64_t pair = first; pair < first + 4; pair += 2) {
+            const int64_t sign = zero > least && one_in(2) ? -1 : 1,
+                          room = sign > 0 ? least + UINT8_MAX - zero : zero - least;
+            int64_t left = brim + (one_in(40) ? random_between(1, one_in(2) ? 2 : 500) : 0);
+            const bool is_one_byte = one_in(8);
+            for (int64_t k = pair, count = period / 2; count > 0 && k < depth; k += k % 2 ? 3 : 1, count--) {
+                int64_t distance = ab_min(room, count == 1 || is_one_byte
+                                                    ? left
+                                                    : random_between(0, ab_min(left, 2 * left / count)));
+                trial_set(t, AB_MATMUL_A, row * depth + k, (double)(zero + sign * distance));
+                left -= distance;
+            }
+        }
+}
+
+// Most columns of the weights are one extreme throughout, so that those sums do reach their limits. In some
+// rounds most rows are far over them, which a sample of the rows can miss.
+static void integer_matmul_small_factors(void) {
+    for (int round = 0; round < 84; round++) {
+        const bool is_deep = round >= 66, is_mixed = round >= 72, after_relu = round % 2;
+        const int64_t rows = is_mixed ? 9 : random_edge(is_deep ? 9 : 65),
+                      columns = 2 + random_edge(is_deep ? 9 : 65),
+                      depth = is_deep ? random_between(5500, 12000) : random_between(1, 400);
+        const ab_layout a = SHAPE(either_sign(), rows, depth), output = SHAPE(AB_INT32, rows, columns);
+        const int64_t least = a.dtype == AB_INT8 ? INT8_MIN : 0;
+        trial t = trial_new(AB_INTEGER_MATMUL, AB_FLOAT32);
+        ab_integer_params_of(&t.step.primitive)->output = AB_INT32;
+        trial_input(&t, AB_MATMUL_A, a, 0, 0);
+        fill_bits(&t.memory, trial_constant(&t, AB_MATMUL_B, SHAPE(AB_INT8, depth, columns), 0, 0));
+        for (int64_t i = 0; i < depth * columns; i++)
+            if (i % columns % 3 < 2)
+                trial_set(&t, AB_MATMUL_B, i, i % columns % 3 ? INT8_MAX : INT8_MIN);
+        trial_input(&t, AB_INTEGER_ROW_ZERO, for_each_of(&output, 1, a.dtype), 0, 0);
+        for (int64_t row = 0; row < rows; row++) {
+            const int64_t zero = least + (after_relu ? 0 : random_between(0, UINT8_MAX));
+            trial_set(&t, AB_INTEGER_ROW_ZERO, row * columns, (double)zero);
+            fill_to_the_brim(&t, row, zero, 8 << round / 2 % 3,
+                             is_mixed && !one_in(3) ? 4000
+                             : after_relu           ? 256
+                                                    : 127);
+        }
+        if (one_in(3))
+            trial_constant(&t, AB_INTEGER_COLUMN_ZERO, column_vector(&output, AB_INT32), INT8_MIN, INT8_MAX);
+        trial_output(&t, output);
+        trial_check(&t);
+    }
+}
+
+// The CPU finishes wide strips of sums in a way that is right only where no NaN arises.
+static void integer_matmul_spoiled_columns(void) {
+    for (int round = 0; round < 8; round++) {
+        trial t = trial_new(AB_INTEGER_MATMUL, AB_FLOAT32);
+        const ab_layout output = SHAPE(round % 2 ? AB_INT8 : AB_UINT8, 7, 130);
+        *ab_integer_params_of(&t.step.primitive) =
+            (ab_integer_params){.output = output.dtype, .output_zero = 20};
+        fill_bits(&t.memory, trial_input(&t, AB_MATMUL_A, SHAPE(AB_UINT8, 7, 16), 0, 0));
+        fill_bits(&t.memory, trial_constant(&t, AB_MATMUL_B, SHAPE(AB_INT8, 16, 130), 0, 0));
+        trial_constant(&t, AB_INTEGER_COLUMN_SCALE, SHAPE(AB_FLOAT32, 130), 0.001, 0.002);
+        trial_output(&t, output);
+        add_epilogue(&t, WITH_BIAS + WITH(RELU), DENSE);
+        spoil_epilogue(&t);
+        if (round / 2 % 2)
+            add_skip_connection(&t);
+        trial_check(&t);
+    }
+}
+
 static void integer_matmul_batches(void) {
     for (int round = 0; round < 12; round++) {
         int64_t m = random_edge(65), k = random_edge(17), n = random_edge(129);
@@ -336,6 +409,8 @@ static void bfloat16_factors_of_convolutions(void) {
 
 const test quantized_tests[] = {TEST(integer_matmul_edges),
                                 TEST(integer_matmul_long_sums),
+                                TEST(integer_matmul_small_factors),
+                                TEST(integer_matmul_spoiled_columns),
                                 TEST(integer_matmul_batches),
                                 TEST(integer_conv_windows),
                                 TEST(integer_conv_layers),

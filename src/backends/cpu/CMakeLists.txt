@@ -1,8 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c kernels/*.c)
 list(APPEND sources simd/portable.c dots/portable.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
-  list(APPEND sources simd/avx2.c simd/avx512.c dots/avx2.c)
-  set_source_files_properties(simd/avx2.c dots/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  list(APPEND sources simd/avx2.c simd/avx512.c dots/avx2.c dots/avx2_rows.c)
+  set_source_files_properties(simd/avx2.c dots/avx2.c dots/avx2_rows.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   set_source_files_properties(simd/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
   include(CheckCCompilerFlag)
   check_c_compiler_flag(-mavxvnni ABREAST_COMPILER_HAS_VNNI) # from GCC 11 and Clang 12 on, which also have AMX

@@ -6,6 +6,7 @@
 #define AB_CPU_DOTS_H
 
 #include "backends/cpu/simd/simd.h"
+#include "base/checked.h"
 
 enum { AB_DOT_COLUMNS = 16, AB_STEP_BYTES = 4, AB_DOT_LINE = AB_DOT_COLUMNS * AB_STEP_BYTES };
 enum { AB_MOST_DOT_ROWS = 48, AB_MOST_DOT_PANELS = AB_SUMS_WIDTH / AB_DOT_COLUMNS };
@@ -14,9 +15,25 @@ enum { AB_MOST_DOT_ROWS = 48, AB_MOST_DOT_PANELS = AB_SUMS_WIDTH / AB_DOT_COLUMN
 typedef enum ab_dot_form {
     AB_DOT_UNSIGNED,
     AB_DOT_SIGNED,
-    AB_DOT_WIDENED, // each step's unsigned bytes as four uint16s, in the order 0, 2, 1, 3
     AB_DOT_BFLOAT16,
 } ab_dot_form;
+
+// Rows an odd number of lines apart do not drive each other out of the cache.
+static inline int64_t ab_odd_lines(int64_t bytes) {
+    return (ab_ceil_div(bytes, AB_DOT_LINE) | 1) * AB_DOT_LINE;
+}
+
+// A block's rows of A, each of which is readable to a whole number of steps.
+typedef struct ab_dot_rows {
+    const uint8_t *first;
+    int64_t stride, count, depth;
+    const ab_integer_row *each; // for the zero points
+    int64_t panels;             // that the rows will meet
+} ab_dot_rows;
+
+// What `prepare` may write: a header, and rows at twice their size.
+enum { AB_PREPARED_HEADER_BYTES = 4 * AB_DOT_LINE };
+#define AB_PREPARED_BYTES(rows, steps) (AB_PREPARED_HEADER_BYTES + (rows) * ((steps) / 8 + 2) * AB_DOT_LINE)
 
 // sums (+)= A B, in int32 that wraps or in float32. A row's sums depend on no other row.
 typedef struct ab_dot_block {
@@ -39,6 +56,9 @@ typedef struct ab_dots {
     void (*multiply)(const ab_dot_block *block);
     void (*open)(void), (*close)(void); // NULL, or what a thread calls around its multiplications
     void (*narrow)(const float *x, int64_t count, void *bfloat16s); // NULL for integers
+    // NULL, or it rewrites a block's rows in memory that starts a cache line, which `multiply` then takes as
+    // A. It subtracts their zero points, so the sums need no correction for those.
+    void (*prepare)(const ab_dot_rows *rows, void *prepared);
     // NULL, or one that is faster for fewer than `row_unit` rows, and has the same form and results.
     const struct ab_dots *for_few_rows;
 } ab_dots;

@@ -23,6 +23,7 @@ enum { TILE_ROWS = 6, PANEL_VECTORS = AB_DOT_COLUMNS / DOT_LANES };
 typedef struct dot_tile {
     const uint8_t *a, *b;
     uint32_t *sums;
+    int64_t row; // its first, in the block
     uintptr_t upcoming, upcoming_step;
 } dot_tile;
 
@@ -31,6 +32,12 @@ typedef struct dot_tile {
 
 AB_INLINE lanes load(const void *from) {
     lanes value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+AB_INLINE int32_t load_step(const void *from) {
+    int32_t value;
     memcpy(&value, from, sizeof value);
     return value;
 }
@@ -56,9 +63,7 @@ AB_INLINE void multiply_tile(const ab_dot_block *block, dot_tile at, int rows, i
             for (int64_t j = 0; j < vectors; j++)
                 b[j] = dot_operand(load(at.b + offset_in_b(j, panel_stride)), part);
             FOR_TILE(i, j) {
-                int32_t a;
-                memcpy(&a, at.a + i * a_stride, sizeof a);
-                sums[i][j] = dot_add(sums[i][j], a, b[j]);
+                sums[i][j] = dot_add(sums[i][j], load_step(at.a + i * a_stride), b[j]);
             }
         }
     }
@@ -69,6 +74,7 @@ AB_INLINE void multiply_tile(const ab_dot_block *block, dot_tile at, int rows, i
 }
 
 typedef void dot_tile_function(const ab_dot_block *block, const dot_tile *place);
+typedef dot_tile_function *dot_tile_table[DOT_VECTORS][TILE_ROWS];
 
 #define FOR_TILE_HEIGHTS(X, vectors)                                                                         \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
@@ -88,10 +94,10 @@ typedef void dot_tile_function(const ab_dot_block *block, const dot_tile *place)
 FOR_TILE_SHAPES(DEFINE_TILE)
 
 #define NAME_TILE(rows, vectors) [(vectors)-1][(rows)-1] = dot_tile_##rows##x##vectors,
-static dot_tile_function *const tile_functions[DOT_VECTORS][TILE_ROWS] = {FOR_TILE_SHAPES(NAME_TILE)};
+static const dot_tile_table tile_functions = {FOR_TILE_SHAPES(NAME_TILE)};
 
 // The rows are dealt evenly, as a tile of one or two would leave the multipliers waiting.
-static void multiply(const ab_dot_block *block) {
+static void multiply_by_tiles(const ab_dot_block *block, const dot_tile_table functions) {
     const int64_t vectors = block->panels * PANEL_VECTORS, down = ab_ceil_div(block->rows, TILE_ROWS);
     const int64_t least_rows = block->rows / down, taller_tiles = block->rows % down;
     const int64_t all_steps = ab_max(1, down * ab_ceil_div(vectors, DOT_VECTORS) * block->steps);
@@ -103,11 +109,16 @@ static void multiply(const ab_dot_block *block) {
             int64_t rows = least_rows + (index < taller_tiles);
             place.a = block->a + row * block->a_stride;
             place.sums = &block->sums[row][vector * DOT_LANES];
-            tile_functions[ab_min(DOT_VECTORS, vectors - vector) - 1][rows - 1](block, &place);
+            place.row = row;
+            functions[ab_min(DOT_VECTORS, vectors - vector) - 1][rows - 1](block, &place);
             place.upcoming += place.upcoming_step * block->steps;
             row += rows;
         }
     }
+}
+
+static void multiply(const ab_dot_block *block) {
+    multiply_by_tiles(block, tile_functions);
 }
 
 #endif

@@ -11,7 +11,8 @@
 #include "backends/cpu/kernels/window.h"
 
 // Deeper rows are gathered a piece at a time, for one block of rows.
-enum { MOST_ROW_BYTES = AB_MOST_TASK_A_BYTES / AB_MOST_DOT_ROWS, ROW_PADDING = 2 * AB_DOT_LINE };
+enum { MOST_ROW_BYTES = AB_MOST_TASK_A_BYTES / AB_MOST_DOT_ROWS };
+enum { ROW_PADDING = 5 * AB_DOT_LINE }; // covers the strides of a gathered and a prepared row, and the header
 
 typedef struct dot_plan {
     const ab_simd *simd;
@@ -27,12 +28,13 @@ typedef struct dot_plan {
     ab_sliding sliding;
     ab_layout a, b, residual, row_zero, row_scale; // the last two have an element for each row of the output
     int64_t most_steps;                            // that are gathered at once
-    int64_t width, column_zero_stride, column_scale_stride, gathered_stride;
+    int64_t width, column_zero_stride, column_scale_stride, row_stride;
+    int64_t prepared_bytes; // of a block of rows
 } dot_plan;
 
 typedef struct dot_task {
     uint32_t sums[AB_MOST_DOT_ROWS][AB_SUMS_WIDTH];
-    uint8_t gathered[AB_MOST_TASK_A_BYTES + AB_MOST_TASK_ROWS * ROW_PADDING];
+    uint8_t gathered[AB_MOST_TASK_A_BYTES + AB_MOST_TASK_ROWS * ROW_PADDING]; // and then the prepared blocks
     ab_integer_columns columns;
     ab_integer_row rows[AB_MOST_TASK_ROWS];
     const ab_call *call;
@@ -166,7 +168,7 @@ static void gather(dot_task *task, ab_span steps) {
     for (int64_t i = 0; i < task->place.rows.count; i++) {
         ab_integer_row *row = &task->rows[i];
         row_writer writer = {plan->dots, task->call->inputs[AB_MATMUL_A],
-                             task->gathered + i * plan->gathered_stride, wanted,
+                             task->gathered + i * plan->row_stride, wanted,
                              .padding = of_integers(plan) ? (uint8_t)(row->zero - shift) : 0};
         if (slides) {
             write_window(task, &pixel, &writer);
@@ -176,10 +178,40 @@ static void gather(dot_task *task, ab_span steps) {
         }
         bool needs_total = task->call->inputs[AB_INTEGER_COLUMN_ZERO] != NULL;
         uint32_t total = first > 0 && needs_total ? (uint32_t)row->centered_total : 0;
-        ab_dot_prepare_row(plan->dots, plan->a.dtype, writer.row, wanted.count * size, steps.count,
+        ab_dot_convert_row(plan->dots, plan->a.dtype, writer.row, wanted.count * size, steps.count,
                            needs_total ? &total : NULL);
         if (needs_total)
             row->centered_total = (int32_t)(total - (uint32_t)wanted.count * (uint32_t)row->zero);
+    }
+}
+
+static uint8_t *prepared_block(dot_task *task, int64_t index) {
+    const dot_plan *plan = task->plan;
+    return task->gathered + (plan->in_place ? 0 : task->place.rows.count * plan->row_stride) +
+           index * plan->prepared_bytes;
+}
+
+// Where a row of the task lies once it has been gathered, if it needs that.
+static const uint8_t *row_at(const dot_task *task, int64_t row) {
+    const dot_plan *plan = task->plan;
+    return (plan->in_place ? (const uint8_t *)task->call->inputs[AB_MATMUL_A] + first_row_offset(task)
+                           : task->gathered) +
+           row * plan->row_stride;
+}
+
+static void fetch_rows(dot_task *task, ab_span steps) {
+    const dot_plan *plan = task->plan;
+    const ab_dots *dots = plan->dots;
+    if (!plan->in_place)
+        gather(task, steps);
+    const int64_t depth =
+        ab_min(steps.count * AB_STEP_BYTES, plan->matrices.depth - steps.first * AB_STEP_BYTES);
+    for (int64_t index = 0; dots->prepare && index * dots->rows < task->place.rows.count; index++) {
+        const ab_span rows = ab_piece(task->place.rows.count, dots->rows, index);
+        dots->prepare(&(ab_dot_rows){row_at(task, rows.first), plan->row_stride, rows.count, depth,
+                                     task->rows + rows.first,
+                                     ab_ceil_div(task->place.columns.count, AB_DOT_COLUMNS)},
+                      prepared_block(task, index));
     }
 }
 
@@ -248,10 +280,6 @@ static void finish(dot_task *task, ab_span rows, ab_span columns) {
 static void multiply_columns(dot_task *task, const uint8_t *panels, ab_span columns) {
     const dot_plan *plan = task->plan;
     const int64_t all_steps = plan->matrices.steps, panel_bytes = plan->matrices.panel_bytes;
-    const int64_t a_stride = plan->in_place ? plan->a.strides[plan->a.rank - 2] : plan->gathered_stride;
-    const uint8_t *a = plan->in_place
-                           ? (const uint8_t *)task->call->inputs[AB_MATMUL_A] + first_row_offset(task)
-                           : task->gathered;
     // Each block of rows prefetches its share of the next columns.
     const int64_t blocks = ab_ceil_div(task->place.rows.count, plan->dots->rows),
                   group_bytes = AB_MOST_DOT_PANELS * panel_bytes;
@@ -260,17 +288,17 @@ static void multiply_columns(dot_task *task, const uint8_t *panels, ab_span colu
         const ab_dots *dots = rows.count < plan->dots->row_unit / 2 && plan->dots->for_few_rows
                                   ? plan->dots->for_few_rows
                                   : plan->dots;
+        const uint8_t *a = dots->prepare ? prepared_block(task, index) : row_at(task, rows.first);
         int64_t done = 0;
         do {
             const ab_span steps = {done, ab_min(plan->most_steps, all_steps - done)};
             if (all_steps > plan->most_steps)
-                gather(task, steps);
-            dots->multiply(
-                &(ab_dot_block){a + rows.first * a_stride, a_stride, rows.count, steps.count,
-                                panels + (1 + done) * AB_DOT_LINE, panel_bytes,
-                                ab_ceil_div(columns.count, AB_DOT_COLUMNS), task->sums, .resumes = done > 0,
-                                .upcoming = (uintptr_t)panels + group_bytes + index * group_bytes / blocks,
-                                .upcoming_bytes = group_bytes / blocks});
+                fetch_rows(task, steps);
+            dots->multiply(&(ab_dot_block){
+                a, plan->row_stride, rows.count, steps.count, panels + (1 + done) * AB_DOT_LINE, panel_bytes,
+                ab_ceil_div(columns.count, AB_DOT_COLUMNS), task->sums, .resumes = done > 0,
+                .upcoming = (uintptr_t)panels + group_bytes + index * group_bytes / blocks,
+                .upcoming_bytes = group_bytes / blocks});
             done += steps.count;
         } while (done < all_steps);
         finish(task, rows, columns);
@@ -289,8 +317,8 @@ static void dot_gemm_task(const ab_call *call, int64_t index, void *workspace) {
     task->first_column = plan->has_groups ? matrix * matrices->columns : 0;
     if (of_integers(plan))
         read_rows(task);
-    if (!plan->in_place && matrices->steps <= plan->most_steps)
-        gather(task, (ab_span){0, matrices->steps});
+    if (matrices->steps <= plan->most_steps)
+        fetch_rows(task, (ab_span){0, matrices->steps});
     const uint8_t *b = (const uint8_t *)call->inputs[AB_MATMUL_B] +
                        (plan->has_groups ? matrix : ab_layout_offset(&plan->b, plan->b.rank - 2, matrix)) *
                            matrices->matrix_bytes;
@@ -330,8 +358,7 @@ static void describe_windows(const ab_step *step, dot_plan *plan) {
 
 static bool can_read_in_place(const dot_plan *plan, const ab_step *step) {
     const ab_dots *dots = plan->dots;
-    return !plan->slides && of_integers(plan) && dots->form != AB_DOT_WIDENED &&
-           ab_dot_shift(dots, plan->a.dtype) == 0 &&
+    return !plan->slides && of_integers(plan) && ab_dot_shift(dots, plan->a.dtype) == 0 &&
            plan->matrices.depth == plan->matrices.steps * AB_STEP_BYTES && plan->matrices.depth > 0 &&
            plan->matrices.steps <= plan->most_steps && plan->partition.rows % dots->row_unit == 0 &&
            !ab_operand_present(&step->inputs[AB_INTEGER_COLUMN_ZERO]);
@@ -340,6 +367,25 @@ static bool can_read_in_place(const dot_plan *plan, const ab_step *step) {
 static ab_layout one_for_each_row(const ab_operand *operand) {
     return ab_operand_present(operand) ? ab_axes_of(&operand->layout, 0, operand->layout.rank - 1)
                                        : operand->layout;
+}
+
+// Decides where a task keeps its rows and how many it takes, and returns the number of tasks.
+static int64_t choose_tasks(const ab_cpu_target *target, const ab_step *step, dot_plan *plan) {
+    const ab_dots *dots = plan->dots;
+    const int64_t step_room =
+        (dots->prepare ? 3 : 1) * (int64_t)AB_STEP_BYTES; // gathered, and prepared at twice that
+    plan->most_steps = MOST_ROW_BYTES / step_room;
+    plan->in_place = can_read_in_place(plan, step);
+    const int64_t steps = ab_min(plan->matrices.steps, plan->most_steps);
+    plan->row_stride =
+        plan->in_place ? plan->a.strides[plan->a.rank - 2] : ab_odd_lines(steps * AB_STEP_BYTES);
+    plan->prepared_bytes = AB_PREPARED_BYTES(dots->rows, steps);
+    plan->partition.aspect = dots->prepare ? 16 : 1;
+    plan->partition.most_rows = AB_MOST_TASK_A_BYTES / ab_max(1, steps * step_room);
+    return plan->matrices.steps > steps
+               ? ab_partition_choose(target, AB_MOST_TASK_A_BYTES, dots->rows, &plan->partition)
+               : ab_partition_choose(target, steps * AB_STEP_BYTES, ab_max(dots->row_unit, AB_TILE_ROWS),
+                                     &plan->partition);
 }
 
 ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
@@ -364,7 +410,6 @@ ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
         .residual = inputs[AB_MATMUL_RESIDUAL].layout,
         .row_zero = one_for_each_row(&inputs[AB_INTEGER_ROW_ZERO]),
         .row_scale = one_for_each_row(&inputs[AB_INTEGER_ROW_SCALE]),
-        .most_steps = MOST_ROW_BYTES / ab_dot_step_bytes(dots),
         .width = ab_layout_last_dim(output),
         .column_zero_stride = inputs[AB_INTEGER_COLUMN_ZERO].layout.strides[0],
         .column_scale_stride = inputs[AB_INTEGER_COLUMN_SCALE].layout.strides[0]};
@@ -372,14 +417,6 @@ ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
         (ab_partition){plan.matrices.count, output->dims[output->rank - 2], .columns = plan.matrices.columns};
     if (ab_primitive_convolves(primitive))
         describe_windows(&step, &plan);
-    plan.in_place = can_read_in_place(&plan, &step);
-    // Rows an odd number of lines apart do not drive each other out of the cache.
-    int64_t row_bytes = ab_min(plan.matrices.steps, plan.most_steps) * ab_dot_step_bytes(dots);
-    plan.gathered_stride = (ab_ceil_div(row_bytes, AB_DOT_LINE) | 1) * AB_DOT_LINE;
-    int64_t task_count =
-        plan.matrices.steps > plan.most_steps
-            ? ab_partition_choose(&planner->target, AB_MOST_TASK_A_BYTES, dots->rows, &plan.partition)
-            : ab_partition_choose(&planner->target, row_bytes, ab_max(dots->row_unit, AB_TILE_ROWS),
-                                  &plan.partition);
+    int64_t task_count = choose_tasks(&planner->target, &step, &plan);
     return ab_planner_add(planner, &step, dot_gemm_task, task_count, &plan, sizeof plan);
 }

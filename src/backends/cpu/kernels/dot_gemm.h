@@ -9,8 +9,8 @@ const ab_dots *ab_dots_for(const ab_cpu_target *target, const ab_primitive *prim
                            const ab_layout *weights);
 
 // A packed matrix is a series of panels, filled out with zeros. Each starts with a line that has the total of
-// each column, if they are integers. A convolution has a matrix [KH * KW * C / groups, O / groups] for each
-// group.
+// each column, or 0 if the sums need no correction for A's zero points. A convolution has a matrix [KH * KW *
+// C / groups, O / groups] for each group.
 typedef struct ab_dot_matrices {
     int64_t count, depth, columns;
     int64_t steps, panel_bytes, matrix_bytes;
@@ -25,16 +25,11 @@ void ab_dot_pack(const ab_dots *dots, const ab_primitive *primitive, const ab_la
 // axes then count matrices.
 ab_status ab_plan_dot_packing(ab_planner *planner, const ab_dots *dots, ab_step *step);
 
-// The bytes that a step of one row takes, in the microkernel's form.
-static inline int64_t ab_dot_step_bytes(const ab_dots *dots) {
-    return dots->form == AB_DOT_WIDENED ? 2 * AB_STEP_BYTES : AB_STEP_BYTES;
-}
-
 // What the microkernel's form adds to each byte of this type: 0, 128 or -128.
 int32_t ab_dot_shift(const ab_dots *dots, ab_dtype dtype);
 // Brings a row of `count` bytes into the microkernel's form, in place, and fills it out to `steps`. If
 // `total` is not NULL, the shifted bytes are added to it.
-void ab_dot_prepare_row(const ab_dots *dots, ab_dtype dtype, uint8_t *row, int64_t count, int64_t steps,
+void ab_dot_convert_row(const ab_dots *dots, ab_dtype dtype, uint8_t *row, int64_t count, int64_t steps,
                         uint32_t *total);
 
 // A vector with an element for each column, as an operand gives it.

@@ -62,7 +62,7 @@ static void pack_panel(const ab_dots *dots, const ab_layout *column, const char 
                     (size_t)(span.count * source_size));
             if (dots->narrow)
                 dots->narrow(floats, span.count, piece[n]);
-            for (int64_t k = 0; !dots->narrow && k < span.count; k++)
+            for (int64_t k = 0; !dots->narrow && !dots->prepare && k < span.count; k++)
                 totals[n] += (uint32_t)piece[n][k];
         }
         for (int64_t k = 0; k < span.count; k += per_step)
@@ -127,21 +127,6 @@ int32_t ab_dot_shift(const ab_dots *dots, ab_dtype dtype) {
     return (dots->form == AB_DOT_SIGNED ? INT8_MIN : 0) - (dtype == AB_INT8 ? INT8_MIN : 0);
 }
 
-// This goes from the end, a piece at a time, since the words overwrite the bytes.
-static void widen(uint8_t *row, int64_t steps) {
-    enum { PIECE = 64, EVEN_BYTES = 0x00FF00FF };
-    for (int64_t end = steps; end > 0; end -= PIECE) {
-        int64_t first = ab_max(0, end - PIECE), count = end - first;
-        uint32_t bytes[PIECE], words[PIECE][2];
-        memcpy(bytes, row + first * AB_STEP_BYTES, (size_t)count * sizeof *bytes);
-        for (int64_t i = 0; i < count; i++) {
-            words[i][0] = bytes[i] & EVEN_BYTES;
-            words[i][1] = bytes[i] >> 8 & EVEN_BYTES;
-        }
-        memcpy(row + first * (int64_t)sizeof *words, words, (size_t)count * sizeof *words);
-    }
-}
-
 // Pieces are summed in 16 bits, of which a vector holds twice as many.
 static uint32_t sum_of_bytes(const uint8_t *bytes, int64_t count, bool are_signed) {
     enum { PIECE = 256 };
@@ -156,7 +141,7 @@ static uint32_t sum_of_bytes(const uint8_t *bytes, int64_t count, bool are_signe
     return sum - (uint32_t)count * top_bit;
 }
 
-void ab_dot_prepare_row(const ab_dots *dots, ab_dtype dtype, uint8_t *row, int64_t count, int64_t steps,
+void ab_dot_convert_row(const ab_dots *dots, ab_dtype dtype, uint8_t *row, int64_t count, int64_t steps,
                         uint32_t *total) {
     if (dots->form != AB_DOT_BFLOAT16 && ab_dot_shift(dots, dtype) != 0)
         for (int64_t i = 0; i < count; i++)
@@ -165,8 +150,6 @@ void ab_dot_prepare_row(const ab_dots *dots, ab_dtype dtype, uint8_t *row, int64
         *total += sum_of_bytes(row, count, dots->form == AB_DOT_SIGNED);
     if (count < steps * AB_STEP_BYTES)
         memset(row + count, 0, (size_t)(steps * AB_STEP_BYTES - count));
-    if (dots->form == AB_DOT_WIDENED)
-        widen(row, steps);
 }
 
 static void read_vector(ab_column_vector vector, ab_span columns, uint32_t absent, void *result) {

@@ -10,7 +10,7 @@
 #include "primitives/step.h"
 
 enum {
-    AB_WORKSPACE_BYTES = 1088 * 1024, // for a Winograd block; most tasks touch under a quarter of it
+    AB_WORKSPACE_BYTES = 1152 * 1024, // for the widest LSTM; most tasks touch under a quarter of it
     // Elements in a task of a stage that does little with each: a few microseconds, well above a hand-off.
     AB_TASK_ELEMENTS = 8 * 1024,
 };

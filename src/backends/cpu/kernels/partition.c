@@ -22,7 +22,8 @@ int64_t ab_partition_choose(const ab_cpu_target *target, int64_t row_bytes, int6
                             ab_partition *self) {
     row_bytes = ab_max(row_bytes, 1);
     int64_t cached_rows = ab_min(AB_MOST_TASK_A_BYTES, target->cache_bytes / 2) / row_bytes;
-    self->task_rows = even_piece(self->rows, ab_min(AB_MOST_TASK_ROWS, cached_rows), row_unit);
+    self->task_rows =
+        even_piece(self->rows, ab_min(ab_min(AB_MOST_TASK_ROWS, self->most_rows), cached_rows), row_unit);
     self->task_columns = ab_round_up(self->columns, AB_SUMS_WIDTH);
     int64_t wanted = target->cores == 1 ? 1 : (int64_t)target->cores * TASKS_PER_CORE;
     while (task_count(self) < wanted &&
@@ -30,7 +31,7 @@ int64_t ab_partition_choose(const ab_cpu_target *target, int64_t row_bytes, int6
                LEAST_TASK_BYTES / row_bytes) {
         bool can_shorten = self->task_rows >= 2 * ab_max(FEWEST_ROWS, row_unit),
              can_narrow = self->task_columns > AB_SUMS_WIDTH;
-        if (can_narrow && (!can_shorten || self->task_columns >= self->task_rows))
+        if (can_narrow && (!can_shorten || self->task_columns >= self->aspect * self->task_rows))
             self->task_columns = ab_round_up(self->task_columns / 2, AB_SUMS_WIDTH);
         else if (can_shorten)
             self->task_rows = ab_round_up(self->task_rows / 2, row_unit);

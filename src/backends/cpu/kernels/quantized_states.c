@@ -43,16 +43,22 @@ void ab_quantize_states(const ab_quantized_layer *layer, const float *const *sta
             simd->floats_to_bytes(AB_UINT8, quotients, length, true, row.zero, quantized->steps[i] + first);
         }
         uint32_t total = 0;
-        ab_dot_prepare_row(layer->dots, AB_UINT8, quantized->steps[i], units, layer->weights.steps, &total);
+        ab_dot_convert_row(layer->dots, AB_UINT8, quantized->steps[i], units, layer->weights.steps, &total);
         row.zero += ab_dot_shift(layer->dots, AB_UINT8);
         row.centered_total = (int32_t)(total - (uint32_t)(units * row.zero));
         quantized->rows[i] = row;
     }
+    if (layer->dots->prepare)
+        layer->dots->prepare(&(ab_dot_rows){quantized->steps[0], sizeof *quantized->steps, count, units,
+                                            quantized->rows,
+                                            ab_ceil_div(layer->weights.columns, AB_DOT_COLUMNS)},
+                             quantized->prepared);
 }
 
 void ab_multiply_states(const ab_quantized_layer *layer, const ab_call *call, ab_quantized_states *states,
                         ab_span columns, float *sums, int64_t stride) {
     const int64_t panel_bytes = layer->weights.panel_bytes, end = columns.first + columns.count;
+    const uint8_t *a = layer->dots->prepare ? states->prepared : states->steps[0];
     const ab_column_operands operands = {
         {call->inputs[AB_RECURRENT_COLUMN_ZERO], layer->zero_stride},
         .scales = {call->inputs[AB_RECURRENT_COLUMN_SCALE], layer->scale_stride}};
@@ -61,10 +67,9 @@ void ab_multiply_states(const ab_quantized_layer *layer, const ab_call *call, ab
         const uint8_t *panels =
             (const uint8_t *)call->inputs[AB_RECURRENT_WEIGHTS] + first / AB_DOT_COLUMNS * panel_bytes;
         const int64_t count = ab_min(AB_SUMS_WIDTH, end - first);
-        layer->dots->multiply(&(ab_dot_block){states->steps[0], sizeof *states->steps, states->count,
-                                              layer->weights.steps, panels + AB_DOT_LINE, panel_bytes,
-                                              ab_ceil_div(count, AB_DOT_COLUMNS), states->sums,
-                                              .upcoming = (uintptr_t)panels});
+        layer->dots->multiply(&(ab_dot_block){
+            a, sizeof *states->steps, states->count, layer->weights.steps, panels + AB_DOT_LINE, panel_bytes,
+            ab_ceil_div(count, AB_DOT_COLUMNS), states->sums, .upcoming = (uintptr_t)panels});
         ab_dot_read_columns(panels, panel_bytes, &operands, (ab_span){first, count}, &states->columns);
         layer->simd->dequantize_sums(
             &states->columns, states->rows, states->sums,

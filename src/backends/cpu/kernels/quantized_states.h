@@ -14,7 +14,8 @@ typedef struct ab_quantized_layer {
 // The hidden states of a few rows at one time step, and room to multiply them.
 typedef struct ab_quantized_states {
     _Alignas(AB_DOT_LINE) uint32_t sums[AB_TILE_ROWS][AB_SUMS_WIDTH];
-    uint8_t steps[AB_TILE_ROWS][2 * AB_MAX_RECURRENT_UNITS + AB_DOT_LINE];
+    uint8_t prepared[AB_PREPARED_BYTES(AB_TILE_ROWS, AB_MAX_RECURRENT_UNITS / AB_STEP_BYTES)];
+    uint8_t steps[AB_TILE_ROWS][AB_MAX_RECURRENT_UNITS + AB_DOT_LINE];
     ab_integer_columns columns;
     ab_integer_row rows[AB_TILE_ROWS];
     int count;

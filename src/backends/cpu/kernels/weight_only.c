@@ -122,13 +122,14 @@ ab_status ab_plan_weight_only_matmul(ab_planner *planner, const ab_step *given) 
     if (!step.inputs[AB_MATMUL_B].packed)
         AB_TRY(ab_plan_repacking(planner, &step.inputs[AB_MATMUL_B], ab_weight_only_packed_size(simd, b),
                                  packing_task, 1, &(packing_plan){simd, *b}, sizeof(packing_plan)));
-    weight_only_plan plan = {simd,
-                             step.primitive.weight_only,
-                             {.count = 1, .rows = a->dims[0], .columns = b->dims[1]},
-                             .depth = a->dims[1],
-                             .panel_words = words_in_column(b) * panel_width(simd),
-                             .a_stride = a->strides[0],
-                             .residual_stride = step.inputs[AB_MATMUL_RESIDUAL].layout.strides[0]};
+    weight_only_plan plan = {
+        simd,
+        step.primitive.weight_only,
+        {.count = 1, .rows = a->dims[0], .columns = b->dims[1], .most_rows = AB_MOST_TASK_ROWS, .aspect = 1},
+        .depth = a->dims[1],
+        .panel_words = words_in_column(b) * panel_width(simd),
+        .a_stride = a->strides[0],
+        .residual_stride = step.inputs[AB_MATMUL_RESIDUAL].layout.strides[0]};
     int64_t task_count = ab_partition_choose(&planner->target, plan.depth * (int64_t)sizeof(float),
                                              AB_TILE_ROWS, &plan.partition);
     return ab_planner_add(planner, &step, weight_only_task, task_count, &plan, sizeof plan);
