@@ -9,10 +9,10 @@
 
 typedef struct ab_future ab_future;
 
-// Runs once, on a thread of the library's, after the request has completed and with no lock held. `future` is
-// borrowed. It may call the library, and wait for any future. For as long as it runs it delays the device's
-// other callbacks, the expiry of queued requests and the freeing of idle memory. It must return: no C++
-// exception and no longjmp may leave it.
+// Runs once, normally on a thread of the library's, after the request has completed and with no lock held.
+// `future` is borrowed. It may call the library, and wait for any future. For as long as it runs it delays
+// the device's other callbacks, the expiry of queued requests and the freeing of idle memory. It must return:
+// no C++ exception and no longjmp may leave it.
 typedef void ab_future_callback(ab_future *future, void *context);
 
 typedef struct ab_submit_options {
@@ -89,5 +89,10 @@ AB_API bool ab_future_queued(ab_future *future);
 // stops at its next slice, segment or loop iteration, or on the CPU between groups of tasks, unless it shares
 // its batch with one that is still wanted. A request on a stream always runs. Any thread.
 AB_API bool ab_future_cancel(ab_future *future);
+
+// For a program whose callback of `blocked` may be waiting for a later one. Runs the next callback that is
+// due on the same device, here and now, and returns whether there was one. That frees its request's place in
+// the queue. Callbacks overlap only if you call this. Any number of threads.
+AB_API bool ab_future_run_next_callback(ab_future *blocked);
 
 #endif

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import atexit
 import concurrent.futures
-import functools
 import importlib
 import os
 import sys
@@ -33,7 +32,7 @@ from ._waiting import (
     this_thread,
     time_left,
 )
-from ._watchdog import Delivery, Watchdog
+from ._watchdog import Watchdog
 
 _Outputs = dict[str, Any]  # arrays, or tensors
 _Callback = Callable[["Future"], object]
@@ -191,7 +190,7 @@ class Future(concurrent.futures.Future[_Outputs]):
             listener.put(self)
 
     def _complete(self, outcome: _native._Outcome) -> None:
-        """Delivers a request that has ended. The library calls this, and the watchdog may do so first."""
+        """Delivers a request that has ended. The library calls this, and the watchdog may do so again."""
         this_thread.runs_callbacks = True
         self._set_outcome(outcome)
         if isinstance(outcome, tuple):
@@ -226,21 +225,19 @@ class Future(concurrent.futures.Future[_Outputs]):
             raise Error("a batch function cannot wait for its own model")
 
 
-def _overdue(devices: frozenset[int]) -> Iterator[Delivery]:
-    """Yields a delivery for each of the devices' requests that has ended, and has callbacks still to run."""
+def _run_overdue(devices: frozenset[int]) -> Iterator[None]:
+    """Runs the callbacks that are behind the devices' blocked ones, and yields after each future's."""
     for future, request in _pending.copy().items():
-        if future._devices.isdisjoint(devices):
-            continue
-        if (
-            future._model is None
-        ):  # `_complete` has begun, and one of the future's own callbacks may be blocked
+        is_being_completed = future._model is None
+        if is_being_completed and not future._devices.isdisjoint(devices):
             if any(future._callbacks):
-                yield functools.partial(future._complete, {})
-        elif (outcome := _native.outcome(request, 0)) is not None:
-            yield functools.partial(future._complete, outcome)
+                future._complete({})
+                yield
+            while _native.run_next_callback(request):
+                yield
 
 
-_watchdog = Watchdog(_overdue)
+_watchdog = Watchdog(_run_overdue)
 
 
 def futures_of(model: object) -> list[Future]:

@@ -18,15 +18,14 @@ from concurrent.futures._base import LOGGER
 STALL_SECONDS = 1.0
 _INTERVAL = 0.1  # seconds between checks
 
-Delivery = Callable[[], object]  # completes one future, and runs its callbacks
 Devices = frozenset[int]  # the identities of a model's devices, any of whose threads may run its callbacks
 
 
 class Watchdog:
-    """Its thread exists only while callbacks run. `overdue` lists what some devices have yet to deliver."""
+    """Its thread exists only while callbacks run. `run_overdue` yields after each delivery."""
 
-    def __init__(self, overdue: Callable[[Devices], Iterable[Delivery]]) -> None:
-        self._overdue = overdue
+    def __init__(self, run_overdue: Callable[[Devices], Iterable[None]]) -> None:
+        self._run_overdue = run_overdue
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
@@ -58,20 +57,19 @@ class Watchdog:
 
     def _check(self) -> None:
         for devices in {devices for devices, _ in self._running.copy().values()}:
-            if self._is_stalled(devices) and (deliveries := list(self._overdue(devices))):
-                _warn()
-                _start(functools.partial(self._deliver, devices, deliveries))
+            if self._is_stalled(devices):
+                _start(functools.partial(self._deliver, devices))
 
     def _is_stalled(self, devices: Devices) -> bool:
         """Whether the devices have callbacks running, and all of them began too long ago."""
         starts = [began for each, began in self._running.copy().values() if each & devices]
         return bool(starts) and time.monotonic() - max(starts) > STALL_SECONDS
 
-    def _deliver(self, devices: Devices, deliveries: list[Delivery]) -> None:
-        for deliver in deliveries:
+    def _deliver(self, devices: Devices) -> None:
+        for _ in self._run_overdue(devices):
+            _warn()
             if not self._is_stalled(devices):  # another thread is making progress
                 return
-            deliver()
 
 
 def _start(target: Callable[[], None]) -> None:

@@ -303,3 +303,7 @@ PyObject *ab_py_cancel(PyObject *Py_UNUSED(module), PyObject *capsule) {
 PyObject *ab_py_queued(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return ask_future(capsule, ab_future_queued);
 }
+
+PyObject *ab_py_run_next_callback(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    return ask_future(capsule, ab_future_run_next_callback);
+}

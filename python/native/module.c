@@ -38,6 +38,7 @@ static PyMethodDef functions[] = {
     {"collect", ab_py_collect, METH_O, NULL},
     {"cancel", ab_py_cancel, METH_O, NULL},
     {"queued", ab_py_queued, METH_O, NULL},
+    {"run_next_callback", ab_py_run_next_callback, METH_O, NULL},
     {"copy", ab_py_copy, METH_VARARGS, NULL},
     {"copy_on_stream", ab_py_copy_on_stream, METH_VARARGS, NULL},
     {"same_bytes", ab_py_same_bytes, METH_VARARGS, NULL},

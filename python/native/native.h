@@ -255,6 +255,7 @@ PyObject *ab_py_watch(PyObject *module, PyObject *capsule);
 PyObject *ab_py_notify(PyObject *module, PyObject *arguments);
 PyObject *ab_py_cancel(PyObject *module, PyObject *capsule);
 PyObject *ab_py_queued(PyObject *module, PyObject *capsule);
+PyObject *ab_py_run_next_callback(PyObject *module, PyObject *capsule);
 
 // submit.c
 

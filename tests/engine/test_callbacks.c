@@ -56,6 +56,41 @@ static void callbacks_that_lag_fill_the_queue_too(void **state) {
     jam_close(&j);
 }
 
+static void note_and_block(ab_future *future, void *context) {
+    atomic_bool *flags = context;
+    atomic_store(&flags[0], true);
+    wait_for_signal(future, &flags[1]);
+}
+
+static void a_caller_may_run_the_callbacks_behind_a_blocked_one(void **state) {
+    (void)state;
+    static atomic_bool flags[2];
+    atomic_int delivered = 0;
+    jam j;
+    jam_open(&j, LINEAR, (ab_model_options){0}, 0);
+    faulty_resume(j.device);
+    ab_tensor *x = make_input(j.model, 1, 0, 0);
+    ab_submit_options options = {.size = sizeof options, .callback = note_and_block, .context = flags};
+    ab_future *blocked, *future;
+    assert_int_equal(submit_x(j.model, x, &options, &blocked), AB_OK);
+    wait_for_signal(NULL, &flags[0]);
+    assert_false(ab_future_run_next_callback(blocked));
+    options = (ab_submit_options){.size = sizeof options, .callback = note_delivery, .context = &delivered};
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(submit_x(j.model, x, &options, &future), AB_OK);
+        ab_future_release(future);
+    }
+    for (ab_time end = ab_clock_after(PATIENCE); atomic_load(&delivered) < 3 && ab_clock_now() < end;) {
+        const int before = atomic_load(&delivered), ran = ab_future_run_next_callback(blocked);
+        assert_int_equal(atomic_load(&delivered), before + ran);
+    }
+    assert_int_equal(atomic_load(&delivered), 3);
+    atomic_store(&flags[1], true);
+    ab_future_release(blocked);
+    jam_submit(&j, x, NULL);
+    jam_close(&j);
+}
+
 // A callback's requests, and what came of waiting for them.
 typedef struct waiter {
     ab_model *model;
@@ -185,6 +220,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_batch_lets_go_of_its_model_once_for_each_request),
         cmocka_unit_test(callbacks_that_lag_fill_the_queue_too),
+        cmocka_unit_test(a_caller_may_run_the_callbacks_behind_a_blocked_one),
         cmocka_unit_test(stream_callbacks_may_wait_for_requests_on_streams),
         cmocka_unit_test(a_callback_may_wait_for_a_future_whose_callback_is_behind_it),
         cmocka_unit_test(callbacks_of_two_devices_may_fill_each_others_queues),

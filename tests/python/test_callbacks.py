@@ -184,6 +184,27 @@ def test_a_callback_may_submit_more_than_the_queue_holds():
         assert floods.get(timeout=PATIENCE)[-1].result(PATIENCE)["y"][0, 0] == 2
 
 
+@pytest.mark.parametrize("flooder", ["another thread", "a later callback"])
+def test_a_callback_may_wait_for_more_submissions_than_the_queue_holds(flooder, monkeypatch):
+    monkeypatch.setattr(abreast._watchdog, "STALL_SECONDS", 0.05)
+    floods, totals = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def flood(_=None):
+        floods.put([gated.model.submit(row(1), timeout=PATIENCE) for _ in range(10_000)])
+
+    def wait(_):
+        if flooder == "another thread":
+            threading.Thread(target=flood).start()
+        else:
+            gated.model.submit(row(1)).add_done_callback(flood)
+        totals.put(sum(future.result()["y"][0, 0] for future in floods.get(timeout=PATIENCE)))
+
+    with GatedModel() as gated:
+        gated.first.add_done_callback(wait)
+        gated.gate.set()
+        assert totals.get(timeout=PATIENCE) == 20_000
+
+
 def test_a_success_that_nobody_watches_runs_no_python_on_the_librarys_thread(device, monkeypatch):
     model, completed = abreast.load(doubler(), device), []
     monkeypatch.setattr(abreast.Future, "_complete", completed.append)

@@ -1,9 +1,10 @@
-// What a user does with a future: waits for it, reads it and cancels it.
+// What a user does with a future: waits for it, reads it, cancels it, and gets past its callback.
 #include "base/checked.h"
 #include "device/stream/callback.h"
 #include "engine/function/user_code.h"
 #include "engine/request/tokens.h"
 #include "engine/schedule/admission.h"
+#include "engine/schedule/completion.h"
 #include "os/fork.h"
 
 // A wake-up costs some 30 us, which is a whole request for a small model on a GPU.
@@ -93,4 +94,15 @@ bool ab_future_queued(ab_future *future) {
 
 bool ab_future_cancel(ab_future *future) {
     return !is_inherited(future) && ab_cancel(future);
+}
+
+bool ab_future_run_next_callback(ab_future *blocked) {
+    if (is_inherited(blocked))
+        return false;
+    const int cancel_state = ab_thread_defer_cancel();
+    ab_scheduler *scheduler = ab_lock_scheduler_of(blocked);
+    bool was_due = ab_run_callback_locked(scheduler);
+    ab_mutex_unlock(&scheduler->lock);
+    ab_thread_restore_cancel(cancel_state);
+    return was_due;
 }

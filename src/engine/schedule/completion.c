@@ -211,8 +211,10 @@ static void run_timers_locked(ab_scheduler *scheduler) {
     ab_withdraw_locked(scheduler, &expired, AB_TIMED_OUT, AB_TOO_LATE);
 }
 
-static void run_callback_locked(ab_scheduler *scheduler) {
+bool ab_run_callback_locked(ab_scheduler *scheduler) {
     AB_ASSERT_LOCKED(&scheduler->lock);
+    if (ab_list_empty(&scheduler->pending_callbacks))
+        return false;
     ab_future *future = ab_future_at(ab_list_pop(&scheduler->pending_callbacks));
     ab_model_queue *queue = future->queue;
     queue->pending_callbacks--;
@@ -225,6 +227,7 @@ static void run_callback_locked(ab_scheduler *scheduler) {
     ab_future_release(future);
     ab_replica_set_release(ab_replica_of(queue)->set);
     ab_mutex_lock(&scheduler->lock);
+    return true;
 }
 
 static void completion_main(void *argument) {
@@ -233,9 +236,7 @@ static void completion_main(void *argument) {
     while (!scheduler->is_stopping) {
         if (scheduler->next_timer != AB_NEVER && scheduler->next_timer <= ab_clock_now())
             run_timers_locked(scheduler);
-        else if (!ab_list_empty(&scheduler->pending_callbacks))
-            run_callback_locked(scheduler);
-        else
+        else if (!ab_run_callback_locked(scheduler))
             ab_cond_wait(&scheduler->completion_cv, &scheduler->lock, scheduler->next_timer);
     }
     ab_mutex_unlock(&scheduler->lock);

@@ -21,6 +21,8 @@ void ab_complete_all(ab_scheduler *scheduler, ab_list *futures);
 void ab_withdraw_locked(ab_scheduler *scheduler, ab_list *futures, ab_status status, const char *why);
 #define AB_TOO_LATE "the request's time ran out before it could be launched"
 
+// Runs the next callback, without the lock, and returns false if none is due.
+bool ab_run_callback_locked(ab_scheduler *scheduler);
 // The thread starts when it is first needed, so a program that only calls `ab_model_run` mostly has none.
 ab_status ab_start_completion_thread_locked(ab_scheduler *scheduler);
 // Has that thread look at deadlines and idle lanes no later than this.
