@@ -38,6 +38,7 @@ _Outputs = dict[str, Any]  # arrays, or tensors
 _Callback = Callable[["Future"], object]
 _pending: dict[Future, _native._Request] = _native.pending
 _CANCELLED = ("the request was cancelled", "cancelled")
+_CALLBACKS_IN_A_TURN = 4096  # so that callbacks which resubmit cannot starve those behind another blocked one
 _exiting = False
 
 
@@ -233,7 +234,9 @@ def _run_overdue(devices: frozenset[int]) -> Iterator[None]:
             if any(future._callbacks):
                 future._complete({})
                 yield
-            while _native.run_next_callback(request):
+            for _ in range(_CALLBACKS_IN_A_TURN):
+                if not _native.run_next_callback(request):
+                    break
                 yield
 
 

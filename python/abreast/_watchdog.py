@@ -37,6 +37,8 @@ class Watchdog:
 
     def begin(self, devices: Devices) -> None:
         """The calling thread is about to run one future's callbacks."""
+        if self._running and self._is_stalled(devices):
+            _warn()
         self._running[threading.get_ident()] = devices, time.monotonic()
         if not self._active.locked():
             _start(self._watch)
@@ -67,7 +69,6 @@ class Watchdog:
 
     def _deliver(self, devices: Devices) -> None:
         for _ in self._run_overdue(devices):
-            _warn()
             if not self._is_stalled(devices):  # another thread is making progress
                 return
 
@@ -79,7 +80,6 @@ def _start(target: Callable[[], None]) -> None:
 
 @functools.cache
 def _warn() -> None:
-    LOGGER.warning(
-        "a done callback of an abreast.Future has run for over %g s, so later ones now run beside it",
-        STALL_SECONDS,
-    )
+    """This takes a thread, since the blocked callback may hold the logger's lock."""
+    message = "a done callback of an abreast.Future has run for over %g s, so later ones now run beside it"
+    _start(functools.partial(LOGGER.warning, message, STALL_SECONDS))

@@ -3,7 +3,7 @@
 // A thread of the library's calls back when a request ends. If it took the interpreter lock for every
 // request, it would fight the callers for that lock. So a success that no callback or listener watches is
 // delivered directly: with no Python code, and by the thread or event loop that waits for it, if there is
-// one. Anything else goes through `Future._complete`, on the library's thread.
+// one. Anything else goes through `Future._complete`, on the thread that calls back.
 //
 // Ctrl-C can stop the package's Python code between any two bytecodes. So this file keeps the table of
 // pending futures, and each call leaves a request with somebody who will deliver it.

@@ -94,6 +94,18 @@ def test_a_callback_may_wait_for_a_later_callback(later, monkeypatch):
     assert len(calls) == 1
 
 
+def test_callbacks_that_overlap_are_warned_of_while_they_do(monkeypatch, caplog):
+    monkeypatch.setattr(abreast._watchdog, "STALL_SECONDS", 0.05)
+    abreast._watchdog._warn.cache_clear()
+    release = threading.Event()
+    with GatedModel() as gated:
+        for future in (gated.first, gated.model.submit(row(2))):
+            future.add_done_callback(lambda _: release.wait(PATIENCE))
+        gated.gate.set()
+        eventually(lambda: "run beside it" in caplog.text)
+        release.set()
+
+
 def test_brief_callbacks_run_one_at_a_time_however_long_they_take_together(monkeypatch):
     clock, threads = [0.0], []
     monkeypatch.setattr(

@@ -97,10 +97,12 @@ bool ab_future_cancel(ab_future *future) {
 }
 
 bool ab_future_run_next_callback(ab_future *blocked) {
-    if (is_inherited(blocked))
+    ab_scheduler *scheduler =
+        !is_inherited(blocked) && ab_future_poll(blocked) ? blocked->callback_scheduler : NULL;
+    if (!scheduler || ab_holds_lane_of(scheduler->driver))
         return false;
     const int cancel_state = ab_thread_defer_cancel();
-    ab_scheduler *scheduler = ab_lock_scheduler_of(blocked);
+    ab_mutex_lock(&scheduler->lock);
     bool was_due = ab_run_callback_locked(scheduler);
     ab_mutex_unlock(&scheduler->lock);
     ab_thread_restore_cancel(cancel_state);

@@ -180,7 +180,8 @@ void ab_end_on_stream(ab_future *future) {
     ab_complete(scheduler, future);
 }
 
-ab_scheduler *ab_lock_scheduler_of(const ab_future *future) {
+// Locks the scheduler that has the request now, and returns it.
+static ab_scheduler *lock_scheduler_of(const ab_future *future) {
     ab_mutex_lock(&future->scheduler->lock);
     ab_scheduler *moved_to = future->moved_to;
     if (!moved_to)
@@ -197,7 +198,7 @@ static bool is_unlaunched_locked(const ab_future *future) {
 }
 
 bool ab_is_unlaunched(ab_future *future) {
-    ab_scheduler *scheduler = ab_lock_scheduler_of(future);
+    ab_scheduler *scheduler = lock_scheduler_of(future);
     bool unlaunched = is_unlaunched_locked(future);
     ab_mutex_unlock(&scheduler->lock);
     return unlaunched;
@@ -205,7 +206,7 @@ bool ab_is_unlaunched(ab_future *future) {
 
 bool ab_cancel(ab_future *future) {
     atomic_store_explicit(&future->request.is_cancelled, true, memory_order_relaxed);
-    ab_scheduler *scheduler = ab_lock_scheduler_of(future);
+    ab_scheduler *scheduler = lock_scheduler_of(future);
     bool unlaunched = is_unlaunched_locked(future);
     if (future->is_queued)
         cancel_queued_locked(scheduler, future);

@@ -23,8 +23,6 @@ ab_status ab_admit_to_stream(ab_future *future, ab_timeout wait_for_room);
 void ab_retract_from_stream(ab_future *future);
 void ab_end_on_stream(ab_future *future);
 
-// Locks the scheduler that has the request now, and returns it.
-ab_scheduler *ab_lock_scheduler_of(const ab_future *future);
 // Whether the request has yet to be launched at all.
 bool ab_is_unlaunched(ab_future *future);
 // Returns whether the request was unlaunched. One that is queued completes at once, also if it is between

@@ -97,6 +97,7 @@ void ab_complete(ab_scheduler *scheduler, ab_future *future) {
     } else if (!future->callback) {
         publish_and_release(future);
     } else {
+        future->callback_scheduler = scheduler;
         ab_future_publish(future);
         ab_mutex_lock(&scheduler->lock);
         ab_list_append(&scheduler->pending_callbacks, &future->link);

@@ -2,7 +2,8 @@
 // model's accounts. Then it is completed, with no lock held, since that may drop the last reference to the
 // device.
 //
-// Callbacks and timers run on the completion thread, so that a slow callback never holds a lane.
+// Callbacks and timers run on the completion thread, so that a slow callback never holds a lane. The user may
+// lend another thread for the callbacks behind a blocked one.
 #ifndef AB_ENGINE_SCHEDULE_COMPLETION_H
 #define AB_ENGINE_SCHEDULE_COMPLETION_H
 

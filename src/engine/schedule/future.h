@@ -28,6 +28,8 @@ struct ab_future {
     // NULL, or the scheduler that failover has handed it to, which is retained if it is counted. It is set
     // once, under the lock of `scheduler`.
     struct ab_scheduler *moved_to;
+    // Whichever of the two has its callback, or NULL. It is set before the future is published.
+    struct ab_scheduler *callback_scheduler;
 
     // The lock of `moved_to`, or else of `scheduler`, guards these five.
     ab_list link;     // in the queue, among the blocked, or among the pending callbacks
