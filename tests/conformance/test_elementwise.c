@@ -163,7 +163,6 @@ static void elementwise_broadcasts(void) {
     for_each_type(AB_ELEMENTWISE, EDGE_COUNT + 2, broadcast_case);
 }
 
-// x^2 - y, where x lies transposed, y does so and is repeated too, and the rows are short or long.
 // This is what follows an integer product whose bias is not a constant. The sums wrap, and then round.
 static void elementwise_integer_sums_to_floats(void) {
     for (int round = 0; round < 12; round++) {
@@ -181,6 +180,7 @@ static void elementwise_integer_sums_to_floats(void) {
     }
 }
 
+// x^2 - y, where x lies transposed, y does so and is repeated too, and the rows are short or long.
 static void crosswise_case(ab_dtype dtype, int round) {
     if (!ab_dtype_is_float(dtype))
         return;

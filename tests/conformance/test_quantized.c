@@ -142,7 +142,8 @@ static void integer_matmul_small_factors(void) {
         const bool is_deep = round >= 66, is_mixed = round >= 72, after_relu = round % 2;
         const int64_t rows = is_mixed ? 9 : random_edge(is_deep ? 9 : 65),
                       columns = 2 + random_edge(is_deep ? 9 : 65),
-                      depth = is_deep ? random_between(5500, 12000) : random_between(1, 400);
+                      depth = is_deep ? random_between(5500, 9000) * (round % 4 < 2 ? 1 : 4)
+                                      : random_between(1, 400);
         const ab_layout a = SHAPE(either_sign(), rows, depth), output = SHAPE(AB_INT32, rows, columns);
         const int64_t least = a.dtype == AB_INT8 ? INT8_MIN : 0;
         trial t = trial_new(AB_INTEGER_MATMUL, AB_FLOAT32);

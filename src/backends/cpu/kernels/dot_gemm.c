@@ -206,11 +206,13 @@ static void fetch_rows(dot_task *task, ab_span steps) {
         gather(task, steps);
     const int64_t depth =
         ab_min(steps.count * AB_STEP_BYTES, plan->matrices.depth - steps.first * AB_STEP_BYTES);
+    const int64_t columns = steps.count < plan->matrices.steps
+                                ? ab_min(AB_SUMS_WIDTH, task->place.columns.count)
+                                : task->place.columns.count;
     for (int64_t index = 0; dots->prepare && index * dots->rows < task->place.rows.count; index++) {
         const ab_span rows = ab_piece(task->place.rows.count, dots->rows, index);
         dots->prepare(&(ab_dot_rows){row_at(task, rows.first), plan->row_stride, rows.count, depth,
-                                     task->rows + rows.first,
-                                     ab_ceil_div(task->place.columns.count, AB_DOT_COLUMNS)},
+                                     task->rows + rows.first, ab_ceil_div(columns, AB_DOT_COLUMNS)},
                       prepared_block(task, index));
     }
 }
@@ -372,15 +374,20 @@ static ab_layout one_for_each_row(const ab_operand *operand) {
 // Decides where a task keeps its rows and how many it takes, and returns the number of tasks.
 static int64_t choose_tasks(const ab_cpu_target *target, const ab_step *step, dot_plan *plan) {
     const ab_dots *dots = plan->dots;
-    const int64_t step_room =
-        (dots->prepare ? 3 : 1) * (int64_t)AB_STEP_BYTES; // gathered, and prepared at twice that
-    plan->most_steps = MOST_ROW_BYTES / step_room;
+    // Prepared rows take twice the room of gathered ones, beside them. They are so slow to make that a task
+    // rather takes few deep ones than make them again for each group of columns, or share them with another
+    // task.
+    enum { FEWEST_PREPARED_ROWS = 12, PREPARED_ASPECT = 16 };
+    const int64_t step_room = (dots->prepare ? 3 : 1) * (int64_t)AB_STEP_BYTES;
+    const bool is_prepared_whole =
+        dots->prepare && plan->matrices.steps * step_room <= AB_MOST_TASK_A_BYTES / FEWEST_PREPARED_ROWS;
+    plan->most_steps = is_prepared_whole ? plan->matrices.steps : MOST_ROW_BYTES / step_room;
     plan->in_place = can_read_in_place(plan, step);
     const int64_t steps = ab_min(plan->matrices.steps, plan->most_steps);
     plan->row_stride =
         plan->in_place ? plan->a.strides[plan->a.rank - 2] : ab_odd_lines(steps * AB_STEP_BYTES);
     plan->prepared_bytes = AB_PREPARED_BYTES(dots->rows, steps);
-    plan->partition.aspect = dots->prepare ? 16 : 1;
+    plan->partition.aspect = dots->prepare ? PREPARED_ASPECT : 1;
     plan->partition.most_rows = AB_MOST_TASK_A_BYTES / ab_max(1, steps * step_room);
     return plan->matrices.steps > steps
                ? ab_partition_choose(target, AB_MOST_TASK_A_BYTES, dots->rows, &plan->partition)

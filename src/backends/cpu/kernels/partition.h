@@ -16,7 +16,7 @@ typedef struct ab_partition {
 } ab_partition;
 
 // Fills in the tasks' size, and returns their number. A task's rows are a multiple of `row_unit`. Unless they
-// are that few, they take at most AB_MOST_TASK_A_BYTES, and half of the cache.
+// are that few, they are within `most_rows`, and take at most AB_MOST_TASK_A_BYTES, and half of the cache.
 int64_t ab_partition_choose(const ab_cpu_target *target, int64_t row_bytes, int64_t row_unit,
                             ab_partition *self);
 

@@ -11,7 +11,8 @@ enum {
     // The GEMMs' work goes by the product of the inputs and outputs, and the transforms' by their sum. Below
     // this ratio, the transforms cost what the GEMMs save.
     LEAST_RATIO = 16,
-    MOST_CHANNELS = 512, // so that a block fits the workspace
+    MOST_BLOCK_BYTES = 1088 * 1024,
+    MOST_CHANNELS = 512, // so that a block has enough tiles
     // This bounds the weights of one tap. The packed form is 16/9 as large, so wider layers are bound by
     // memory.
     MOST_WEIGHTS = 128 * 1024,
@@ -19,6 +20,7 @@ enum {
     CACHED_TILES = 36, // enough if the weights stay in the cache
     PLANE_GAP = 16,    // keeps the planes of the terms in different cache sets
 };
+_Static_assert(MOST_BLOCK_BYTES <= (int)AB_WORKSPACE_BYTES, "a block lives in the workspace");
 
 typedef struct winograd_plan {
     ab_sliding tiles; // a window of 4 x 4 that moves by 2
@@ -155,7 +157,7 @@ static void winograd_task(const ab_call *call, int64_t index, void *workspace) {
 // The tasks are long, so their number is brought near a multiple of the cores.
 static int64_t choose_blocking(const ab_cpu_target *target, int64_t channels, ab_blocking *blocking) {
     int64_t room =
-        (int64_t)((AB_WORKSPACE_BYTES - sizeof(tile_block)) / sizeof(float) / TERMS) - PLANE_GAP - PLANE_GAP;
+        (int64_t)((MOST_BLOCK_BYTES - sizeof(tile_block)) / sizeof(float) / TERMS) - PLANE_GAP - PLANE_GAP;
     int64_t tiles = ab_min(MOST_TILES, room / (ab_round_up(channels, PLANE_GAP) + target->simd->panel_width));
     if (TERMS * channels * blocking->columns * (int64_t)sizeof(float) <= target->cache_bytes / 2)
         tiles = ab_min(tiles, CACHED_TILES);

@@ -148,11 +148,13 @@ AB_INLINE vec real_of(const float *sums, corrections by) {
 }
 
 AB_INLINE void dequantize_column(const ab_integer_columns *columns, const ab_integer_row *rows,
-                                 const float *sums, ab_integer_results to, int64_t at, int64_t count) {
+                                 const float *sums, ab_integer_results to, int64_t at, int64_t count,
+                                 bool are_alike) {
     const column_terms terms = terms_of(columns, at);
     const requantizer how = requantizer_of(&to);
+    const corrections common = corrections_for(terms, *rows);
     for (int64_t i = 0; i < to.rows; i++, sums += AB_SUMS_WIDTH) {
-        const corrections by = corrections_for(terms, rows[i]);
+        const corrections by = are_alike ? common : corrections_for(terms, rows[i]);
         if (to.dtype == AB_INT32)
             vec_store((float *)to.data + i * to.stride + at, count, (vec)(load_bits(sums + at) + by.offsets));
         else if (to.dtype == AB_FLOAT32)
@@ -188,15 +190,15 @@ AB_INLINE void dequantize_strip(const ab_integer_columns *columns, ab_integer_ro
     }
 }
 
-// In the usual case all rows have the same corrections, no NaN can arise, and a residual is unsigned.
-static bool is_usual(const ab_integer_columns *columns, const ab_integer_row *rows,
-                     const ab_integer_results *to) {
+// Strips leave out the tests for NaN and for a signed residual. No NaN can arise while the scales and biases
+// are far from overflowing, and a NaN among them fails that comparison.
+static bool suits_strips(const ab_integer_columns *columns, const ab_integer_row *rows,
+                         const ab_integer_results *to) {
     const float limit = 0x1p60F;
-    bool usual = !columns->has_zeros && to->dtype != AB_INT32 && !(to->residual && to->dtype == AB_INT8);
-    for (int64_t i = 1; i < to->rows; i++)
-        usual &= rows[i].zero == rows->zero && rows[i].scale == rows->scale;
-    if (!usual || to->dtype == AB_FLOAT32)
-        return usual;
+    if (to->dtype == AB_FLOAT32)
+        return true;
+    if (to->dtype == AB_INT32 || (to->residual && to->dtype == AB_INT8))
+        return false;
     vec sum = vec_splat(fabsf(rows->scale) +
                         (to->residual ? fabsf(to->add.scale) + fabsf(to->add.residual_scale) : 0));
     for (int64_t at = 0; at < AB_SUMS_WIDTH; at += LANES)
@@ -207,8 +209,11 @@ static bool is_usual(const ab_integer_columns *columns, const ab_integer_row *ro
 
 static void dequantize_sums(const ab_integer_columns *columns, const ab_integer_row *rows, const void *sums,
                             const ab_integer_results *results) {
+    bool are_alike = !columns->has_zeros; // all the rows have the same corrections
+    for (int64_t i = 1; i < results->rows; i++)
+        are_alike &= rows[i].zero == rows->zero && rows[i].scale == rows->scale;
     const int64_t in_strips =
-        is_usual(columns, rows, results) ? results->columns / STRIP_WIDTH * STRIP_WIDTH : 0;
+        are_alike && suits_strips(columns, rows, results) ? results->columns / STRIP_WIDTH * STRIP_WIDTH : 0;
     for (int64_t at = 0; at < in_strips; at += STRIP_WIDTH) {
         if (results->dtype == AB_FLOAT32)
             dequantize_strip(columns, *rows, sums, *results, at, false, false);
@@ -218,10 +223,12 @@ static void dequantize_sums(const ab_integer_columns *columns, const ab_integer_
             dequantize_strip(columns, *rows, sums, *results, at, true, false);
     }
     for (int64_t at = in_strips; at < results->columns; at += LANES) {
-        if (at + LANES <= results->columns)
-            dequantize_column(columns, rows, sums, *results, at, LANES);
+        if (at + LANES > results->columns)
+            dequantize_column(columns, rows, sums, *results, at, results->columns - at, false);
+        else if (are_alike)
+            dequantize_column(columns, rows, sums, *results, at, LANES, true);
         else
-            dequantize_column(columns, rows, sums, *results, at, results->columns - at);
+            dequantize_column(columns, rows, sums, *results, at, LANES, false);
     }
 }
 
