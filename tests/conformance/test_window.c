@@ -110,6 +110,28 @@ static void conv_many_groups(void) {
     for_required_types(AB_CONV, 12, many_groups_case);
 }
 
+// An infinity or NaN stays in its own group, whichever groups share a GEMM. The trials are small enough to be
+// checked whole.
+static void spoiled_group_case(ab_dtype dtype, int round) {
+    static const int32_t sizes[][3] = {{16, 4, 4}, {12, 2, 6}, {3, 3, 5}, {20, 1, 4}, {4, 8, 8}};
+    static const double values[] = {INFINITY, -INFINITY, NAN};
+    const int32_t *size = sizes[round % AB_COUNT_OF(sizes)];
+    trial t = trial_new(AB_CONV, dtype);
+    t.pack = true;
+    const ab_window window = round % 3 ? random_window() : square_window(1 + round % 2 * 2, 1);
+    const ab_layout x = random_images(dtype, &window, (int64_t)size[0] * size[1]);
+    convolve(&t, one_in(4) ? reorder(x, channels_first) : x, (int64_t)size[0] * size[2], window, size[0],
+             round % AB_ACTIVATION_COUNT * EPILOGUE_FORMS + (int)random_between(0, EPILOGUE_FORMS - 1));
+    for (size_t i = 0; i < AB_COUNT_OF(values); i++)
+        trial_set(&t, AB_CONV_X, random_between(0, ab_layout_elements(&x) - 1), values[i]);
+    t.note = "with infinities and NaN";
+    trial_check(&t);
+}
+
+static void conv_spoiled_groups(void) {
+    for_required_types(AB_CONV, 3 * AB_ACTIVATION_COUNT, spoiled_group_case);
+}
+
 // Images of several tiles in both directions, wide windows, and dilations larger than a tile.
 static void large_depthwise_case(ab_dtype dtype, int round) {
     static const ab_window windows[] = {{{7, 7}, {1, 1}, {1, 1}, {3, 3}, {3, 3}},
@@ -288,11 +310,20 @@ static void pool_windows(void) {
     for_required_types(AB_POOL, 2, model_pool_case);
 }
 
-const test window_tests[] = {TEST(conv_channel_edges),  TEST(conv_windows_and_strides),
-                             TEST(conv_few_channels),   TEST(conv_deep_windows),
-                             TEST(conv_columns),        TEST(conv_groups),
-                             TEST(conv_many_groups),    TEST(conv_depthwise_tiles),
-                             TEST(conv_epilogues),      TEST(conv_epilogues_by_kind),
-                             TEST(conv_depthwise_rows), TEST(conv_resnet_layers),
-                             TEST(conv_large_tiles),    TEST(conv_reproducible_rows),
-                             TEST(pool_windows),        {0}};
+const test window_tests[] = {TEST(conv_channel_edges),
+                             TEST(conv_windows_and_strides),
+                             TEST(conv_few_channels),
+                             TEST(conv_deep_windows),
+                             TEST(conv_columns),
+                             TEST(conv_groups),
+                             TEST(conv_many_groups),
+                             TEST(conv_depthwise_tiles),
+                             TEST(conv_epilogues),
+                             TEST(conv_epilogues_by_kind),
+                             TEST(conv_depthwise_rows),
+                             TEST(conv_resnet_layers),
+                             TEST(conv_large_tiles),
+                             TEST(conv_reproducible_rows),
+                             TEST(conv_spoiled_groups),
+                             TEST(pool_windows),
+                             {0}};

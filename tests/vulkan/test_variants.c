@@ -24,7 +24,7 @@ static const struct {
     [AB_SHADER_ROWWISE] = {AB_ROWS_SHORT_NORM + 1, true},
     [AB_SHADER_SCAN] = {2, false},
     [AB_SHADER_GEMM_TILED] = {AB_GEMM_WEIGHT_ONLY + 1, true},
-    [AB_SHADER_GROUPED_CONV] = {1, true},
+    [AB_SHADER_GROUPED_CONV] = {2, true},
     [AB_SHADER_DEPTHWISE] = {1, true},
     [AB_SHADER_IM2ROW] = {1, true},
     [AB_SHADER_ELEMENTWISE_RUNS] = {1, true},

@@ -52,9 +52,16 @@ void ab_gpu_pack_merged_groups(const ab_primitive *conv, const ab_layout *weight
     }
 }
 
+ab_gpu_filters ab_gpu_filters_of(const ab_step *step) {
+    const ab_operand *weights = &step->inputs[AB_CONV_WEIGHTS];
+    if (!weights->packed)
+        return (ab_gpu_filters){weights->layout, 1};
+    const int64_t merged = ab_max(ab_gpu_merged_groups(&step->primitive, &weights->layout), 1);
+    return (ab_gpu_filters){packed_form(&weights->layout, merged), merged};
+}
+
 void ab_gpu_merge_groups(ab_step *step) {
-    ab_layout *weights = &step->inputs[AB_CONV_WEIGHTS].layout;
-    int64_t merged = ab_max(ab_gpu_merged_groups(&step->primitive, weights), 1);
-    *weights = packed_form(weights, merged);
-    step->primitive.conv.groups /= (int32_t)merged;
+    const ab_gpu_filters filters = ab_gpu_filters_of(step);
+    step->inputs[AB_CONV_WEIGHTS].layout = filters.layout;
+    step->primitive.conv.groups /= (int32_t)filters.merged;
 }

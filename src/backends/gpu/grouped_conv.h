@@ -1,6 +1,8 @@
-// Grouped convolution as a batch of implicit GEMMs. A narrow group would fill neither a
-// vector of the input nor a tile of the output, so neighbouring groups are merged into one, whose weights are
-// block-diagonal. The zeros in them turn an infinity or NaN of one group into NaN in the others.
+// Grouped convolution as a batch of implicit GEMMs. A narrow group would fill neither a vector of the input
+// nor a tile of the output, so neighbouring groups are merged into one, whose weights are block-diagonal.
+//
+// The zeros in those weights turn an infinity or NaN of one group into NaN in the others. Every epilogue
+// passes NaN on, so a second kernel finds such results, and computes them again from their own group alone.
 #ifndef AB_GPU_GROUPED_CONV_H
 #define AB_GPU_GROUPED_CONV_H
 
@@ -16,5 +18,13 @@ void ab_gpu_pack_merged_groups(const ab_primitive *conv, const ab_layout *weight
 
 // Rewrites a step with such packed weights as the convolution of the merged groups.
 void ab_gpu_merge_groups(ab_step *step);
+
+// A grouped convolution's weights, packed or not, as a kernel reads them that keeps the groups apart.
+typedef struct ab_gpu_filters {
+    ab_layout layout; // dense
+    int64_t merged;   // in each tap, group g's channels come after those of g % merged other groups
+} ab_gpu_filters;
+
+ab_gpu_filters ab_gpu_filters_of(const ab_step *step);
 
 #endif

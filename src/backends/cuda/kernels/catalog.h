@@ -45,7 +45,8 @@ typedef enum ab_cuda_target {
     X(recurrent, recurrent_one_row) X(recurrent, recurrent_rows)                                             \
     AB_CUDA_FLOATS(X, rowwise, norm) AB_CUDA_HALVES(X, rowwise, short_norm)                                  \
     AB_CUDA_FLOATS(X, rowwise, softmax) AB_CUDA_FLOATS(X, affine, affine)                                    \
-    AB_CUDA_FLOATS(X, window, pool) AB_CUDA_FLOATS(X, window, grouped_conv)                                  \
+    AB_CUDA_FLOATS(X, window, pool)                                                                          \
+    AB_CUDA_FLOATS(X, window, grouped_conv) AB_CUDA_FLOATS(X, window, repair_merged_groups)                  \
     AB_CUDA_FLOATS(X, depthwise, depthwise_short) AB_CUDA_FLOATS(X, depthwise, depthwise_long)               \
     X(window, pool_u8) X(integer_operands, pad_image) X(integer_operands, row_totals)                        \
     X(rowwise, round_to_float8) X(rowwise, short_norm_float8)                                                \

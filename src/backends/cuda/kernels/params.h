@@ -343,10 +343,11 @@ typedef struct ab_strided_matmul_args {
 // Pooling, and the convolutions that are not GEMMs.
 
 typedef struct ab_window_args {
-    int64_t count;               // threads with work
+    int64_t count;               // a pool's threads with work, or a convolution's results
     int64_t height, width;       // of the input
     int64_t channels;            // of the output
     int64_t group_in, group_out; // channels in a group
+    int64_t tap_pitch, merged;   // of the filters; see gpu/grouped_conv.h
     int64_t out_height, out_width;
     ab_strides x;
     ab_window window;

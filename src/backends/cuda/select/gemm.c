@@ -283,5 +283,8 @@ ab_status ab_cuda_select_conv(ab_cuda_selector *selector, const ab_step *step) {
         return ab_cuda_select_direct_conv(selector, step);
     ab_cuda_gemm_draft made;
     AB_TRY(ab_cuda_draft_conv(selector, &plain, &made));
-    return add_gemm(selector, &made);
+    AB_TRY(add_gemm(selector, &made));
+    return plain.primitive.conv.groups < step->primitive.conv.groups
+               ? ab_cuda_select_merged_groups_repair(selector, step)
+               : AB_OK;
 }

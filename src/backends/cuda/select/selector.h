@@ -23,7 +23,7 @@ ab_cuda_select ab_cuda_select_copy, ab_cuda_select_gather, ab_cuda_select_elemen
     ab_cuda_select_rowwise, ab_cuda_select_pool, ab_cuda_select_direct_conv, ab_cuda_select_im2row,
     ab_cuda_select_matmul, ab_cuda_select_conv, ab_cuda_select_attention, ab_cuda_select_scan,
     ab_cuda_select_sort, ab_cuda_select_scatter, ab_cuda_select_recurrent, ab_cuda_select_paged_attention,
-    ab_cuda_select_integer_gemm, ab_cuda_select_weight_only_matmul;
+    ab_cuda_select_integer_gemm, ab_cuda_select_weight_only_matmul, ab_cuda_select_merged_groups_repair;
 
 // Returns a call on the step's operands, with zeroed arguments and enough blocks of `block` threads to give
 // `threads` in all.

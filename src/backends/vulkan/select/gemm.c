@@ -154,5 +154,8 @@ ab_status ab_vulkan_select_conv(ab_vulkan_selector *selector, const ab_step *giv
     if (step.primitive.conv.groups > 1 &&
         ab_layout_last_dim(&weights->layout) % ab_vector_width(weights->layout.dtype) != 0)
         return ab_vulkan_select_grouped_conv(selector, given);
-    return select_implicit_gemm(selector, &step);
+    AB_TRY(select_implicit_gemm(selector, &step));
+    return step.primitive.conv.groups < given->primitive.conv.groups
+               ? ab_vulkan_select_merged_groups_repair(selector, given)
+               : AB_OK;
 }

@@ -24,7 +24,8 @@ typedef ab_status ab_vulkan_select(ab_vulkan_selector *selector, const ab_step *
 ab_vulkan_select ab_vulkan_select_copy, ab_vulkan_select_gather, ab_vulkan_select_elementwise,
     ab_vulkan_select_reduce, ab_vulkan_select_rowwise, ab_vulkan_select_pool, ab_vulkan_select_grouped_conv,
     ab_vulkan_select_matmul, ab_vulkan_select_conv, ab_vulkan_select_attention, ab_vulkan_select_scan,
-    ab_vulkan_select_depthwise, ab_vulkan_select_im2row, ab_vulkan_select_recurrent;
+    ab_vulkan_select_depthwise, ab_vulkan_select_im2row, ab_vulkan_select_recurrent,
+    ab_vulkan_select_merged_groups_repair;
 
 // A dispatch that is being built. Its frame (shaders/params.h) is the index space that its threads cover.
 //

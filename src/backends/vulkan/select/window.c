@@ -1,5 +1,6 @@
 // Shader selection for pooling, for im2row, and for the convolutions that are not GEMMs.
 #include "backends/gpu/depthwise.h"
+#include "backends/gpu/grouped_conv.h"
 #include "backends/vulkan/select/selector.h"
 
 // Starts a dispatch with a thread for each run of an output pixel's channels, which walks that pixel's
@@ -40,20 +41,34 @@ ab_status ab_vulkan_select_depthwise(ab_vulkan_selector *selector, const ab_step
     return AB_VULKAN_ADD(selector, &draft, &params);
 }
 
-ab_status ab_vulkan_select_grouped_conv(ab_vulkan_selector *selector, const ab_step *step) {
-    const ab_layout *x = &step->inputs[0].layout, *output = &step->output.layout;
-    const ab_conv_params *conv = &step->primitive.conv;
-    ab_vulkan_grouped_conv params = {.epilogue = ab_vulkan_epilogue_of(step),
+static ab_status add_grouped_conv(ab_vulkan_selector *selector, const ab_step *given, int form) {
+    const ab_gpu_filters filters = ab_gpu_filters_of(given);
+    ab_step step = *given;
+    step.inputs[AB_CONV_WEIGHTS].layout = filters.layout;
+    const ab_layout *x = &step.inputs[0].layout, *output = &step.output.layout;
+    const ab_conv_params *conv = &step.primitive.conv;
+    ab_vulkan_grouped_conv params = {.epilogue = ab_vulkan_epilogue_of(&step),
                                      .group_inputs = (int)(x->dims[3] / conv->groups),
                                      .group_outputs = (int)(output->dims[3] / conv->groups),
                                      .channel_pitch = (int)x->strides[3],
-                                     .down = ab_vulkan_side_of(step, &conv->window, 0),
-                                     .across = ab_vulkan_side_of(step, &conv->window, 1)};
+                                     .tap_pitch = (int)filters.layout.dims[3],
+                                     .merged = (int)filters.merged,
+                                     .down = ab_vulkan_side_of(&step, &conv->window, 0),
+                                     .across = ab_vulkan_side_of(&step, &conv->window, 1)};
     ab_vulkan_draft draft = ab_vulkan_draft_of(
-        step, (ab_vulkan_variant){.kernel = AB_SHADER_GROUPED_CONV, .dtype = x->dtype}, output);
+        &step, (ab_vulkan_variant){.kernel = AB_SHADER_GROUPED_CONV, .dtype = x->dtype, .form = form},
+        output);
     ab_vulkan_follow(&draft, 0, (int64_t[AB_MAX_RANK]){x->strides[0]});
     draft.iterations = (int64_t)conv->window.size[0] * conv->window.size[1] * (2 + params.group_inputs);
     return AB_VULKAN_ADD(selector, &draft, &params);
+}
+
+ab_status ab_vulkan_select_grouped_conv(ab_vulkan_selector *selector, const ab_step *step) {
+    return add_grouped_conv(selector, step, AB_GROUPED_CONV_WHOLE);
+}
+
+ab_status ab_vulkan_select_merged_groups_repair(ab_vulkan_selector *selector, const ab_step *step) {
+    return add_grouped_conv(selector, step, AB_GROUPED_CONV_REPAIR);
 }
 
 ab_status ab_vulkan_select_im2row(ab_vulkan_selector *selector, const ab_step *step) {

@@ -185,9 +185,12 @@ AB_STRUCT(ab_vulkan_depthwise) {
 };
 
 // The axes are the output's.
+#define AB_GROUPED_CONV_WHOLE 0
+#define AB_GROUPED_CONV_REPAIR 1 // it computes only the results that a GEMM has left as NaN
 AB_STRUCT(ab_vulkan_grouped_conv) {
     ab_vulkan_epilogue epilogue;
     int group_inputs, group_outputs, channel_pitch;
+    int tap_pitch, merged; // of the filters; see gpu/grouped_conv.h
     ab_vulkan_side down, across;
 };
 

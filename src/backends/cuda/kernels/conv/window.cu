@@ -1,4 +1,5 @@
-// Pooling, and a direct convolution for the groups that neither a GEMM nor depthwise.cu can take.
+// Pooling, and a direct convolution for the groups and the results that neither a GEMM nor depthwise.cu can
+// take.
 #include "backends/cuda/kernels/bytes.cuh"
 #include "backends/cuda/kernels/elementwise/activation.cuh"
 
@@ -114,21 +115,19 @@ AB_KERNEL(pool_u8, ab_window_args, THREADS) {
                 greatest);
 }
 
-// Grouped convolution, with a thread for each element of the output.
-template <class T> AB_DEVICE void grouped_conv(const ab_addresses &at, const ab_window_args &args) {
-    int64_t element = thread_index(), pixel = element;
-    if (element >= args.count)
-        return;
-    int64_t channel = divmod(pixel, args.channels);
-    int64_t first_input = channel / args.group_out * args.group_in;
+// Computes one element of a grouped convolution's output.
+template <class T>
+AB_DEVICE void convolve(const ab_addresses &at, const ab_window_args &args, int64_t element) {
+    int64_t pixel = element;
+    const int64_t channel = divmod(pixel, args.channels), group = channel / args.group_out;
     Patch<T> patch(at, args, pixel);
-    const T *filter =
-        input<T>(at, AB_CONV_WEIGHTS) + channel * args.window.size[0] * args.window.size[1] * args.group_in;
-    pdl_wait();
+    const T *filter = input<T>(at, AB_CONV_WEIGHTS) +
+                      channel * args.window.size[0] * args.window.size[1] * args.tap_pitch +
+                      group % args.merged * args.group_in;
     float sum[1] = {};
     patch.template for_each_tap<1>([&](int y, int x) {
-        const T *values = patch.pixel(args, y, x) + first_input * args.x.along[3];
-        const T *weights = filter + (int64_t(y) * args.window.size[1] + x) * args.group_in;
+        const T *values = patch.pixel(args, y, x) + group * args.group_in * args.x.along[3];
+        const T *weights = filter + (int64_t(y) * args.window.size[1] + x) * args.tap_pitch;
         for (int64_t i = 0; i < args.group_in; i++)
             sum[0] = fmaf(widen(values[i * args.x.along[3]]), widen(weights[i]), sum[0]);
     });
@@ -140,5 +139,28 @@ template <class T> AB_DEVICE void grouped_conv(const ab_addresses &at, const ab_
     static_cast<T *>(at.output)[element] = narrow<T>(sum[0]);
 }
 
+template <class T> AB_DEVICE void grouped_conv(const ab_addresses &at, const ab_window_args &args) {
+    if (thread_index() >= args.count)
+        return;
+    pdl_wait();
+    convolve<T>(at, args, thread_index());
+}
+
+// Computes the NaNs among a GEMM's results again. A thread looks at eight.
+template <class T> AB_DEVICE void repair_merged_groups(const ab_addresses &at, const ab_window_args &args) {
+    const int64_t first = thread_index() * AB_VEC8;
+    if (first >= args.count)
+        return;
+    pdl_wait();
+    const Vec8<T> results = load_vec8(static_cast<T *>(at.output) + first, args.count - first);
+    unsigned nans = 0;
+#pragma unroll
+    for (int i = 0; i < AB_VEC8; i++)
+        nans |= unsigned(isnan(results[i])) << i;
+    for (; nans != 0; nans &= nans - 1)
+        convolve<T>(at, args, first + __ffs(nans) - 1);
+}
+
 AB_FLOAT_KERNELS(pool, ab_window_args, THREADS)
 AB_FLOAT_KERNELS(grouped_conv, ab_window_args, THREADS)
+AB_FLOAT_KERNELS(repair_merged_groups, ab_window_args, THREADS)
