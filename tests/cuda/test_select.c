@@ -262,6 +262,28 @@ static void evenly_spaced_pixels_make_a_plain_gemm(void **state) {
     }
 }
 
+static void only_merged_groups_are_repaired(void **state) {
+    (void)state;
+    enum { CHANNELS = 128, SIDE = 15 };
+    for (int32_t width = 4; width <= 64; width *= 2) {
+        const ab_operand image = {ab_layout_dense(AB_FLOAT16, 4, (int64_t[]){1, SIDE, SIDE, CHANNELS}),
+                                  .slot = AB_SLOT_ARENA};
+        const ab_operand weights = {ab_layout_dense(AB_FLOAT16, 4, (int64_t[]){CHANNELS, 3, 3, width}),
+                                    AB_SLOT_WEIGHTS, .packed = true};
+        const ab_window window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+        const ab_step step = {
+            {AB_CONV, .conv = {window, .groups = CHANNELS / width}}, {image, weights}, .output = image};
+        outcome planned;
+        assert_ok(plan(hopper, false, step, &planned));
+        const ab_cuda_call *call = &planned.last;
+        assert_int_equal(call->kernel == AB_KERNEL_repair_merged_groups_f16, width < 32);
+        if (width < 32) {
+            assert_int_equal(call->args.window.tap_pitch, call->args.window.merged * width);
+            assert_true(call->grid[0] * call->block[0] * AB_VEC8 >= ab_layout_elements(&image.layout));
+        }
+    }
+}
+
 static void an_odd_operand_is_copied_once_however_often_it_repeats(void **state) {
     (void)state;
     outcome planned;
@@ -407,6 +429,7 @@ int main(void) {
         cmocka_unit_test(a_single_row_or_column_in_float8_has_a_kernel),
         cmocka_unit_test(a_few_float32_rows_take_gemv),
         cmocka_unit_test(evenly_spaced_pixels_make_a_plain_gemm),
+        cmocka_unit_test(only_merged_groups_are_repaired),
         cmocka_unit_test(an_odd_operand_is_copied_once_however_often_it_repeats),
         cmocka_unit_test(only_weights_are_read_early),
         cmocka_unit_test(a_small_product_of_activations_takes_one_launch),
