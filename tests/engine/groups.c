@@ -29,9 +29,10 @@ served serve(size_t count, model_kind kind, int64_t rows) {
     return s;
 }
 
+// A moved request may end before its mover has taken it off the lost member's count.
 void served_close(served *s) {
     for (size_t i = 0; i < s->count; i++)
-        assert_int_equal(outstanding_on(s->members[i]), 0);
+        EVENTUALLY(outstanding_on(s->members[i]) == 0);
     release_tensors(s->x, s->wanted);
     ab_model_release(s->model);
     ab_device_release(s->group);
