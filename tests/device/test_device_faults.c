@@ -2,7 +2,7 @@
 #include "base/alloc.h"
 #include "device/support.h"
 
-enum { COUNT = 300, SEED = 17 };
+enum { COUNT = 300, SEED = 17, NEVER_REACHED = 1 << 30 };
 
 // Everything that a job has made so far.
 typedef struct job {
@@ -82,14 +82,14 @@ static void release_all(job *work) {
 }
 
 // Returns whether the fault was reached.
-static bool run_job(ab_device *device, bool must_work) {
+static bool run_job(ab_device *device) {
     job work = {0};
     for (int i = 0; i < COUNT; i++)
         work.from[i] = SEED + i;
     ab_error_set("%s", "");
     ab_status status = attempt(device, &work);
     CHECK(status == AB_OK ? memcmp(work.from, work.to, sizeof(work.to)) == 0
-                          : !must_work && ab_fault_fired() && *ab_error_message());
+                          : ab_fault_fired() && *ab_error_message());
     release_all(&work);
     bool fired = ab_fault_fired();
     ab_fault_arm(0, false);
@@ -117,8 +117,9 @@ static void run_trial(int index, void *context) {
         return;
     }
     faulty_hide_device_memory(device);
-    fault->fired = run_job(device, false);
-    run_job(device, true);
+    fault->fired = run_job(device);
+    ab_fault_arm(NEVER_REACHED, false); // so the second job must work, however long it waits
+    CHECK(!run_job(device));
     ab_memory_trim(device, LONG_WAIT);
     CHECK(memory_stats(device, AB_MEMORY_DEVICE).reserved + memory_stats(device, AB_MEMORY_PINNED).reserved ==
           0);
@@ -150,7 +151,7 @@ static void releasing_reaches_no_fault_point(void **state) {
     (void)state;
     ab_device *device = open_faulty(DEFAULTS);
     job work = {0};
-    ab_fault_arm(1L << 30, false);
+    ab_fault_arm(NEVER_REACHED, false);
     assert_ok(attempt(device, &work));
     ab_fault_arm(1, true);
     release_all(&work);
