@@ -151,7 +151,7 @@ AB_INLINE bool split_rows(ab_avx2_rows *self, const ab_dot_rows *given, int peri
         int listed = 0;
         while (row < rows.count && listed < LISTED) {
             const __m256i zero = zero_of(&rows, row, is_signed);
-            const int64_t end = ab_min(rows.depth, at + (LISTED - listed) * VECTOR_BYTES);
+            const int64_t end = ab_min(rows.depth, at + (int64_t)(LISTED - listed) * VECTOR_BYTES);
             for (; at < end; at += VECTOR_BYTES) {
                 const __m256i bytes = steps_at(&rows, row, at, zero);
                 *(__m256i *)(self->data + row * stride + at) = _mm256_sub_epi8(bytes, zero);
