@@ -163,6 +163,67 @@ static void elementwise_broadcasts(void) {
     for_each_type(AB_ELEMENTWISE, EDGE_COUNT + 2, broadcast_case);
 }
 
+// The layout of a dense operand that is broadcast along the axes in a mask.
+static ab_layout broadcast_along(ab_layout shape, int axes) {
+    for (int64_t axis = shape.rank - 1, stride = 1; axis >= 0; axis--) {
+        shape.strides[axis] = axes >> axis & 1 ? 0 : stride;
+        stride *= axes >> axis & 1 ? 1 : shape.dims[axis];
+    }
+    return shape;
+}
+
+// x |y| + cast(z), for each way to broadcast y and z. The CPU keeps such values for as long as they repeat.
+static void elementwise_long_repetitions(void) {
+    static const int64_t widths[] = {3, 24, 96, 169, 512, 700, 1500};
+    for (int round = 0; round < 64; round++) {
+        trial t = trial_new(AB_ELEMENTWISE, AB_FLOAT32);
+        ab_expression *program = &t.step.primitive.expression;
+        const int64_t width = ANY_OF(widths);
+        ab_layout shape = SHAPE(AB_FLOAT32, 3, 2 + random_between(1500, 6000) / width, width);
+        const int x = special_input(&t, 0, shape, 0, 1),
+                  y = special_input(&t, 1, broadcast_along(shape, round % 8), 0, 1);
+        shape.dtype = AB_UINT8;
+        const int z = special_input(&t, 2, broadcast_along(shape, round / 8), 0, 1);
+        const int product =
+            emit(program, AB_OP_MUL, AB_FLOAT32, x, emit(program, AB_OP_ABS, AB_FLOAT32, y, 0, 0), 0);
+        emit(program, AB_OP_ADD, AB_FLOAT32, product, emit(program, AB_OP_CAST, AB_FLOAT32, z, 0, 0), 0);
+        finish_program(&t, shape);
+        trial_check(&t);
+    }
+}
+
+// cast(round(x / scale) + zero), with each part or without. The numbers are such that no step but the
+// rounding is inexact, so that ties have one right answer.
+static void elementwise_quantization(void) {
+    enum { DIVIDES = 1, ROUNDS = 2, ADDS = 4, IS_SIGNED = 8, FORMS = 16, ROWS = 3, LENGTH = 1203 };
+    for (int form = 0; form < FORMS; form++) {
+        trial t = trial_new(AB_ELEMENTWISE, AB_FLOAT32);
+        ab_expression *program = &t.step.primitive.expression;
+        const ab_layout shape = SHAPE(AB_FLOAT32, ROWS, LENGTH);
+        const int64_t specials = special_count(AB_FLOAT32);
+        int value = special_input(&t, 0, shape, specials, 1), input = 1;
+        for (int64_t i = specials; i < ab_layout_elements(&shape); i++)
+            trial_set(&t, 0, i, (double)random_between(-1200, 1200) / 4);
+        if (form & DIVIDES) {
+            const int scale = special_input(&t, input, broadcast_along(shape, 2), 0, 1);
+            for (int64_t row = 0; row < ROWS; row++)
+                trial_set(&t, input, row * LENGTH, ldexp(0.5, (int)row));
+            value = emit(program, AB_OP_DIV, AB_FLOAT32, value, scale, 0);
+            input++;
+        }
+        if (form & ROUNDS)
+            value = emit(program, AB_OP_ROUND, AB_FLOAT32, value, 0, 0);
+        if (form & ADDS) {
+            const int zero = special_input(&t, input, broadcast_along(SHAPE(AB_INT8, ROWS, LENGTH), 2), 0, 1);
+            value = emit(program, AB_OP_ADD, AB_FLOAT32, value,
+                         emit(program, AB_OP_CAST, AB_FLOAT32, zero, 0, 0), 0);
+        }
+        emit(program, AB_OP_CAST, form & IS_SIGNED ? AB_INT8 : AB_UINT8, value, 0, 0);
+        finish_program(&t, shape);
+        trial_check(&t);
+    }
+}
+
 // This is what follows an integer product whose bias is not a constant. The sums wrap, and then round.
 static void elementwise_integer_sums_to_floats(void) {
     for (int round = 0; round < 12; round++) {
@@ -365,6 +426,8 @@ const test elementwise_tests[] = {TEST(elementwise_opcodes),
                                   TEST(elementwise_half_types_round_only_when_told),
                                   TEST(elementwise_gelu_forms_are_told_apart),
                                   TEST(elementwise_broadcasts),
+                                  TEST(elementwise_long_repetitions),
+                                  TEST(elementwise_quantization),
                                   TEST(elementwise_integer_sums_to_floats),
                                   TEST(elementwise_transposed_inputs),
                                   TEST(elementwise_large_tensors),

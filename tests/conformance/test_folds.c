@@ -195,8 +195,11 @@ static void not_finite_case(ab_dtype dtype, int round) {
     static const double values[] = {NAN, NAN, NAN, INFINITY, -INFINITY};
     if (!ab_dtype_is_float(dtype))
         return;
-    const int64_t length = 301, places[] = {0, 150, length - 1, 77, 78};
-    trial t = reduce(restyle(SHAPE(dtype, 6, length), one_in(2) ? DENSE : TRANSPOSED), 1, round);
+    const int64_t length = round < REDUCTION_COUNT ? 301 : 21,
+                  places[] = {0, length / 2, length - 1, length / 4 + 2, length / 4 + 3};
+    trial t =
+        reduce(restyle(SHAPE(dtype, 6, length), round >= REDUCTION_COUNT || one_in(2) ? DENSE : TRANSPOSED),
+               1, round % REDUCTION_COUNT);
     for (int row = 0; row < 5; row++)
         trial_set(&t, 0, row * length + places[row], values[row]);
     t.note = "with NaN and infinities";
@@ -205,7 +208,7 @@ static void not_finite_case(ab_dtype dtype, int round) {
 
 static void reduce_empty_and_not_finite(void) {
     for_each_type(AB_REDUCE, REDUCTION_COUNT, empty_reduce_case);
-    for_each_type(AB_REDUCE, REDUCTION_COUNT, not_finite_case);
+    for_each_type(AB_REDUCE, 2 * REDUCTION_COUNT, not_finite_case);
 }
 
 // More rows than a GPU's grid has in its second dimension.

@@ -4,13 +4,24 @@
 #include "backends/cpu/kernels/strided.h"
 #include "backends/cpu/kernels/values.h"
 
+enum { TASK_BLOCKS = AB_TASK_ELEMENTS / AB_BLOCK };
+
+// A broadcast input has the same `period` elements over and over, and moves on to others after `reach`.
+typedef struct repetition {
+    int64_t period, reach; // both are 0 if nothing repeats
+} repetition;
+
+// A set of what a value depends on has a bit for each input, and then these.
+enum { ON_POSITION = 1 << AB_MAX_INPUTS, ON_TASK = ON_POSITION << 1 };
+
 typedef struct elementwise_plan {
     const ab_simd *simd;
     ab_expression expression;
     ab_layout inputs[AB_MAX_INPUTS]; // each with as few axes as it can have by itself
+    repetition repetitions[AB_MAX_INPUTS];
     ab_layout output;
-    int64_t element_count;
-    bool is_uniform[AB_MAX_INSTRUCTIONS]; // the same for every element, so that one block serves a task
+    int64_t element_count, block;
+    uint32_t dependences[AB_MAX_INSTRUCTIONS];
     ab_shortcuts shortcuts;
 } elementwise_plan;
 
@@ -35,6 +46,23 @@ static void write_positions(const ab_layout *output, int axis, ab_span span, int
     }
 }
 
+// Like `ab_read_span`, but with whole vectors where a float is broadcast along the last axis.
+static const void *read_input(const ab_call *call, int64_t input, ab_span span, void *buffer) {
+    const elementwise_plan *plan = call->plan;
+    const ab_layout *layout = &plan->inputs[input];
+    if (layout->dtype != AB_FLOAT32 || ab_last_stride(layout) != 0)
+        return ab_read_span(layout, call->inputs[input], span, buffer);
+    ab_cursor cursor;
+    ab_cursor_seek(&cursor, layout, span.first);
+    for (int64_t done = 0; done < span.count;) {
+        const ab_rectangle part = ab_cursor_take(&cursor, span.count - done);
+        plan->simd->repeat((const float *)call->inputs[input] + part.offset, part.strides.row, part.rows,
+                           part.columns, (float *)buffer + done);
+        done += part.rows * part.columns;
+    }
+    return buffer;
+}
+
 // Computes value number `index`, normally into `result`, and returns where it is.
 static const void *execute(const ab_call *call, machine *state, int index, ab_span span, void *result) {
     const elementwise_plan *plan = call->plan;
@@ -45,25 +73,21 @@ static const void *execute(const ab_call *call, machine *state, int index, ab_sp
     int64_t immediate = instruction->immediate.integer;
     const ab_dequantization *bytes = &plan->shortcuts.dequantizations[index];
     if (bytes->dtype != AB_DTYPE_NONE) {
-        const void *elements =
-            ab_read_span(&plan->inputs[bytes->input], call->inputs[bytes->input], span, state->elements);
+        const void *elements = read_input(call, bytes->input, span, state->elements);
         plan->simd->bytes_to_floats(bytes->dtype, elements, span.count, bytes->zero, bytes->scale, result);
         return result;
     }
     if (plan->shortcuts.integer_sums[index].is_present) {
         const uint8_t *terms = plan->shortcuts.integer_sums[index].inputs;
-        const void *a = ab_read_span(&plan->inputs[terms[0]], call->inputs[terms[0]], span,
-                                     &state->elements[0]),
-                   *b = ab_read_span(&plan->inputs[terms[1]], call->inputs[terms[1]], span,
-                                     &state->elements[1]);
+        const void *a = read_input(call, terms[0], span, &state->elements[0]),
+                   *b = read_input(call, terms[1], span, &state->elements[1]);
         plan->simd->sums_to_floats(a, b, span.count, result);
         return result;
     }
     switch ((ab_opcode)instruction->opcode) {
     case AB_OP_INPUT: {
         void *buffer = ab_values_are_plain(dtype) ? result : state->elements;
-        const void *elements = ab_read_span(&plan->inputs[immediate], call->inputs[immediate], span, buffer);
-        return plan->simd->load(dtype, elements, span.count, result);
+        return plan->simd->load(dtype, read_input(call, immediate, span, buffer), span.count, result);
     }
     case AB_OP_CONSTANT:
         ab_values_fill(dtype, instruction->immediate.real, immediate, span.count, result);
@@ -88,18 +112,21 @@ static const void *execute(const ab_call *call, machine *state, int index, ab_sp
     return result;
 }
 
-static void run_block(const ab_call *call, machine *state, ab_span span, bool has_uniforms) {
+// A value is kept from the block before, unless it depends on one of the changes.
+static void run_block(const ab_call *call, machine *state, ab_span span, uint32_t changes) {
     const elementwise_plan *plan = call->plan;
     int last = plan->expression.count - 1;
     for (int i = 0; i < last; i++)
-        if (!plan->shortcuts.is_skipped[i] && (!has_uniforms || !plan->is_uniform[i]))
+        if (!plan->shortcuts.is_skipped[i] && (plan->dependences[i] & changes))
             state->values[i] = execute(call, state, i, span, &state->blocks[i]);
     ab_dtype dtype = plan->output.dtype;
     void *output = (char *)call->output + span.first * ab_dtype_size(dtype);
     const ab_quantization *bytes = &plan->shortcuts.quantization;
     if (bytes->is_present) {
-        plan->simd->floats_to_bytes(dtype, state->values[bytes->source], span.count, bytes->rounds,
-                                    bytes->zero, output);
+        const ab_unquantized floats = {state->values[bytes->source],
+                                       bytes->scale < 0 ? NULL : state->values[bytes->scale],
+                                       bytes->zero < 0 ? NULL : state->values[bytes->zero], bytes->rounds};
+        plan->simd->floats_to_bytes(dtype, &floats, span.count, output);
         return;
     }
     const void *result =
@@ -108,11 +135,24 @@ static void run_block(const ab_call *call, machine *state, ab_span span, bool ha
         plan->simd->store(dtype, result, span.count, output);
 }
 
+// What differs between a block and the one before it.
+static uint32_t changes_at(const elementwise_plan *plan, ab_span span) {
+    uint32_t changes = ON_TASK - 1;
+    for (int i = 0; i < AB_MAX_INPUTS; i++) {
+        const int64_t reach = plan->repetitions[i].reach;
+        if (reach > 0 && (span.first - plan->block) % reach + plan->block + span.count <= reach)
+            changes &= ~(1U << i);
+    }
+    return changes;
+}
+
 static void elementwise_task(const ab_call *call, int64_t task, void *workspace) {
     const elementwise_plan *plan = call->plan;
-    ab_span all = ab_piece(plan->element_count, AB_TASK_ELEMENTS, task);
-    for (int64_t done = 0; done < all.count; done += AB_BLOCK)
-        run_block(call, workspace, (ab_span){all.first + done, ab_min(AB_BLOCK, all.count - done)}, done > 0);
+    ab_span all = ab_piece(plan->element_count, TASK_BLOCKS * plan->block, task);
+    for (int64_t done = 0; done < all.count; done += plan->block) {
+        const ab_span span = {all.first + done, ab_min(plan->block, all.count - done)};
+        run_block(call, workspace, span, done == 0 ? ON_TASK : changes_at(plan, span));
+    }
 }
 
 // Exporters write a square as a power, which has no vector form.
@@ -142,14 +182,42 @@ static bool is_read_crosswise(const ab_layout *input) {
     return false;
 }
 
-static void find_uniforms(elementwise_plan *plan) {
+static void find_dependences(elementwise_plan *plan) {
     for (int i = 0; i < plan->expression.count; i++) {
-        const ab_instruction *instruction = &plan->expression.instructions[i];
-        const ab_layout *input =
-            instruction->opcode == AB_OP_INPUT ? &plan->inputs[instruction->immediate.integer] : NULL;
-        plan->is_uniform[i] =
-            instruction->opcode == AB_OP_CONSTANT || (input && input->rank == 1 && input->strides[0] == 0);
+        const ab_instruction *step = &plan->expression.instructions[i];
+        plan->dependences[i] = ON_TASK | (step->opcode == AB_OP_INPUT   ? 1U << step->immediate.integer
+                                          : step->opcode == AB_OP_INDEX ? ON_POSITION
+                                                                        : 0);
+        for (int k = 0; k < ab_opcode_arity(step->opcode); k++)
+            plan->dependences[i] |= plan->dependences[step->arguments[k]];
     }
+}
+
+static repetition repetition_of(const ab_layout *input) {
+    int64_t period = 1;
+    for (int axis = input->rank - 1; axis >= 0; period *= input->dims[axis--])
+        if (input->strides[axis] == 0)
+            return (repetition){period, period * input->dims[axis]};
+    return (repetition){0};
+}
+
+// A block of whole periods finds the same elements as the block before it, such as a scale for each channel.
+// The plan keeps only the repetitions of which that is true.
+static void choose_block(elementwise_plan *plan) {
+    int64_t unit = plan->simd->lanes;
+    for (int i = 0; i < AB_MAX_INPUTS; i++) {
+        const repetition found = repetition_of(&plan->inputs[i]);
+        if (found.reach < 2 * (int64_t)AB_BLOCK)
+            continue;
+        int64_t common = unit;
+        while (common <= AB_BLOCK && common % found.period != 0)
+            common += unit;
+        if (common <= AB_BLOCK) {
+            unit = common;
+            plan->repetitions[i] = found;
+        }
+    }
+    plan->block = AB_BLOCK / unit * unit;
 }
 
 ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *given) {
@@ -170,8 +238,9 @@ ab_status ab_plan_elementwise(ab_planner *planner, const ab_step *given) {
             AB_TRY(ab_plan_dense_copy(planner, input, input->layout.rank));
         plan.inputs[i] = ab_axes_of(&input->layout, 0, input->layout.rank);
     }
-    find_uniforms(&plan);
+    find_dependences(&plan);
+    choose_block(&plan);
     plan.shortcuts = ab_find_shortcuts(&plan.expression);
-    return ab_planner_add(planner, &step, elementwise_task, ab_ceil_div(plan.element_count, AB_TASK_ELEMENTS),
-                          &plan, sizeof plan);
+    return ab_planner_add(planner, &step, elementwise_task,
+                          ab_ceil_div(plan.element_count, TASK_BLOCKS * plan.block), &plan, sizeof plan);
 }

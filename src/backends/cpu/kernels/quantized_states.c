@@ -34,14 +34,13 @@ void ab_quantize_states(const ab_quantized_layer *layer, const float *const *sta
     quantized->count = count;
     for (int i = 0; i < count; i++) {
         ab_integer_row row = range_of(simd, states[i], units);
-        float scales[PIECE], quotients[PIECE];
-        for (int64_t k = 0; k < PIECE; k++)
-            scales[k] = row.scale;
-        for (int64_t first = 0; first < units; first += PIECE) {
-            int64_t length = ab_min(PIECE, units - first);
-            simd->apply(AB_OP_DIV, AB_FLOAT32, states[i] + first, scales, length, quotients);
-            simd->floats_to_bytes(AB_UINT8, quotients, length, true, row.zero, quantized->steps[i] + first);
-        }
+        float scales[PIECE], zeros[PIECE];
+        simd->repeat(&row.scale, 0, 1, PIECE, scales);
+        simd->repeat(&(float){(float)row.zero}, 0, 1, PIECE, zeros);
+        for (int64_t first = 0; first < units; first += PIECE)
+            simd->floats_to_bytes(AB_UINT8,
+                                  &(ab_unquantized){states[i] + first, scales, zeros, .rounds = true},
+                                  ab_min(PIECE, units - first), quantized->steps[i] + first);
         uint32_t total = 0;
         ab_dot_convert_row(layer->dots, AB_UINT8, quantized->steps[i], units, layer->weights.steps, &total);
         row.zero += ab_dot_shift(layer->dots, AB_UINT8);

@@ -126,7 +126,7 @@ static bool has_dense_float_terms(const reduce_plan *plan) {
 
 static void fold_all(const ab_call *call, ab_span outputs, buffers *work) {
     const reduce_plan *plan = call->plan;
-    if (has_dense_float_terms(plan)) {
+    if (has_dense_float_terms(plan) && plan->term_count > 1) {
         fold_dense_floats(call, outputs, work->partials[0].doubles);
         return;
     }

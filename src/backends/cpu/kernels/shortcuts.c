@@ -1,7 +1,5 @@
 #include "backends/cpu/kernels/shortcuts.h"
 
-#include <math.h>
-
 static bool is_byte(ab_dtype dtype) {
     return dtype == AB_UINT8 || dtype == AB_INT8;
 }
@@ -43,17 +41,24 @@ static ab_integer_sum match_integer_sum(const ab_instruction *program, int index
                             {(uint8_t)a->immediate.integer, (uint8_t)b->immediate.integer}};
 }
 
+// If `*value` is a float32 result of this opcode, it becomes the first argument, and the last is returned.
+static int take_off(const ab_instruction *program, ab_opcode opcode, int *value) {
+    const ab_instruction *step = &program[*value];
+    if (step->opcode != opcode || step->dtype != AB_FLOAT32)
+        return -1;
+    *value = step->arguments[0];
+    return step->arguments[ab_opcode_arity(opcode) - 1];
+}
+
 static ab_quantization match_quantization(const ab_instruction *program, int last) {
-    int source = program[last].arguments[0], rounded = source;
+    ab_quantization found = {true, .source = program[last].arguments[0]};
     if (program[last].opcode != AB_OP_CAST || !is_byte(program[last].dtype) ||
-        program[source].dtype != AB_FLOAT32)
+        program[found.source].dtype != AB_FLOAT32)
         return (ab_quantization){0};
-    float zero = 0;
-    if (applies_constant(program, source, AB_OP_ADD, &zero))
-        rounded = program[source].arguments[0];
-    if (program[rounded].opcode == AB_OP_ROUND && zero == truncf(zero) && fabsf(zero) <= UINT8_MAX)
-        return (ab_quantization){true, true, program[rounded].arguments[0], (int32_t)zero};
-    return (ab_quantization){true, .source = source};
+    found.zero = take_off(program, AB_OP_ADD, &found.source);
+    found.rounds = take_off(program, AB_OP_ROUND, &found.source) >= 0;
+    found.scale = take_off(program, AB_OP_DIV, &found.source);
+    return found;
 }
 
 static void need_arguments(const ab_instruction *step, int first, ab_shortcuts *self) {
@@ -66,10 +71,11 @@ ab_shortcuts ab_find_shortcuts(const ab_expression *expression) {
     const ab_instruction *program = expression->instructions;
     const int last = expression->count - 1;
     ab_shortcuts self = {.quantization = match_quantization(program, last)};
-    const int root = self.quantization.is_present ? self.quantization.source : last;
+    const ab_quantization *bytes = &self.quantization;
     for (int i = 0; i <= last; i++)
-        self.is_skipped[i] = i != root;
-    for (int i = root; i >= 0; i--) {
+        self.is_skipped[i] =
+            bytes->is_present ? i != bytes->source && i != bytes->scale && i != bytes->zero : i != last;
+    for (int i = last; i >= 0; i--) {
         const ab_instruction *step = &program[i];
         if (self.is_skipped[i])
             continue;

@@ -19,11 +19,10 @@ typedef struct ab_integer_sum {
     uint8_t inputs[2];
 } ab_integer_sum;
 
-// A result that is a cast to bytes of the float32 value `source`, or of round(source) + zero.
+// A result that is a cast to bytes of round(source / scale) + zero, all of which are float32 values.
 typedef struct ab_quantization {
     bool is_present, rounds;
-    int source;
-    int32_t zero;
+    int source, scale, zero; // the last two are -1 where absent
 } ab_quantization;
 
 typedef struct ab_shortcuts {

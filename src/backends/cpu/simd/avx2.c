@@ -13,6 +13,7 @@ typedef __m256 vec;
 #define vec_min _mm256_min_ps
 #define vec_max _mm256_max_ps
 #define vec_sqrt _mm256_sqrt_ps
+#define vec_round(x) _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT)
 
 AB_INLINE __m256i first_lanes(int count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));

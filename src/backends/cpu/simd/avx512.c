@@ -13,6 +13,7 @@ typedef __m512 vec;
 #define vec_min _mm512_min_ps
 #define vec_max _mm512_max_ps
 #define vec_sqrt _mm512_sqrt_ps
+#define vec_round(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT)
 #define vec_sum _mm512_reduce_add_ps
 #define vec_peak _mm512_reduce_max_ps
 #define vec_ldexp _mm512_scalef_ps

@@ -152,6 +152,13 @@ static void select_values(ab_dtype dtype, const int64_t *conditions, const void 
     }
 }
 
+static void repeat(const float *x, int64_t stride, int64_t rows, int64_t columns, float *y) {
+    for (int64_t i = 0; i < rows; i++, y += columns) {
+        const vec element = vec_splat(x[i * stride]);
+        FOR_VECTORS(columns, vec_store(y + at, n, element));
+    }
+}
+
 static void select_if_less(const float *a, const float *b, const float *x, const float *y, int64_t count,
                            float *results) {
     FOR_VECTORS(count, vec_store(results + at, n,

@@ -54,35 +54,44 @@ AB_INLINE void fold_partials(ab_opcode opcode, const float *terms, double_vec *p
 }
 
 // A minimum is minus the greatest of the negated terms. A product with 0 is NaN unless the term is finite.
+typedef struct extreme_search {
+    vec peak, check;
+    vec_bits signs;
+} extreme_search;
+
+AB_INLINE void search_terms(extreme_search *search, vec terms, uint32_t flip) {
+    search->peak = vec_max(search->peak, (vec)((vec_bits)terms ^ flip));
+    search->check = vec_fma(terms, vec_splat(0), search->check);
+    search->signs |= (vec_bits)terms;
+}
+
 static float extreme(ab_opcode opcode, const float *x, int64_t count) {
     enum { CHAINS = 4, ROUND = CHAINS * LANES };
     const uint32_t flip = opcode == AB_OP_MIN ? sign_bit : 0;
-    vec peaks[CHAINS], checks[CHAINS] = {0};
-    vec_bits signs = {0};
+    extreme_search chains[CHAINS], *all = chains;
     AB_UNROLL
     for (int i = 0; i < CHAINS; i++)
-        peaks[i] = vec_splat(-INFINITY);
-    for (int64_t done = 0; done < count; done += ROUND) {
-        const float *round = x + ab_min(done, count - ROUND);
+        chains[i] = (extreme_search){.peak = vec_splat(-INFINITY)};
+    for (; count >= ROUND; count -= ROUND, x += ROUND) {
         AB_UNROLL
-        for (int64_t i = 0; i < CHAINS; i++) {
-            vec terms = vec_load(round + i * LANES, LANES);
-            peaks[i] = vec_max(peaks[i], (vec)((vec_bits)terms ^ flip));
-            checks[i] = vec_fma(terms, vec_splat(0), checks[i]);
-            signs |= (vec_bits)terms;
-        }
+        for (int64_t i = 0; i < CHAINS; i++)
+            search_terms(&chains[i], vec_load(x + i * LANES, LANES), flip);
     }
-    float peak = vec_peak(vec_max(vec_max(peaks[0], peaks[1]), vec_max(peaks[2], peaks[3])));
-    bool has_sign = vec_sum(vec_with_sign(vec_splat(1), (vec)signs)) < LANES;
-    if (isnan(vec_sum(checks[0] + checks[1] + checks[2] + checks[3])) || (peak == 0 && has_sign))
+    FOR_VECTORS(count, search_terms(all, vec_keep(vec_load(x + at, n), n, *x), flip));
+    AB_UNROLL
+    for (int i = 1; i < CHAINS; i++)
+        *all = (extreme_search){vec_max(all->peak, chains[i].peak), all->check + chains[i].check,
+                                all->signs | chains[i].signs};
+    const float peak = vec_peak(all->peak);
+    if (isnan(vec_sum(all->check)) ||
+        (peak == 0 && vec_sum(vec_with_sign(vec_splat(1), (vec)all->signs)) < LANES))
         return NAN;
     return flip ? -peak : peak;
 }
 
 AB_INLINE double fold_row_by(ab_opcode opcode, const float *terms, int64_t count) {
     const float identity = identity_of(opcode);
-    bool seeks_extreme = (opcode == AB_OP_MIN || opcode == AB_OP_MAX) && count >= AB_FEWEST_FOR_EXTREME;
-    float found = seeks_extreme ? extreme(opcode, terms, count) : NAN;
+    float found = opcode == AB_OP_MIN || opcode == AB_OP_MAX ? extreme(opcode, terms, count) : NAN;
     if (!isnan(found))
         return found;
     double_vec partials[PARTIAL_VECTORS];

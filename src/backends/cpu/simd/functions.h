@@ -196,12 +196,6 @@ typedef void map_function(const float *a, const float *b, int64_t count, float *
                     vec_store(y + at, n, (formula)));                                                        \
     }
 
-// A sum with 2^23 has no room for a fraction.
-AB_INLINE vec vec_round(vec x) {
-    vec size = vec_abs(x), shift = vec_if_less(size, vec_splat(0x1p23F), vec_splat(0x1p23F), vec_splat(0));
-    return vec_with_sign(size + shift - shift, x);
-}
-
 // X(opcode, formula in a and b)
 #define VECTOR_OPCODES(X)                                                                                    \
     X(ROUND, vec_round(a))                                                                                   \

@@ -106,22 +106,22 @@ AB_INLINE void slide_tile(const ab_patch *patch, const ab_epilogue *epilogue, in
     }
 }
 
-// The last tile may overlap the one before it, and compute some pixels again.
+// The last tile of pixels, or of channels, may overlap the one before it, and compute some results again.
 AB_INLINE void slide_patch(ab_patch patch, ab_epilogue epilogue, int taps, float *y) {
     int64_t done = 0;
     for (; patch.pixels >= SLIDING_PIXELS && patch.pixels - done > PATCH_PIXELS; done += SLIDING_PIXELS)
         for (int64_t at = 0; at < patch.channels; at += LANES)
             slide_tile(&patch, &epilogue, taps, SLIDING_PIXELS, ab_min(done, patch.pixels - SLIDING_PIXELS),
-                       at, y);
+                       ab_min(at, patch.channels - LANES), y);
     for (; done < patch.pixels; done += PATCH_PIXELS)
         for (int64_t at = 0; at < patch.channels; at += LANES)
-            slide_tile(&patch, &epilogue, taps, PATCH_PIXELS, ab_min(done, patch.pixels - PATCH_PIXELS), at,
-                       y);
+            slide_tile(&patch, &epilogue, taps, PATCH_PIXELS, ab_min(done, patch.pixels - PATCH_PIXELS),
+                       ab_min(at, patch.channels - LANES), y);
 }
 
-// It returns false unless the patch has one of the usual windows, and whole vectors of channels.
+// It returns false unless the patch has one of the usual windows, and at least a vector of channels.
 static bool slide(const ab_patch *patch, const ab_epilogue *epilogue, float *y) {
-    if (patch->pixels < PATCH_PIXELS || patch->channels % LANES != 0 ||
+    if (patch->pixels < PATCH_PIXELS || patch->channels < LANES ||
         patch->pixel_stride != patch->column_stride)
         return false;
     switch (patch->columns) {

@@ -65,21 +65,27 @@ AB_INLINE vec_bits round_to_steps(vec x, byte_range range) {
     return (vec_bits)(held_in(range, x) + rounder) + range.zero;
 }
 
-AB_INLINE vec_bits quantize(vec x, byte_range range, bool rounds) {
-    vec_bits steps = rounds ? round_to_steps(x, range)
-                            : (vec_bits) __builtin_convertvector(held_in(range, x), vec_integers);
-    return steps & (vec_bits)(x == x); // NOLINT(misc-redundant-expression): NaN fails it, and so gives 0
+// NOLINTBEGIN(misc-redundant-expression): NaN differs from itself, and so gives 0
+AB_INLINE vec_bits quantize(vec x, byte_range range) {
+    return round_to_steps(x, range) & (vec_bits)(x == x);
 }
 
-static void floats_to_bytes(ab_dtype dtype, const float *x, int64_t count, bool rounds, int32_t zero,
-                            void *bytes) {
-    const byte_range range = range_of_bytes(dtype, zero, -INFINITY, INFINITY);
-    if (rounds)
-        FOR_VECTORS(count,
-                    store_some_bytes((uint8_t *)bytes + at, n, quantize(vec_load(x + at, n), range, true)));
-    else
-        FOR_VECTORS(count,
-                    store_some_bytes((uint8_t *)bytes + at, n, quantize(vec_load(x + at, n), range, false)));
+AB_INLINE vec_bits cast_to_steps(const ab_unquantized *floats, int64_t at, int64_t count, byte_range range) {
+    vec x = vec_load(floats->x + at, count);
+    if (floats->scales)
+        x /= vec_load(floats->scales + at, count);
+    if (floats->rounds)
+        x = vec_round(x);
+    if (floats->zeros)
+        x += vec_load(floats->zeros + at, count);
+    return (vec_bits) __builtin_convertvector(held_in(range, x), vec_integers) & (vec_bits)(x == x);
+}
+// NOLINTEND(misc-redundant-expression)
+
+static void floats_to_bytes(ab_dtype dtype, const ab_unquantized *given, int64_t count, void *bytes) {
+    const ab_unquantized floats = *given; // which no store can now change
+    const byte_range range = range_of_bytes(dtype, 0, -INFINITY, INFINITY);
+    FOR_VECTORS(count, store_some_bytes((uint8_t *)bytes + at, n, cast_to_steps(&floats, at, n, range)));
 }
 
 typedef struct requantizer {
@@ -109,7 +115,7 @@ AB_INLINE void store_requantized(const ab_integer_results *to, const requantizer
     if (to->residual)
         x = vec_pass_nan(x, add_residual(to, how, row, at, count, x, to->dtype == AB_INT8));
     store_some_bytes((uint8_t *)to->data + row * to->stride + at, count,
-                     quantize(x, to->residual ? how->added_range : how->range, true));
+                     quantize(x, to->residual ? how->added_range : how->range));
 }
 
 static void requantize(const float *x, const ab_integer_results *results) {

@@ -21,6 +21,7 @@ const ab_simd SIMD_TABLE = {
     .floats_to_bytes = floats_to_bytes,
     .sums_to_floats = sums_to_floats,
     .apply = apply_opcode,
+    .repeat = repeat,
     .select_if_less = select_if_less,
     .fold_along = fold_along,
     .fold_across = fold_across,

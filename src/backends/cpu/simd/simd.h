@@ -22,7 +22,6 @@ enum { AB_TILE_ROWS = 6, AB_MAX_PANEL_WIDTH = 64 };
 
 // A long reduction keeps this many partial results side by side.
 enum { AB_PARTIALS = 16 };
-enum { AB_FEWEST_FOR_EXTREME = 64 };
 
 // Some terms of a reduction, as a matrix with dense rows.
 typedef struct ab_fold_terms {
@@ -75,6 +74,12 @@ typedef struct ab_norm_row {
     int64_t count;
     ab_norm_params params;
 } ab_norm_row;
+
+// round(x / scales) + zeros. The scales and zeros may be NULL, and the rounding left out.
+typedef struct ab_unquantized {
+    const float *x, *scales, *zeros;
+    bool rounds;
+} ab_unquantized;
 
 // The kernels for narrow weights leave their sums in rows of this many, on a cache line, and then finish
 // them.
@@ -132,12 +137,10 @@ typedef struct ab_simd {
     void (*cast)(ab_dtype from, const void *values, ab_dtype to, int64_t count, void *results);
     void (*select)(ab_dtype dtype, const int64_t *conditions, const void *a, const void *b, int64_t count,
                    void *results);
-    // For int8 and uint8. The first gives (bytes - zero) * scale. The second is a cast and a store, which
-    // rounds to even and adds `zero` if `rounds`, and otherwise truncates.
+    // For int8 and uint8. The first gives (bytes - zero) * scale. The second ends in a cast and a store.
     void (*bytes_to_floats)(ab_dtype dtype, const void *bytes, int64_t count, float zero, float scale,
                             float *y);
-    void (*floats_to_bytes)(ab_dtype dtype, const float *x, int64_t count, bool rounds, int32_t zero,
-                            void *bytes);
+    void (*floats_to_bytes)(ab_dtype dtype, const ab_unquantized *floats, int64_t count, void *bytes);
     // The sums of int32s, which wrap, as floats.
     void (*sums_to_floats)(const void *a, const void *b, int64_t count, float *y);
     // Any other opcode with one or two arguments, which are of type `dtype`. For one, `b` is `a`.
@@ -146,6 +149,8 @@ typedef struct ab_simd {
 
     // On float32.
     //
+    // Fills each of the dense rows of `y` with one element of x, which are `stride` apart.
+    void (*repeat)(const float *x, int64_t stride, int64_t rows, int64_t columns, float *y);
     // results = a < b ? x : y
     void (*select_if_less)(const float *a, const float *b, const float *x, const float *y, int64_t count,
                            float *results);
@@ -154,7 +159,7 @@ typedef struct ab_simd {
     // `resumes`.
     void (*fold_along)(ab_opcode opcode, const ab_fold_terms *terms, double *results);
     void (*fold_across)(ab_opcode opcode, const ab_fold_terms *terms, bool resumes, double *totals);
-    // The MIN or MAX of at least AB_FEWEST_FOR_EXTREME terms, in any order. It is NaN where that order might
+    // The MIN or MAX of one or more terms, in any order. It is NaN where that order might
     // show: beside a term that is not finite, and for a 0 that may have either sign.
     float (*extreme)(ab_opcode opcode, const float *x, int64_t count);
     void (*multiply)(const ab_panel_gemm *gemm);

@@ -11,8 +11,8 @@
 //   vec_load_bytes(p)        LANES unsigned bytes, as floats
 //   vec_store_bytes(p, v)    the low byte of each lane's bits
 //   vec_sum(a), vec_peak(a)  across the lanes
-// and, if it has a faster way than those below, vec_ldexp with HAS_LDEXP and vec_store_bytes_of_four with
-// HAS_BYTES_OF_FOUR.
+// and, if it has a faster way than those below, the macro vec_round, vec_ldexp with HAS_LDEXP and
+// vec_store_bytes_of_four with HAS_BYTES_OF_FOUR.
 #ifndef AB_CPU_VECTOR_H
 #define AB_CPU_VECTOR_H
 
@@ -77,6 +77,14 @@ AB_INLINE void vec_store_bytes_of_four(uint8_t *to, const vec *values) {
     AB_UNROLL
     for (int64_t i = 0; i < 4; i++)
         vec_store_bytes(to + i * LANES, values[i]);
+}
+#endif
+
+#ifndef vec_round
+// A sum with 2^23 has no room for a fraction.
+AB_INLINE vec vec_round(vec x) {
+    vec size = vec_abs(x), shift = vec_if_less(size, vec_splat(0x1p23F), vec_splat(0x1p23F), vec_splat(0));
+    return vec_with_sign(size + shift - shift, x);
 }
 #endif
 
