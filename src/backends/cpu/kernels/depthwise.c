@@ -34,38 +34,54 @@ void ab_depthwise_pack(const ab_layout *weights, const void *data, float *packed
 
 typedef struct spreading_plan {
     ab_layout pixels;
-    const int64_t *sources; // for each element of a spread pixel, the offset of its channel
-    int64_t pixel_count, pixels_per_task, width;
+    int64_t pixel_count, pixels_per_task;
+    int64_t groups, inputs, outputs; // the last two are of a group
+    int64_t channel_stride;
 } spreading_plan;
+
+// With a constant number of outputs, an element's copies take one store.
+AB_INLINE void spread_pixels(const ab_call *call, ab_span pixels, int outputs) {
+    const spreading_plan *plan = call->plan;
+    const int64_t groups = plan->groups, inputs = plan->inputs, stride = plan->channel_stride;
+    float *to = (float *)call->output + pixels.first * inputs * groups * outputs;
+    ab_cursor pixel;
+    ab_cursor_seek(&pixel, &plan->pixels, pixels.first);
+    for (int64_t i = 0; i < pixels.count; i++, ab_cursor_advance(&pixel, 1)) {
+        const float *from = (const float *)call->inputs[0] + pixel.offset;
+        for (int64_t input = 0; input < inputs; input++)
+            for (int64_t group = 0; group < groups; group++, to += outputs) {
+                const float element = from[(group * inputs + input) * stride];
+                AB_UNROLL
+                for (int output = 0; output < outputs; output++)
+                    to[output] = element;
+            }
+    }
+}
 
 static void spreading_task(const ab_call *call, int64_t task, void *workspace) {
     (void)workspace;
     const spreading_plan *plan = call->plan;
-    ab_span pixels = ab_piece(plan->pixel_count, plan->pixels_per_task, task);
-    float *to = (float *)call->output + pixels.first * plan->width;
-    ab_cursor pixel;
-    ab_cursor_seek(&pixel, &plan->pixels, pixels.first);
-    for (int64_t i = 0; i < pixels.count; i++, to += plan->width, ab_cursor_advance(&pixel, 1)) {
-        const float *from = (const float *)call->inputs[0] + pixel.offset;
-        for (int64_t j = 0; j < plan->width; j++)
-            to[j] = from[plan->sources[j]];
+    const ab_span pixels = ab_piece(plan->pixel_count, plan->pixels_per_task, task);
+    switch (plan->outputs) {
+    case 1: spread_pixels(call, pixels, 1); break;
+    case 2: spread_pixels(call, pixels, 2); break;
+    case 3: spread_pixels(call, pixels, 3); break;
+    default: spread_pixels(call, pixels, MOST_OUTPUTS);
     }
 }
 
 // Adds a stage that makes the image [N, H, W, C / groups, O], and makes `*x` name its first [N, H, W, O].
 static ab_status spread_image(ab_planner *planner, int64_t groups, int64_t outputs, ab_operand *x) {
-    const int64_t *dims = x->layout.dims, depth = dims[3] / groups;
-    spreading_plan plan = {.pixels = ab_axes_of(&x->layout, 0, 3), .width = depth * outputs};
-    int64_t *sources = AB_ARENA_NEW(&planner->plans, int64_t, plan.width);
-    if (!sources)
-        return AB_FAIL_NO_MEMORY();
-    for (int64_t j = 0; j < plan.width; j++)
-        sources[j] = (j % outputs / (outputs / groups) * depth + j / outputs) * x->layout.strides[3];
-    plan.sources = sources;
+    const int64_t *dims = x->layout.dims, width = dims[3] / groups * outputs;
+    spreading_plan plan = {.pixels = ab_axes_of(&x->layout, 0, 3),
+                           .groups = groups,
+                           .inputs = dims[3] / groups,
+                           .outputs = outputs / groups,
+                           .channel_stride = x->layout.strides[3]};
     plan.pixel_count = ab_layout_elements(&plan.pixels);
-    plan.pixels_per_task = ab_per_task(plan.width);
+    plan.pixels_per_task = ab_per_task(width);
     ab_step step = {.primitive.kind = AB_COPY, .inputs = {*x}};
-    AB_TRY(ab_planner_scratch(planner, 4, (int64_t[]){dims[0], dims[1], dims[2], plan.width}, &step.output));
+    AB_TRY(ab_planner_scratch(planner, 4, (int64_t[]){dims[0], dims[1], dims[2], width}, &step.output));
     *x = step.output;
     x->layout.dims[3] = outputs;
     return ab_planner_add(planner, &step, spreading_task, ab_ceil_div(plan.pixel_count, plan.pixels_per_task),
