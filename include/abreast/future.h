@@ -92,8 +92,9 @@ AB_API bool ab_future_cancel(ab_future *future);
 
 // For a program whose callback of `blocked` may be waiting for a later one. Runs the next callback that is
 // due on the same device, here and now, and returns whether it did. That frees its request's place in the
-// queue. A device's callbacks overlap only if you call this. Any number of threads, each with a reference to
-// `blocked`. In a batch function of that device it does nothing.
+// queue. One device's callbacks overlap only if you call this, but each member of a group is a device that
+// runs its own. Any number of threads, each with a reference to `blocked`. In a batch function of that device
+// it does nothing.
 AB_API bool ab_future_run_next_callback(ab_future *blocked);
 
 #endif

@@ -227,17 +227,17 @@ class Future(concurrent.futures.Future[_Outputs]):
 
 
 def _run_overdue(devices: frozenset[int]) -> Iterator[None]:
-    """Runs the callbacks that are behind the devices' blocked ones, and yields after each future's."""
+    """Runs the callbacks that are behind the devices' blocked ones, and yields before each future's."""
     for future, request in _pending.copy().items():
         is_being_completed = future._model is None
         if is_being_completed and not future._devices.isdisjoint(devices):
             if any(future._callbacks):
-                future._complete({})
                 yield
+                future._complete({})
             for _ in range(_CALLBACKS_IN_A_TURN):
+                yield
                 if not _native.run_next_callback(request):
                     break
-                yield
 
 
 _watchdog = Watchdog(_run_overdue)

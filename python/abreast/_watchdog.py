@@ -22,7 +22,7 @@ Devices = frozenset[int]  # the identities of a model's devices, any of whose th
 
 
 class Watchdog:
-    """Its thread exists only while callbacks run. `run_overdue` yields after each delivery."""
+    """Its thread exists only while callbacks run. `run_overdue` yields before each delivery."""
 
     def __init__(self, run_overdue: Callable[[Devices], Iterable[None]]) -> None:
         self._run_overdue = run_overdue

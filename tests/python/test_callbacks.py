@@ -217,6 +217,37 @@ def test_a_callback_may_wait_for_more_submissions_than_the_queue_holds(flooder, 
         assert totals.get(timeout=PATIENCE) == 20_000
 
 
+def test_a_stall_that_ends_as_the_watchdog_steps_in_lets_no_callbacks_overlap(monkeypatch):
+    monkeypatch.setattr(abreast._watchdog, "STALL_SECONDS", 0.05)
+    noticed, began, stepped_in = (threading.Event() for _ in range(3))
+    order, deliver = queue.SimpleQueue(), abreast._watchdog.Watchdog._deliver
+
+    def deliver_late(watchdog, devices):
+        monkeypatch.setattr(abreast._watchdog, "STALL_SECONDS", PATIENCE)
+        noticed.set()
+        began.wait(PATIENCE)
+        deliver(watchdog, devices)
+        stepped_in.set()
+
+    def second(_):
+        began.set()
+        stepped_in.wait(PATIENCE)
+        order.put("second")
+
+    def first(_):
+        noticed.wait(PATIENCE)
+        concurrent.futures.wait(later, PATIENCE)
+
+    monkeypatch.setattr(abreast._watchdog.Watchdog, "_deliver", deliver_late)
+    with GatedModel() as gated:
+        gated.first.add_done_callback(first)
+        later = [gated.model.submit(row(i)) for i in (2, 3)]
+        later[0].add_done_callback(second)
+        later[1].add_done_callback(lambda _: order.put("third"))
+        gated.gate.set()
+        assert [order.get(timeout=PATIENCE) for _ in later] == ["second", "third"]
+
+
 def test_a_success_that_nobody_watches_runs_no_python_on_the_librarys_thread(device, monkeypatch):
     model, completed = abreast.load(doubler(), device), []
     monkeypatch.setattr(abreast.Future, "_complete", completed.append)

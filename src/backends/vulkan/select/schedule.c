@@ -4,7 +4,7 @@
 
 enum { FARTHEST_MOVE = 32 }; // keeps the time linear
 
-// A caller may give one tensor as several of a model's inputs and outputs.
+// A program does not know where its ports will lie, so any two are taken to overlap.
 static bool may_overlap(ab_vulkan_range a, ab_vulkan_range b) {
     if (a.size == 0 || b.size == 0)
         return false;
