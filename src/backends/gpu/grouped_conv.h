@@ -19,7 +19,7 @@ void ab_gpu_pack_merged_groups(const ab_primitive *conv, const ab_layout *weight
 // Rewrites a step with such packed weights as the convolution of the merged groups.
 void ab_gpu_merge_groups(ab_step *step);
 
-// A grouped convolution's weights, packed or not, as a kernel reads them that keeps the groups apart.
+// Where a direct convolution finds each group's own weights, whether or not they have been merged.
 typedef struct ab_gpu_filters {
     ab_layout layout; // dense
     int64_t merged;   // in each tap, group g's channels come after those of g % merged other groups

@@ -62,6 +62,7 @@ static void spreading_task(const ab_call *call, int64_t task, void *workspace) {
     (void)workspace;
     const spreading_plan *plan = call->plan;
     const ab_span pixels = ab_piece(plan->pixel_count, plan->pixels_per_task, task);
+    _Static_assert(MOST_OUTPUTS == 4, "each number of outputs needs a case");
     switch (plan->outputs) {
     case 1: spread_pixels(call, pixels, 1); break;
     case 2: spread_pixels(call, pixels, 2); break;

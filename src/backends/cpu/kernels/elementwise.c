@@ -6,19 +6,16 @@
 
 enum { TASK_BLOCKS = AB_TASK_ELEMENTS / AB_BLOCK };
 
-// A broadcast input has the same `period` elements over and over, and moves on to others after `reach`.
-typedef struct repetition {
-    int64_t period, reach; // both are 0 if nothing repeats
-} repetition;
-
-// A set of what a value depends on has a bit for each input, and then these.
+// A value's dependences are a bit mask. Each input has a bit, and so has the element's position. Every value
+// has ON_TASK, since a task starts with none computed.
 enum { ON_POSITION = 1 << AB_MAX_INPUTS, ON_TASK = ON_POSITION << 1 };
 
 typedef struct elementwise_plan {
     const ab_simd *simd;
     ab_expression expression;
     ab_layout inputs[AB_MAX_INPUTS]; // each with as few axes as it can have by itself
-    repetition repetitions[AB_MAX_INPUTS];
+    // An input is the same in all the blocks within each run of this many elements. It is 0 if they differ.
+    int64_t repeats_for[AB_MAX_INPUTS];
     ab_layout output;
     int64_t element_count, block;
     uint32_t dependences[AB_MAX_INSTRUCTIONS];
@@ -139,8 +136,8 @@ static void run_block(const ab_call *call, machine *state, ab_span span, uint32_
 static uint32_t changes_at(const elementwise_plan *plan, ab_span span) {
     uint32_t changes = ON_TASK - 1;
     for (int i = 0; i < AB_MAX_INPUTS; i++) {
-        const int64_t reach = plan->repetitions[i].reach;
-        if (reach > 0 && (span.first - plan->block) % reach + plan->block + span.count <= reach)
+        const int64_t run = plan->repeats_for[i];
+        if (run > 0 && (span.first - plan->block) % run + plan->block + span.count <= run)
             changes &= ~(1U << i);
     }
     return changes;
@@ -193,6 +190,12 @@ static void find_dependences(elementwise_plan *plan) {
     }
 }
 
+// A broadcast input, such as a scale for each channel, has the same `period` elements over and over, and
+// moves on to others after `length`.
+typedef struct repetition {
+    int64_t period, length; // both are 0 if nothing repeats
+} repetition;
+
 static repetition repetition_of(const ab_layout *input) {
     int64_t period = 1;
     for (int axis = input->rank - 1; axis >= 0; period *= input->dims[axis--])
@@ -201,20 +204,17 @@ static repetition repetition_of(const ab_layout *input) {
     return (repetition){0};
 }
 
-// A block of whole periods finds the same elements as the block before it, such as a scale for each channel.
-// The plan keeps only the repetitions of which that is true.
+// A block of whole periods finds the same elements as the block before it.
 static void choose_block(elementwise_plan *plan) {
     int64_t unit = plan->simd->lanes;
     for (int i = 0; i < AB_MAX_INPUTS; i++) {
         const repetition found = repetition_of(&plan->inputs[i]);
-        if (found.reach < 2 * (int64_t)AB_BLOCK)
+        if (found.length < 2 * (int64_t)AB_BLOCK || found.period > AB_BLOCK)
             continue;
-        int64_t common = unit;
-        while (common <= AB_BLOCK && common % found.period != 0)
-            common += unit;
-        if (common <= AB_BLOCK) {
-            unit = common;
-            plan->repetitions[i] = found;
+        const int64_t common_multiple = unit / ab_gcd(unit, found.period) * found.period;
+        if (common_multiple <= AB_BLOCK) {
+            unit = common_multiple;
+            plan->repeats_for[i] = found.length;
         }
     }
     plan->block = AB_BLOCK / unit * unit;

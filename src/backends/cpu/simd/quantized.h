@@ -65,9 +65,12 @@ AB_INLINE vec_bits round_to_steps(vec x, byte_range range) {
     return (vec_bits)(held_in(range, x) + rounder) + range.zero;
 }
 
-// NOLINTBEGIN(misc-redundant-expression): NaN differs from itself, and so gives 0
+AB_INLINE vec_bits zero_where_nan(vec x, vec_bits steps) {
+    return steps & (vec_bits)(x == x); // NOLINT(misc-redundant-expression): only NaN differs from itself
+}
+
 AB_INLINE vec_bits quantize(vec x, byte_range range) {
-    return round_to_steps(x, range) & (vec_bits)(x == x);
+    return zero_where_nan(x, round_to_steps(x, range));
 }
 
 AB_INLINE vec_bits cast_to_steps(const ab_unquantized *floats, int64_t at, int64_t count, byte_range range) {
@@ -78,9 +81,8 @@ AB_INLINE vec_bits cast_to_steps(const ab_unquantized *floats, int64_t at, int64
         x = vec_round(x);
     if (floats->zeros)
         x += vec_load(floats->zeros + at, count);
-    return (vec_bits) __builtin_convertvector(held_in(range, x), vec_integers) & (vec_bits)(x == x);
+    return zero_where_nan(x, (vec_bits) __builtin_convertvector(held_in(range, x), vec_integers));
 }
-// NOLINTEND(misc-redundant-expression)
 
 static void floats_to_bytes(ab_dtype dtype, const ab_unquantized *given, int64_t count, void *bytes) {
     const ab_unquantized floats = *given; // which no store can now change
