@@ -37,7 +37,8 @@ AB_DEVICE float gelu_for_halves(float x) {
 #pragma unroll
     for (int i = 1; i < int(sizeof TERMS / sizeof *TERMS); i++)
         logarithm = fmaf(logarithm, t, TERMS[i]);
-    return fmaf(-t, power_of_two(logarithm), Greatest()(x, 0.0F));
+    // This form of ReLU makes NaN of minus infinity, as ONNX's formula does.
+    return fmaf(-t, power_of_two(logarithm), fmaf(0.5F, fabsf(x), 0.5F * x));
 }
 
 template <class F> AB_DEVICE F gelu_tanh(F x) {
