@@ -227,4 +227,4 @@ def test_doctor_explains_a_missing_gpu(command):
     assert "unavailable" in cuda and any(
         cause in cuda for cause in ("driver", "CUDA_VISIBLE_DEVICES", "nvcc")
     )
-    assert lines[-1] == "auto chooses cpu"
+    assert "auto chooses cpu" in lines[-2:]  # a GPU that Vulkan finds is suggested after that
