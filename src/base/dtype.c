@@ -76,10 +76,6 @@ uint16_t ab_float_to_float16(float value) {
     return sign;
 }
 
-float ab_bfloat16_to_float(uint16_t bits) {
-    return from_bits((uint32_t)bits << 16);
-}
-
 uint16_t ab_float_to_bfloat16(float value) {
     return isnan(value) ? to_bits(value) >> 16 | 0x40 : shift_rounding(to_bits(value), 16);
 }

@@ -25,9 +25,17 @@ static inline bool ab_dtype_is_signed_integer(ab_dtype dtype) {
 
 // Narrowing rounds to nearest, ties to even, and overflows to infinity.
 float ab_float16_to_float(uint16_t bits);
-float ab_bfloat16_to_float(uint16_t bits);
 uint16_t ab_float_to_float16(float value);
 uint16_t ab_float_to_bfloat16(float value);
+
+// Inline, so that loops of it are vectorised.
+static inline float ab_bfloat16_to_float(uint16_t bits) {
+    return (union {
+               uint32_t bits;
+               float value;
+           }){(uint32_t)bits << 16}
+        .value;
+}
 
 // One element at any alignment, for code that is not hot. Integer forms are for integer types and bool.
 double ab_element_load(ab_dtype dtype, const void *element);

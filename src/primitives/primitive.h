@@ -206,7 +206,8 @@ typedef struct ab_window {
 // stay so. Its operands are never narrowed to a half type, rounded to TF32 or transformed by Winograd's
 // method, and it accumulates in the order that the `reproducible` option gives.
 //
-// The third mode lets a back end that has no bfloat16 tensors round both float32 factors to bfloat16.
+// The third mode lets a back end that has no bfloat16 tensors round both float32 factors to bfloat16. Unless
+// there are groups, A and the residual may be bfloat16 already, and with the fourth mode so is the output.
 //
 // The last is for a float16 matmul by packed weights. Each row of A and each column of B is divided by the
 // least power of two that brings it within the range of FP8 (E4M3), and is rounded to that type. One that is
@@ -216,6 +217,7 @@ typedef enum ab_math_mode {
     AB_MATH_MODE_DEFAULT,
     AB_MATH_MODE_STRICT,
     AB_MATH_MODE_BFLOAT16,
+    AB_MATH_MODE_BFLOAT16_OUTPUT,
     AB_MATH_MODE_FLOAT8
 } ab_math_mode;
 
@@ -474,6 +476,22 @@ static inline ab_math_mode ab_math_mode_of(const ab_primitive *primitive) {
     return primitive->kind == AB_MATMUL ? primitive->matmul.math_mode
            : primitive->kind == AB_CONV ? primitive->conv.math_mode
                                         : AB_MATH_MODE_DEFAULT;
+}
+
+static inline bool ab_primitive_rounds_to_bfloat16(const ab_primitive *primitive) {
+    return ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16 ||
+           ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16_OUTPUT;
+}
+
+// Whether it also takes and gives values of that type.
+static inline bool ab_primitive_mixes_bfloat16(const ab_primitive *primitive) {
+    return ab_primitive_rounds_to_bfloat16(primitive) &&
+           (primitive->kind == AB_MATMUL || primitive->conv.groups == 1);
+}
+
+// The type of such a primitive's output.
+static inline ab_dtype ab_rounded_product_dtype(const ab_primitive *primitive) {
+    return ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16_OUTPUT ? AB_BFLOAT16 : AB_FLOAT32;
 }
 
 static inline bool ab_primitive_needs_strict_math(const ab_primitive *primitive) {

@@ -54,9 +54,9 @@ static double terms(const ab_step *step) {
 }
 
 static double speedup_of(const ab_primitive *primitive) {
-    return ab_integer_params_of(primitive)                       ? INTEGER_SPEEDUP
-           : ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16 ? BFLOAT16_SPEEDUP
-                                                                 : 1;
+    return ab_integer_params_of(primitive)              ? INTEGER_SPEEDUP
+           : ab_primitive_rounds_to_bfloat16(primitive) ? BFLOAT16_SPEEDUP
+                                                        : 1;
 }
 
 // Every step also counts for the elements that it passes over. A gather reads only as many as it writes.

@@ -229,6 +229,58 @@ static void integer_conv_windows(void) {
     }
 }
 
+// Static quantisation has an epilogue of its own on CUDA, where the columns are a multiple of 8.
+static void finish_static_trial(trial *t, ab_layout output, int64_t depth) {
+    static const int epilogues[] = {0, WITH_BIAS, WITH(RELU), WITH(CLIP) + WITH_BIAS};
+    ab_integer_params *params = ab_integer_params_of(&t->step.primitive);
+    const double scale = weight_bound(depth) / (one_in(4) ? 1e-6 : 100);
+    params->output = either_sign();
+    params->output_zero = (int32_t)random_between(0, UINT8_MAX) + (params->output == AB_INT8 ? INT8_MIN : 0);
+    fill_factor(t, AB_MATMUL_A);
+    fill_factor(t, AB_MATMUL_B);
+    if (one_in(2))
+        fill_bits(&t->memory, trial_input(t, AB_INTEGER_ROW_ZERO,
+                                          for_each_of(&output, 0, t->step.inputs[0].layout.dtype), 0, 0));
+    trial_constant(t, AB_INTEGER_COLUMN_SCALE, column_vector(&output, AB_FLOAT32), scale / 2, scale);
+    trial_output(t, as_type(output, params->output));
+    add_epilogue(t, ANY_OF(epilogues), DENSE);
+    if (!ab_operand_present(&t->step.inputs[AB_MATMUL_BIAS]))
+        trial_constant(t, AB_MATMUL_BIAS, SHAPE(AB_INT32, row_length(&output)), -30000, 30000);
+    else if (one_in(2))
+        spoil_epilogue(t);
+    if (one_in(2))
+        add_skip_connection(t);
+    trial_check(t);
+}
+
+static void integer_static_matmuls(void) {
+    for (int round = 0; round < 60; round++) {
+        const int64_t batch = 1 + round % 3, m = random_edge(129), k = random_edge(65),
+                      n = 8 * random_between(1, 20);
+        trial t = trial_new(AB_INTEGER_MATMUL, AB_FLOAT32);
+        trial_input(&t, AB_MATMUL_A, SHAPE(either_sign(), batch, m, k), 0, 0);
+        trial_constant(&t, AB_MATMUL_B, SHAPE(AB_INT8, batch, k, n), 0, 0);
+        finish_static_trial(&t, SHAPE(AB_UINT8, batch, m, n), k);
+    }
+}
+
+static void integer_static_convolutions(void) {
+    for (int round = 0; round < 60; round++) {
+        const ab_window window = round % 2 ? random_window() : square_window(1, 1);
+        const int32_t groups = 1 + round % 3;
+        const int64_t channels = random_edge(33), filters = groups * 8 * random_between(1, 9);
+        const ab_layout x = random_images(either_sign(), &window, groups * channels);
+        trial t = trial_new(AB_INTEGER_CONV, AB_FLOAT32);
+        t.step.primitive.integer_conv = (ab_integer_conv_params){.window = window, .groups = groups};
+        t.pack = one_in(2);
+        trial_input(&t, AB_CONV_X, x, 0, 0);
+        trial_constant(&t, AB_CONV_WEIGHTS, SHAPE(AB_INT8, filters, window.size[0], window.size[1], channels),
+                       0, 0);
+        finish_static_trial(&t, slide(&window, x, filters, false),
+                            channels * window.size[0] * window.size[1]);
+    }
+}
+
 // These are layers of static quantisation, large enough for each of a GPU's tiles and ways of loading them.
 static void integer_conv_layers(void) {
     static const struct {
@@ -365,15 +417,29 @@ static bool rounds_to_bfloat16(void) {
     return rounds;
 }
 
+static ab_dtype either_width(void) {
+    return one_in(2) ? AB_FLOAT32 : AB_BFLOAT16;
+}
+
+// Gives the trial an output of this shape, and an epilogue.
+static void finish_bfloat16_trial(trial *t, ab_layout output, style residual_style) {
+    const int epilogue = random_epilogue();
+    trial_output(t, as_type(output, ab_rounded_product_dtype(&t->step.primitive)));
+    add_epilogue(t, epilogue, residual_style);
+    if (epilogue % EPILOGUE_FORMS & (WITH_RESIDUAL | WITH_GATE) &&
+        ab_primitive_mixes_bfloat16(&t->step.primitive))
+        trial_input(t, AB_MATMUL_RESIDUAL, restyle(as_type(output, either_width()), residual_style), -1, 1);
+}
+
 static trial bfloat16_product(int64_t rows, int64_t depth, int64_t columns, style how) {
     trial t = trial_new(AB_MATMUL, AB_FLOAT32);
-    t.step.primitive.matmul = (ab_matmul_params){one_in(2) ? 1 : 0.75F, .math_mode = AB_MATH_MODE_BFLOAT16};
+    t.step.primitive.matmul =
+        (ab_matmul_params){one_in(2) ? 1 : 0.75F, .math_mode = AB_MATH_MODE_BFLOAT16 + one_in(2)};
     t.pack = !one_in(4);
-    trial_input(&t, AB_MATMUL_A, restyle(SHAPE(AB_FLOAT32, rows, depth), how), -1, 1);
+    trial_input(&t, AB_MATMUL_A, restyle(SHAPE(either_width(), rows, depth), how), -1, 1);
     trial_constant(&t, AB_MATMUL_B, restyle(SHAPE(AB_FLOAT32, depth, columns), random_between(0, SCATTERED)),
                    -weight_bound(depth), weight_bound(depth));
-    trial_output(&t, SHAPE(AB_FLOAT32, rows, columns));
-    add_epilogue(&t, random_epilogue(), how == DENSE ? DENSE : SCATTERED_ROWS);
+    finish_bfloat16_trial(&t, SHAPE(AB_FLOAT32, rows, columns), how == DENSE ? DENSE : SCATTERED_ROWS);
     return t;
 }
 
@@ -393,17 +459,17 @@ static void bfloat16_factors_of_matmuls(void) {
 }
 
 static void bfloat16_factors_of_convolutions(void) {
-    for (int round = 0; round < 40 && rounds_to_bfloat16(); round++) {
+    for (int round = 0; round < 80 && rounds_to_bfloat16(); round++) {
         trial t = trial_new(AB_CONV, AB_FLOAT32);
         layer conv = random_layer(round, AB_FLOAT32, AB_FLOAT32, 15); // narrower groups stay in float32
         double bound = weight_bound(ab_layout_elements(&conv.weights) / conv.weights.dims[0]);
-        t.step.primitive.conv =
-            (ab_conv_params){conv.window, conv.groups, .math_mode = AB_MATH_MODE_BFLOAT16};
+        t.step.primitive.conv = (ab_conv_params){
+            conv.window, conv.groups, .math_mode = AB_MATH_MODE_BFLOAT16 + (conv.groups == 1 && one_in(2))};
+        conv.x.dtype = conv.groups == 1 ? either_width() : AB_FLOAT32;
         t.pack = one_in(2);
         trial_input(&t, AB_CONV_X, restyle(conv.x, random_between(0, SCATTERED)), -1, 1);
         trial_constant(&t, AB_CONV_WEIGHTS, conv.weights, -bound, bound);
-        trial_output(&t, conv.output);
-        add_epilogue(&t, random_epilogue(), DENSE);
+        finish_bfloat16_trial(&t, conv.output, DENSE);
         trial_check(&t);
     }
 }
@@ -414,6 +480,8 @@ const test quantized_tests[] = {TEST(integer_matmul_edges),
                                 TEST(integer_matmul_spoiled_columns),
                                 TEST(integer_matmul_batches),
                                 TEST(integer_conv_windows),
+                                TEST(integer_static_matmuls),
+                                TEST(integer_static_convolutions),
                                 TEST(integer_conv_layers),
                                 TEST(weight_only_edges),
                                 TEST(float8_matmul_edges),

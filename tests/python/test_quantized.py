@@ -426,6 +426,32 @@ def test_bfloat16_on_the_cpu_rounds_the_factors_where_the_processor_can():
     assert "bfloat16" not in report_line(abreast.load(file, "cpu"), "products")
 
 
+@pytest.mark.parametrize("outputs", ["y", "y skip"])
+def test_a_value_is_stored_in_bfloat16_only_if_products_alone_read_it(outputs):
+    weights = {name: normal(48, 48, seed=seed) / 7 for seed, name in enumerate("uvw")}
+    nodes = [
+        node("MatMul", "x u", "skip"),
+        node("MatMul", "skip v", "product"),
+        node("Relu", "product", "hidden"),
+        node("MatMul", "hidden w", "branch"),
+        node("Add", "branch skip", "y"),
+    ]
+    file = make_model(nodes, {"x": (F, ["batch", 9, 48])}, dict.fromkeys(outputs.split(), (F, None)), weights)
+    model, x = abreast.load(file, "cpu", dtype="bfloat16"), normal(2, 9, 48, seed=3)
+    rounds = "bfloat16" in report_line(model, "products")
+
+    def rounded(array):
+        return array.astype(F).astype(ml_dtypes.bfloat16 if rounds else F).astype(float)
+
+    u, v, w = map(rounded, weights.values())
+    skip = rounded(x) @ u
+    branch = rounded(np.maximum(rounded(skip) @ v, 0)) @ w
+    wanted = branch + (skip if "skip" in outputs else rounded(skip))
+    # A sum within a last bit of a tie may be rounded the other way, which changes its own row.
+    assert np.median(np.abs(model.run({"x": x})["y"] - wanted)) < 1e-6
+    assert report_line(model, "launches").endswith(": 3 matmul")
+
+
 def test_bfloat16_is_float32_on_other_processors(monkeypatch):
     monkeypatch.setenv("ABREAST_CPU_ISA", "avx2")
     model = abreast.load(transformer_block(), "cpu", dtype="bfloat16", threads=1)

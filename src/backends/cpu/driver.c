@@ -28,7 +28,8 @@ static bool may_go_on(execution *self) {
 }
 
 static bool run_tasks(execution *self, const ab_bound_stage *bound) {
-    for (int64_t task = 0, end = bound->stage->task_count; task < end; self->has_begun = true) {
+    for (int64_t task = 0, end = ab_stage_task_count(bound->stage, &bound->call); task < end;
+         self->has_begun = true) {
         if (self->has_begun && !may_go_on(self))
             return false;
         task = ab_core_run_some(self->core, ab_stage_run_task, bound, task, end);
@@ -36,11 +37,22 @@ static bool run_tasks(execution *self, const ab_bound_stage *bound) {
     return true;
 }
 
+// A share that is only a little over a power of two counts as that, since few tasks would be stolen.
+static int spread_of(const ab_core *core) {
+    const double share = ab_core_share(core), margin = 1.25;
+    int spread = 0;
+    while (spread < AB_SPREADS - 1 && (1 << spread) * margin < share)
+        spread++;
+    return spread;
+}
+
 static bool run_stages(execution *self) {
     const ab_launch *launch = self->launch;
     const ab_program *program = launch->program;
     for (size_t i = 0; i < program->stage_count; i++) {
         ab_bound_stage bound = ab_stage_bind(&program->stages[i], launch->slots, launch->slot_count);
+        if (bound.stage->task_counts)
+            bound.call.spread = spread_of(self->core);
         for (; bound.call.iteration < bound.stage->iterations; bound.call.iteration++)
             if (!run_tasks(self, &bound))
                 return false;

@@ -236,6 +236,17 @@ static bool can_help(ab_core *core) {
                LINGER_NANOSECONDS;
 }
 
+double ab_core_share(const ab_core *core) {
+    const ab_pool *pool = core->pool;
+    int held = 1, usable = 1;
+    for (const ab_core *other = pool->cores; other < pool->cores + pool->core_count; other++) {
+        const bool is_taken = is_held(other);
+        held += other != core && is_taken;
+        usable += other != core && (is_taken || is_open(other));
+    }
+    return (double)usable / held;
+}
+
 // A bit for each range that would be worked on, for a job of `count` tasks.
 static uint64_t choose_ranges(ab_core *self, int64_t count) {
     ab_pool *pool = self->pool;

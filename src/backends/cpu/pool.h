@@ -28,6 +28,9 @@ void ab_core_release(ab_core *core);
 // Lets the launches that are waiting for a core go first, and returns the core that the caller then has.
 ab_core *ab_core_yield(ab_core *core);
 
+// The cores that each holder now has on average, its own included. By the core's holder only.
+double ab_core_share(const ab_core *core);
+
 // Runs a bounded number of the tasks from `first` up to `end`, here and on any cores that are free, and
 // returns the first that is still to do. Like counts are dealt alike, so a thread tends to meet the data that
 // it left in its cache. By the core's holder only.

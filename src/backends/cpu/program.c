@@ -31,8 +31,9 @@ static ab_kernel *const kernels[AB_PRIMITIVE_KIND_COUNT] = {
 bool ab_cpu_supports(const ab_primitive *primitive, ab_dtype dtype, const int64_t *widths) {
     (void)widths;
     ab_isa isa;
-    if (ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16)
-        return dtype == AB_FLOAT32 && ab_processor_isa(&isa) == AB_OK && ab_isa_bfloat16_dots(isa);
+    if (ab_primitive_rounds_to_bfloat16(primitive))
+        return dtype == ab_rounded_product_dtype(primitive) && ab_processor_isa(&isa) == AB_OK &&
+               ab_isa_bfloat16_dots(isa);
     if (ab_math_mode_of(primitive) == AB_MATH_MODE_FLOAT8)
         return false;
     switch (primitive->kind) {

@@ -133,7 +133,7 @@ static void count_launches(const ab_region *region, const ab_weights *weights, c
             continue;
         found->counts[node->primitive.kind]++;
         found->total++;
-        if (ab_math_mode_of(&node->primitive) == AB_MATH_MODE_BFLOAT16)
+        if (ab_primitive_rounds_to_bfloat16(&node->primitive))
             found->multiplies_in[AB_BFLOAT16] = true;
         else if (ab_math_mode_of(&node->primitive) == AB_MATH_MODE_FLOAT8)
             found->multiplies_in[AB_FLOAT8] = true;

@@ -51,13 +51,23 @@ static bool multiply_shapes(ab_builder *builder, const ab_node *node, ab_shape *
     return true;
 }
 
+// Checks the types of a matmul or convolution that is not of quantised values.
+static void expect_factors(ab_builder *builder, const ab_node *node) {
+    const bool mixes = ab_primitive_mixes_bfloat16(&node->primitive);
+    for (size_t i = 0; i < node->input_count; i++) {
+        const ab_value *input = node->inputs[i];
+        bool may_be_narrow = mixes && (i == AB_MATMUL_A || i == AB_MATMUL_RESIDUAL);
+        if (!(may_be_narrow && input && input->dtype == AB_BFLOAT16))
+            ab_expect_dtype(builder, input, mixes ? AB_FLOAT32 : node->inputs[0]->dtype);
+    }
+}
+
 static void infer_matmul(ab_builder *builder, const ab_node *node, ab_shape *shape) {
     ab_dtype dtype = node->inputs[0]->dtype;
     if (dtype == AB_BOOL || (!ab_dtype_is_float(dtype) && node->primitive.matmul.scale != 1))
         ab_build_fail(builder, AB_UNSUPPORTED,
                       "a matmul of bool, or a scaled matmul of integers, is not supported");
-    for (size_t i = 1; i < node->input_count; i++)
-        ab_expect_dtype(builder, node->inputs[i], dtype);
+    expect_factors(builder, node);
     if (multiply_shapes(builder, node, shape))
         expect_bias_and_residual(builder, node, shape);
 }
@@ -156,7 +166,11 @@ static void infer_conv(ab_builder *builder, const ab_node *node, ab_shape *shape
     bool of_floats = node->primitive.kind == AB_CONV;
     const ab_window *window = ab_window_of(&node->primitive);
     int32_t group_count = of_floats ? node->primitive.conv.groups : node->primitive.integer_conv.groups;
-    if ((of_floats && !expect_floats(builder, node)) || !ab_expect_rank(builder, node->inputs[0], 4, 4) ||
+    if (ab_primitive_mixes_bfloat16(&node->primitive))
+        expect_factors(builder, node);
+    else if (of_floats)
+        expect_floats(builder, node);
+    if (!ab_build_ok(builder) || !ab_expect_rank(builder, node->inputs[0], 4, 4) ||
         !ab_expect_rank(builder, node->inputs[1], 4, 4) ||
         !AB_EXPECT(builder, group_count > 0, "a convolution has %d groups", group_count))
         return;
@@ -368,7 +382,10 @@ void ab_infer_primitive(ab_builder *builder, const ab_node *node, bool shape_giv
     if (!ab_build_ok(builder))
         return;
     const ab_integer_params *integer = ab_integer_params_of(&node->primitive);
-    ab_dtype dtype = integer ? integer->output : ab_primitive_describe(node->primitive.kind)->output_dtype;
+    ab_dtype dtype = integer ? integer->output
+                     : ab_primitive_mixes_bfloat16(&node->primitive)
+                         ? ab_rounded_product_dtype(&node->primitive)
+                         : ab_primitive_describe(node->primitive.kind)->output_dtype;
     output->dtype = dtype == AB_DTYPE_NONE ? node->inputs[0]->dtype : dtype;
     if (!shape_given)
         output->shape = shape;

@@ -65,6 +65,7 @@ static const struct {
     PASS(fuse_rotations),
     PASS(fuse_elementwise),
     PASS(share_subexpressions),
+    PASS(narrow_values),
     PASS(drop_unused_dims),
     PASS(drop_unused_seed),
     PASS(check_support),

@@ -1,4 +1,5 @@
 // A strided copy, as tiles of the two axes along which the two sides are densest.
+#include <assert.h>
 #include <stdlib.h>
 
 #include "backends/cpu/kernels/strided.h"
@@ -88,6 +89,8 @@ ab_status ab_plan_dense_copy(ab_planner *planner, ab_operand *operand, int axis_
     ab_layout *distinct = &copy.inputs[0].layout;
     *distinct = ab_without_repeats(distinct, axis_count);
     AB_TRY(ab_planner_scratch(planner, distinct->rank, distinct->dims, &copy.output));
+    assert(ab_dtype_size(distinct->dtype) <= sizeof(float));
+    copy.output.layout.dtype = distinct->dtype;
     ab_operand_replace(operand, &copy.output);
     return ab_plan_copy(planner, &copy);
 }

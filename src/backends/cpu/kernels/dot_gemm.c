@@ -35,6 +35,7 @@ typedef struct dot_plan {
 typedef struct dot_task {
     uint32_t sums[AB_MOST_DOT_ROWS][AB_SUMS_WIDTH];
     uint8_t gathered[AB_MOST_TASK_A_BYTES + AB_MOST_TASK_ROWS * ROW_PADDING]; // and then the prepared blocks
+    float residuals[AB_MOST_DOT_ROWS][AB_SUMS_WIDTH];                         // widened from bfloat16
     ab_integer_columns columns;
     ab_integer_row rows[AB_MOST_TASK_ROWS];
     const ab_call *call;
@@ -68,7 +69,8 @@ static void read_rows(dot_task *task) {
 
 // Writes the elements `wanted` of one row, which come in runs.
 typedef struct row_writer {
-    const ab_dots *dots;
+    void (*narrow)(const float *x, int64_t count, void *bfloat16s); // NULL if the source needs only copying
+    int64_t size;                                                   // of an element of the row
     const char *source;
     uint8_t *row;
     ab_span wanted;
@@ -91,10 +93,10 @@ AB_INLINE void copy_bytes(uint8_t *to, const char *from, int64_t count) {
 }
 
 AB_INLINE void copy_run(const row_writer *self, uint8_t *to, int64_t offset, int64_t count) {
-    if (self->dots->narrow)
-        self->dots->narrow((const float *)self->source + offset, count, to);
+    if (self->narrow)
+        self->narrow((const float *)self->source + offset, count, to);
     else
-        copy_bytes(to, self->source + offset, count);
+        copy_bytes(to, self->source + offset * self->size, count * self->size);
 }
 
 // The run starts at this element of the source, or is padding.
@@ -105,10 +107,9 @@ AB_INLINE void write_run(row_writer *self, bool is_padding, int64_t offset, int6
     self->position += count;
     if (first >= end)
         return;
-    int64_t size = self->dots->narrow ? sizeof(uint16_t) : 1;
-    uint8_t *to = self->row + (first - self->wanted.first) * size;
+    uint8_t *to = self->row + (first - self->wanted.first) * self->size;
     if (is_padding)
-        memset(to, self->padding, (size_t)((end - first) * size));
+        memset(to, self->padding, (size_t)((end - first) * self->size));
     else
         copy_run(self, to, offset, end - first);
 }
@@ -125,7 +126,7 @@ AB_INLINE void write_window(const dot_task *task, const ab_cursor *pixel, row_wr
     const int64_t together = step == channels ? inside.count : 1;
     const int64_t corner =
         pixel->position[0] * strides[0] + left * strides[2] + task->place.matrix * channels;
-    const int64_t width = window->size[1] * channels, size = writer->dots->narrow ? sizeof(uint16_t) : 1;
+    const int64_t width = window->size[1] * channels;
     const bool takes_whole_lines =
         together == window->size[1] && inside.count > 0 && writer->wanted.count == task->plan->matrices.depth;
     for (int64_t i = 0, h = top; i < window->size[0]; i++, h += window->dilation[0]) {
@@ -135,7 +136,7 @@ AB_INLINE void write_window(const dot_task *task, const ab_cursor *pixel, row_wr
         }
         int64_t line = corner + h * strides[1];
         if (takes_whole_lines) {
-            copy_run(writer, writer->row + i * width * size, line, width);
+            copy_run(writer, writer->row + i * width * writer->size, line, width);
             writer->position += width;
             continue;
         }
@@ -167,8 +168,11 @@ static void gather(dot_task *task, ab_span steps) {
         ab_cursor_seek(&pixel, &plan->sliding.pixels, task->place.rows.first);
     for (int64_t i = 0; i < task->place.rows.count; i++) {
         ab_integer_row *row = &task->rows[i];
-        row_writer writer = {plan->dots, task->call->inputs[AB_MATMUL_A],
-                             task->gathered + i * plan->row_stride, wanted,
+        row_writer writer = {plan->a.dtype == AB_FLOAT32 ? plan->dots->narrow : NULL,
+                             size,
+                             task->call->inputs[AB_MATMUL_A],
+                             task->gathered + i * plan->row_stride,
+                             wanted,
                              .padding = of_integers(plan) ? (uint8_t)(row->zero - shift) : 0};
         if (slides) {
             write_window(task, &pixel, &writer);
@@ -226,6 +230,10 @@ static const void *residual_at(const dot_task *task, int64_t row, int64_t column
            (ab_layout_offset(residual, residual->rank - 1, row) + column) * (int64_t)size;
 }
 
+static int64_t residual_stride_of(const dot_plan *plan) {
+    return plan->residual.strides[ab_max(plan->residual.rank - 2, 0)];
+}
+
 // Requantisation clamps anyway, and so can do the work of a ReLU or a clip.
 static bool clamps_for(const ab_epilogue *epilogue, ab_integer_results *bytes) {
     const ab_epilogue_params *params = &epilogue->params;
@@ -239,17 +247,42 @@ static bool clamps_for(const ab_epilogue *epilogue, ab_integer_results *bytes) {
            params->activation == AB_ACTIVATION_CLIP;
 }
 
-// The rows count from the task's first, and the columns from the output's.
-static void finish(dot_task *task, ab_span rows, ab_span columns) {
+// In these two, the rows count from the task's first, and the columns from the output's.
+
+static void finish_floats(dot_task *task, ab_span rows, ab_span columns) {
+    const dot_plan *plan = task->plan;
+    const int64_t row = task->first_row + rows.first, start = row * plan->width + columns.first;
+    ab_epilogue epilogue = {plan->scale, plan->params.epilogue,
+                            ab_optional_at(task->call->inputs[AB_MATMUL_BIAS], columns.first),
+                            residual_at(task, row, columns.first, sizeof(float)), residual_stride_of(plan)};
+    const uint16_t *narrow_residual = residual_at(task, row, columns.first, sizeof(uint16_t));
+    if (narrow_residual) {
+        for (int64_t i = 0; i < rows.count; i++)
+            plan->simd->load(AB_BFLOAT16, narrow_residual + i * epilogue.residual_stride, columns.count,
+                             task->residuals[i]);
+        epilogue.residual = task->residuals[0];
+        epilogue.residual_stride = AB_SUMS_WIDTH;
+    }
+    float *sums = (float *)task->sums;
+    if (plan->params.output == AB_FLOAT32) {
+        plan->simd->finish(&epilogue, sums, rows.count, columns.count, (float *)task->call->output + start,
+                           plan->width);
+        return;
+    }
+    plan->simd->finish(&epilogue, sums, rows.count, columns.count, sums, AB_SUMS_WIDTH);
+    for (int64_t i = 0; i < rows.count; i++)
+        plan->dots->narrow(sums + i * AB_SUMS_WIDTH, columns.count,
+                           (uint16_t *)task->call->output + start + i * plan->width);
+}
+
+static void finish_integers(dot_task *task, ab_span rows, ab_span columns) {
     const dot_plan *plan = task->plan;
     const ab_simd *simd = plan->simd;
     const ab_dtype dtype = plan->params.output;
     const int64_t row = task->first_row + rows.first, size = (int64_t)ab_dtype_size(dtype);
-    const int64_t residual_stride = plan->residual.strides[ab_max(plan->residual.rank - 2, 0)];
-    const ab_epilogue epilogue = {
-        plan->scale, plan->params.epilogue,
-        of_integers(plan) ? NULL : ab_optional_at(task->call->inputs[AB_MATMUL_BIAS], columns.first),
-        residual_at(task, row, columns.first, sizeof(float)), residual_stride};
+    const int64_t residual_stride = residual_stride_of(plan);
+    const ab_epilogue epilogue = {plan->scale, plan->params.epilogue, NULL,
+                                  residual_at(task, row, columns.first, sizeof(float)), residual_stride};
     char *output = (char *)task->call->output + (row * plan->width + columns.first) * size;
     float *sums = (float *)task->sums;
     ab_integer_results results = {output,
@@ -263,16 +296,14 @@ static void finish(dot_task *task, ab_span rows, ab_span columns) {
                                   residual_at(task, row, columns.first, 1),
                                   residual_stride,
                                   plan->params.add};
-    if (size == 1
-            ? clamps_for(&epilogue, &results)
-            : of_integers(plan) && !epilogue.residual && epilogue.params.activation == AB_ACTIVATION_NONE) {
+    if (size == 1 ? clamps_for(&epilogue, &results)
+                  : !epilogue.residual && epilogue.params.activation == AB_ACTIVATION_NONE) {
         simd->dequantize_sums(&task->columns, task->rows + rows.first, sums, &results);
         return;
     }
-    if (of_integers(plan))
-        simd->dequantize_sums(
-            &task->columns, task->rows + rows.first, sums,
-            &(ab_integer_results){sums, rows.count, columns.count, AB_SUMS_WIDTH, .dtype = AB_FLOAT32});
+    simd->dequantize_sums(
+        &task->columns, task->rows + rows.first, sums,
+        &(ab_integer_results){sums, rows.count, columns.count, AB_SUMS_WIDTH, .dtype = AB_FLOAT32});
     simd->finish(&epilogue, sums, rows.count, columns.count, size == 1 ? sums : (float *)output,
                  size == 1 ? AB_SUMS_WIDTH : plan->width);
     if (size == 1)
@@ -303,7 +334,7 @@ static void multiply_columns(dot_task *task, const uint8_t *panels, ab_span colu
                 .upcoming_bytes = group_bytes / blocks});
             done += steps.count;
         } while (done < all_steps);
-        finish(task, rows, columns);
+        (of_integers(plan) ? finish_integers : finish_floats)(task, rows, columns);
     }
 }
 
@@ -313,7 +344,7 @@ static void dot_gemm_task(const ab_call *call, int64_t index, void *workspace) {
     dot_task *task = workspace;
     task->call = call;
     task->plan = plan;
-    task->place = ab_partition_task_at(&plan->partition, index);
+    task->place = ab_partition_task_at(&plan->partition, call, index);
     const int64_t matrix = task->place.matrix, end = task->place.columns.first + task->place.columns.count;
     task->first_row = task->place.rows.first + (plan->has_groups ? 0 : matrix * plan->partition.rows);
     task->first_column = plan->has_groups ? matrix * matrices->columns : 0;
@@ -371,8 +402,8 @@ static ab_layout one_for_each_row(const ab_operand *operand) {
                                        : operand->layout;
 }
 
-// Decides where a task keeps its rows and how many it takes, and returns the number of tasks.
-static int64_t choose_tasks(const ab_cpu_target *target, const ab_step *step, dot_plan *plan) {
+// Decides where a task keeps its rows and how many it takes.
+static void choose_tasks(const ab_cpu_target *target, const ab_step *step, dot_plan *plan) {
     const ab_dots *dots = plan->dots;
     // Prepared rows take twice the room of gathered ones, beside them. They are so slow to make that a task
     // rather takes few deep ones than make them again for each group of columns, or share them with another
@@ -389,10 +420,11 @@ static int64_t choose_tasks(const ab_cpu_target *target, const ab_step *step, do
     plan->prepared_bytes = AB_PREPARED_BYTES(dots->rows, steps);
     plan->partition.aspect = dots->prepare ? PREPARED_ASPECT : 1;
     plan->partition.most_rows = AB_MOST_TASK_A_BYTES / ab_max(1, steps * step_room);
-    return plan->matrices.steps > steps
-               ? ab_partition_choose(target, AB_MOST_TASK_A_BYTES, dots->rows, &plan->partition)
-               : ab_partition_choose(target, steps * AB_STEP_BYTES, ab_max(dots->row_unit, AB_TILE_ROWS),
-                                     &plan->partition);
+    if (plan->matrices.steps > steps)
+        ab_partition_choose(target, AB_MOST_TASK_A_BYTES, dots->rows, &plan->partition);
+    else
+        ab_partition_choose(target, steps * AB_STEP_BYTES, ab_max(dots->row_unit, AB_TILE_ROWS),
+                            &plan->partition);
 }
 
 ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
@@ -405,25 +437,26 @@ ab_status ab_plan_dot_gemm(ab_planner *planner, const ab_step *given) {
     AB_TRY(ab_plan_dot_packing(planner, dots, &step));
     if (!ab_layout_has_dense_rows(&a->layout) && ab_layout_elements(&a->layout) > 0)
         AB_TRY(ab_plan_dense_copy(planner, a, a->layout.rank - 1));
-    dot_plan plan = {
-        planner->target.simd,
-        dots,
-        .matrices = ab_dot_matrices_of(dots, primitive, &inputs[AB_MATMUL_B].layout),
-        .params = integer ? *integer : (ab_integer_params){*ab_epilogue_of(primitive), .output = AB_FLOAT32},
-        .scale = primitive->kind == AB_MATMUL ? primitive->matmul.scale : 1,
-        .has_integer_bias = inputs[AB_MATMUL_BIAS].layout.dtype == AB_INT32,
-        .a = a->layout,
-        .b = inputs[AB_MATMUL_B].layout,
-        .residual = inputs[AB_MATMUL_RESIDUAL].layout,
-        .row_zero = one_for_each_row(&inputs[AB_INTEGER_ROW_ZERO]),
-        .row_scale = one_for_each_row(&inputs[AB_INTEGER_ROW_SCALE]),
-        .width = ab_layout_last_dim(output),
-        .column_zero_stride = inputs[AB_INTEGER_COLUMN_ZERO].layout.strides[0],
-        .column_scale_stride = inputs[AB_INTEGER_COLUMN_SCALE].layout.strides[0]};
+    dot_plan plan = {planner->target.simd,
+                     dots,
+                     .matrices = ab_dot_matrices_of(dots, primitive, &inputs[AB_MATMUL_B].layout),
+                     .params = integer
+                                   ? *integer
+                                   : (ab_integer_params){*ab_epilogue_of(primitive), .output = output->dtype},
+                     .scale = primitive->kind == AB_MATMUL ? primitive->matmul.scale : 1,
+                     .has_integer_bias = inputs[AB_MATMUL_BIAS].layout.dtype == AB_INT32,
+                     .a = a->layout,
+                     .b = inputs[AB_MATMUL_B].layout,
+                     .residual = inputs[AB_MATMUL_RESIDUAL].layout,
+                     .row_zero = one_for_each_row(&inputs[AB_INTEGER_ROW_ZERO]),
+                     .row_scale = one_for_each_row(&inputs[AB_INTEGER_ROW_SCALE]),
+                     .width = ab_layout_last_dim(output),
+                     .column_zero_stride = inputs[AB_INTEGER_COLUMN_ZERO].layout.strides[0],
+                     .column_scale_stride = inputs[AB_INTEGER_COLUMN_SCALE].layout.strides[0]};
     plan.partition =
         (ab_partition){plan.matrices.count, output->dims[output->rank - 2], .columns = plan.matrices.columns};
     if (ab_primitive_convolves(primitive))
         describe_windows(&step, &plan);
-    int64_t task_count = choose_tasks(&planner->target, &step, &plan);
-    return ab_planner_add(planner, &step, dot_gemm_task, task_count, &plan, sizeof plan);
+    choose_tasks(&planner->target, &step, &plan);
+    return ab_plan_partitioned(planner, &step, dot_gemm_task, &plan.partition, &plan, sizeof plan);
 }

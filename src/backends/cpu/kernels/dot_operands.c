@@ -14,7 +14,7 @@ const ab_dots *ab_dots_for(const ab_cpu_target *target, const ab_primitive *prim
         return ab_isa_integer_dots(target->isa);
     bool has_narrow_groups = primitive->kind == AB_CONV && primitive->conv.groups > 1 &&
                              weights->dims[0] / primitive->conv.groups < AB_DOT_COLUMNS;
-    return ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16 && !has_narrow_groups
+    return ab_primitive_rounds_to_bfloat16(primitive) && !has_narrow_groups
                ? ab_isa_bfloat16_dots(target->isa)
                : NULL;
 }

@@ -25,8 +25,8 @@ ab_status ab_planner_add(ab_planner *planner, const ab_step *step, ab_task_funct
                       .iterations = 1,
                       .plan = memcpy(kept, plan, plan_size),
                       .output = location_of(&step->output),
-                      .flushes_denormals =
-                          flushes_denormals(step->primitive.kind) && step->output.layout.dtype == AB_FLOAT32};
+                      .flushes_denormals = flushes_denormals(step->primitive.kind) &&
+                                           ab_dtype_is_single_or_half(step->output.layout.dtype)};
     for (int i = 0; i < AB_MAX_INPUTS; i++)
         stage.inputs[i] = location_of(&step->inputs[i]);
     return AB_ARRAY_PUSH(&planner->stages, stage);
@@ -34,6 +34,15 @@ ab_status ab_planner_add(ab_planner *planner, const ab_step *step, ab_task_funct
 
 void ab_planner_repeat(ab_planner *planner, int64_t iterations) {
     planner->stages.items[planner->stages.count - 1].iterations = iterations;
+}
+
+ab_status ab_planner_vary_tasks(ab_planner *planner, const int64_t task_counts[AB_SPREADS]) {
+    int64_t *kept = ab_arena_alloc(&planner->plans, AB_SPREADS, sizeof *kept);
+    if (!kept)
+        return AB_FAIL_NO_MEMORY();
+    planner->stages.items[planner->stages.count - 1].task_counts =
+        memcpy(kept, task_counts, AB_SPREADS * sizeof *kept);
+    return AB_OK;
 }
 
 void ab_raise_fault(const ab_call *call, int64_t row, uint32_t tag) {

@@ -47,8 +47,8 @@ typedef struct ab_rectangle {
 // Returns the largest such rectangle that has at most `most` elements, and moves the cursor past it.
 ab_rectangle ab_cursor_take(ab_cursor *cursor, int64_t most);
 
-// Adds a stage that copies the operand to the scratch slot, and makes it name the copy. Its elements take 4
-// bytes. Repeats along its first `axis_count` axes are left out.
+// Adds a stage that copies the operand to the scratch slot, and makes it name the copy. Its elements take at
+// most 4 bytes. Repeats along its first `axis_count` axes are left out.
 ab_status ab_plan_dense_copy(ab_planner *planner, ab_operand *operand, int axis_count);
 
 // Copies a matrix, at any alignment.

@@ -69,7 +69,7 @@ static void multiply_in_pieces(const weight_only_plan *plan, const ab_packed_pan
 static void weight_only_task(const ab_call *call, int64_t index, void *workspace) {
     const weight_only_plan *plan = call->plan;
     task_memory *memory = workspace;
-    const ab_partition_task task = ab_partition_task_at(&plan->partition, index);
+    const ab_partition_task task = ab_partition_task_at(&plan->partition, call, index);
     const int64_t width = panel_width(plan->simd), columns = plan->partition.columns,
                   end = task.columns.first + task.columns.count;
     const float *a = ab_optional_at(call->inputs[AB_MATMUL_A], task.rows.first * plan->a_stride);
@@ -130,7 +130,6 @@ ab_status ab_plan_weight_only_matmul(ab_planner *planner, const ab_step *given) 
         .panel_words = words_in_column(b) * panel_width(simd),
         .a_stride = a->strides[0],
         .residual_stride = step.inputs[AB_MATMUL_RESIDUAL].layout.strides[0]};
-    int64_t task_count = ab_partition_choose(&planner->target, plan.depth * (int64_t)sizeof(float),
-                                             AB_TILE_ROWS, &plan.partition);
-    return ab_planner_add(planner, &step, weight_only_task, task_count, &plan, sizeof plan);
+    ab_partition_choose(&planner->target, plan.depth * (int64_t)sizeof(float), AB_TILE_ROWS, &plan.partition);
+    return ab_plan_partitioned(planner, &step, weight_only_task, &plan.partition, &plan, sizeof plan);
 }

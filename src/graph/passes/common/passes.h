@@ -23,6 +23,6 @@ ab_pass ab_fuse_norms, ab_fuse_activations, ab_fuse_attention, ab_fuse_casts, ab
     ab_fuse_epilogues, ab_fuse_siblings, ab_fuse_elementwise, ab_fuse_rotations, ab_shrink_attention_operands;
 
 ab_pass ab_widen_log_sums, ab_mark_exact_convolutions, ab_assign_precision, ab_narrow_factors,
-    ab_drop_unused_dims, ab_drop_unused_seed, ab_check_support;
+    ab_narrow_values, ab_drop_unused_dims, ab_drop_unused_seed, ab_check_support;
 
 #endif
