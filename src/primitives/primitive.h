@@ -297,6 +297,7 @@ typedef struct ab_attention_params {
     // No sequence is longer than these. Each is 0 if its side has no offsets. In a graph they are symbolic
     // sizes (ab_sym), which binding replaces by numbers.
     int32_t max_queries, max_keys;
+    ab_math_mode math_mode; // the default, or bfloat16 for the factors of both products
 } ab_attention_params;
 
 enum { AB_MAX_PAGED_WIDTH = 256 }; // of a head
@@ -471,11 +472,17 @@ static inline const ab_window *ab_window_of(const ab_primitive *primitive) {
                                                 : &primitive->pool.window;
 }
 
-// That of a matmul or convolution of floats, and the default for any other primitive.
+// This is NULL unless the primitive is a matmul or convolution of floats, or attention.
+static inline ab_math_mode *ab_math_mode_in(const ab_primitive *primitive) {
+    return (ab_math_mode *)(primitive->kind == AB_MATMUL      ? &primitive->matmul.math_mode
+                            : primitive->kind == AB_CONV      ? &primitive->conv.math_mode
+                            : primitive->kind == AB_ATTENTION ? &primitive->attention.math_mode
+                                                              : NULL);
+}
+
 static inline ab_math_mode ab_math_mode_of(const ab_primitive *primitive) {
-    return primitive->kind == AB_MATMUL ? primitive->matmul.math_mode
-           : primitive->kind == AB_CONV ? primitive->conv.math_mode
-                                        : AB_MATH_MODE_DEFAULT;
+    const ab_math_mode *mode = ab_math_mode_in(primitive);
+    return mode ? *mode : AB_MATH_MODE_DEFAULT;
 }
 
 static inline bool ab_primitive_rounds_to_bfloat16(const ab_primitive *primitive) {
@@ -486,7 +493,7 @@ static inline bool ab_primitive_rounds_to_bfloat16(const ab_primitive *primitive
 // Whether it also takes and gives values of that type.
 static inline bool ab_primitive_mixes_bfloat16(const ab_primitive *primitive) {
     return ab_primitive_rounds_to_bfloat16(primitive) &&
-           (primitive->kind == AB_MATMUL || primitive->conv.groups == 1);
+           (primitive->kind == AB_MATMUL || (primitive->kind == AB_CONV && primitive->conv.groups == 1));
 }
 
 // The type of such a primitive's output.

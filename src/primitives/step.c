@@ -59,6 +59,11 @@ static double speedup_of(const ab_primitive *primitive) {
                                                         : 1;
 }
 
+static ab_dtype stored_dtype(const ab_step *step, const ab_operand *factor) {
+    return factor->packed && ab_primitive_rounds_to_bfloat16(&step->primitive) ? AB_BFLOAT16
+                                                                               : factor->layout.dtype;
+}
+
 // Every step also counts for the elements that it passes over. A gather reads only as many as it writes.
 ab_step_work ab_step_work_of(const ab_step *step) {
     double outputs = elements(&step->output), products = outputs * terms(step);
@@ -70,7 +75,7 @@ ab_step_work ab_step_work_of(const ab_step *step) {
                       step->primitive.trees.targets;
     for (const ab_operand *factor = step->inputs; products > 0 && factor < step->inputs + 2; factor++)
         if (factor->slot == AB_SLOT_WEIGHTS)
-            work.weight_bytes += elements(factor) * (double)ab_dtype_size(factor->layout.dtype);
+            work.weight_bytes += elements(factor) * (double)ab_dtype_size(stored_dtype(step, factor));
     if (step->primitive.kind == AB_WEIGHT_ONLY_MATMUL)
         work.reread_bytes =
             BYTES_PER_UNPACKING * terms(step) * (double)ab_layout_last_dim(&step->output.layout);

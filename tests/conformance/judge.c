@@ -188,8 +188,12 @@ static void round_factors(const problem *given) {
     const ab_math_mode mode = ab_math_mode_of(&given->step->primitive);
     const ab_layout *a = &given->step->inputs[AB_MATMUL_A].layout,
                     *b = &given->step->inputs[AB_MATMUL_B].layout;
-    for (int input = 0; input < 2 && ab_primitive_rounds_to_bfloat16(&given->step->primitive); input++)
-        for (int64_t i = 0, count = ab_layout_elements(input ? b : a); i < count; i++)
+    const ab_step *step = given->step;
+    const int factors = !ab_primitive_rounds_to_bfloat16(&step->primitive) ? 0
+                        : step->primitive.kind == AB_ATTENTION             ? 3
+                                                                           : 2;
+    for (int input = 0; input < factors; input++)
+        for (int64_t i = 0, count = ab_layout_elements(&step->inputs[input].layout); i < count; i++)
             given->reals[input][i] = round_to(AB_BFLOAT16, given->reals[input][i]);
     for (int64_t row = 0; mode == AB_MATH_MODE_FLOAT8 && row < a->dims[0]; row++)
         round_to_float8(given->reals[AB_MATMUL_A] + row * a->dims[1], a->dims[1], 1);

@@ -195,7 +195,8 @@ static bool weigh(const problem *given, wanted *scores, int64_t keys) {
         shared_error += scores[key].real * scores[key].slack;
     }
     // A matrix unit needs the weights in the half type, where float16's smallest are subnormal.
-    double rounding = dtype == AB_FLOAT16 ? 0x1p-10 : dtype == AB_BFLOAT16 ? 0x1p-7 : 0;
+    const bool in_bfloat16 = dtype == AB_BFLOAT16 || ab_primitive_rounds_to_bfloat16(&given->step->primitive);
+    double rounding = dtype == AB_FLOAT16 ? 0x1p-10 : in_bfloat16 ? 0x1p-7 : 0;
     double least = dtype == AB_FLOAT16 ? 0x1p-25 : underflow(dtype);
     shared_error = shared_error / sum + rounding + dot_error(given, keys) + summing_error(dtype, keys);
     for (int64_t key = 0; key < keys; key++) {

@@ -408,13 +408,10 @@ static void float8_matmul_large(void) {
     }
 }
 
-// A GPU has bfloat16 tensors, and so is never given this mode.
-static bool rounds_to_bfloat16(void) {
-    const ab_primitive product = {AB_MATMUL, .matmul = {1, .math_mode = AB_MATH_MODE_BFLOAT16}};
-    bool rounds = backend == &ab_cpu_backend && backend->supports(&product, AB_FLOAT32, NULL);
-    if (!rounds)
+static bool has_bfloat16_factors(void) {
+    if (!rounds_to_bfloat16())
         case_decline();
-    return rounds;
+    return rounds_to_bfloat16();
 }
 
 static ab_dtype either_width(void) {
@@ -444,7 +441,7 @@ static trial bfloat16_product(int64_t rows, int64_t depth, int64_t columns, styl
 }
 
 static void bfloat16_factors_of_matmuls(void) {
-    for (int round = 0; round < 3 * EDGE_COUNT + 2 && rounds_to_bfloat16(); round++) {
+    for (int round = 0; round < 3 * EDGE_COUNT + 2 && has_bfloat16_factors(); round++) {
         int64_t sizes[] = {random_edge(65), round < 3 * EDGE_COUNT ? random_edge(65) : 8193, random_edge(65)};
         sizes[round / EDGE_COUNT % 3] = edges[round % EDGE_COUNT];
         trial t = bfloat16_product(sizes[0], sizes[1], sizes[2], random_between(0, SCATTERED));
@@ -452,14 +449,14 @@ static void bfloat16_factors_of_matmuls(void) {
             trial_set(&t, AB_MATMUL_B, sizes[2] - 1, NAN);
         trial_check(&t);
     }
-    for (int round = 0; round < 3 && rounds_to_bfloat16(); round++) {
+    for (int round = 0; round < 3 && has_bfloat16_factors(); round++) {
         trial t = bfloat16_product(70, 200, 90, DENSE);
         trial_check_rows(&t, inputs_with_rows);
     }
 }
 
 static void bfloat16_factors_of_convolutions(void) {
-    for (int round = 0; round < 80 && rounds_to_bfloat16(); round++) {
+    for (int round = 0; round < 80 && has_bfloat16_factors(); round++) {
         trial t = trial_new(AB_CONV, AB_FLOAT32);
         layer conv = random_layer(round, AB_FLOAT32, AB_FLOAT32, 15); // narrower groups stay in float32
         double bound = weight_bound(ab_layout_elements(&conv.weights) / conv.weights.dims[0]);

@@ -71,12 +71,23 @@ static bool has_meaning(ab_primitive_kind kind, ab_dtype dtype) {
     return dtype != AB_BOOL || kind == AB_REDUCE;
 }
 
+bool rounds_to_bfloat16(void) {
+    const ab_primitive product = {AB_MATMUL, .matmul = {1, .math_mode = AB_MATH_MODE_BFLOAT16}};
+    return backend == &ab_cpu_backend && backend->supports(&product, AB_FLOAT32, NULL);
+}
+
+static ab_math_mode attention_mode; // of new trials
+
 void for_required_types(ab_primitive_kind kind, int rounds, void (*body)(ab_dtype dtype, int round)) {
     if (!is_required(kind, AB_FLOAT32))
         case_decline();
     for (int i = 0; i < DTYPE_COUNT; i++)
         for (int round = 0; round < rounds && is_required(kind, all_dtypes[i]); round++)
             body(all_dtypes[i], round);
+    attention_mode = AB_MATH_MODE_BFLOAT16;
+    for (int round = 0; round < rounds && kind == AB_ATTENTION && rounds_to_bfloat16(); round++)
+        body(AB_FLOAT32, round);
+    attention_mode = AB_MATH_MODE_DEFAULT;
 }
 
 void for_each_type(ab_primitive_kind kind, int rounds, void (*body)(ab_dtype dtype, int round)) {
@@ -97,9 +108,12 @@ void for_each_type(ab_primitive_kind kind, int rounds, void (*body)(ab_dtype dty
 }
 
 trial trial_of_model(ab_primitive_kind kind, ab_dtype dtype) {
-    return (trial){.step = {.primitive.kind = kind, .fault = {.tag = 7, .row_axis = -1}},
-                   .dtype = dtype,
-                   .repeat = true};
+    trial t = {.step = {.primitive.kind = kind, .fault = {.tag = 7, .row_axis = -1}},
+               .dtype = dtype,
+               .repeat = true};
+    if (kind == AB_ATTENTION)
+        t.step.primitive.attention.math_mode = attention_mode;
+    return t;
 }
 
 trial trial_new(ab_primitive_kind kind, ab_dtype dtype) {

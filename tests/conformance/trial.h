@@ -52,8 +52,13 @@ extern const ab_dtype all_dtypes[DTYPE_COUNT];
 extern const int64_t edges[EDGE_COUNT];
 int64_t random_edge(int64_t greatest);
 
+// Whether the back end has AB_MATH_MODE_BFLOAT16. A GPU has bfloat16 tensors, and so is never given that
+// mode.
+bool rounds_to_bfloat16(void);
+
 // Calls `body` for each round and each type that the back end must run, and for a quarter of the rounds with
-// the others that it says it runs.
+// the others that it says it runs. Attention also gets each round with bfloat16 factors, where there are
+// such.
 void for_each_type(ab_primitive_kind kind, int rounds, void (*body)(ab_dtype dtype, int round));
 // The first of those alone, for large cases.
 void for_required_types(ab_primitive_kind kind, int rounds, void (*body)(ab_dtype dtype, int round));

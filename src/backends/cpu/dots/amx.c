@@ -103,4 +103,4 @@ const ab_dots ab_dots_amx_integer = {
     multiply_integers, open_tiles, close_tiles, .for_few_rows = &ab_dots_avx512_vnni};
 const ab_dots ab_dots_amx_bfloat16 = {
     AB_DOT_BFLOAT16, 2 * SIDE,   SIDE,        SIDE,
-    multiply_floats, open_tiles, close_tiles, .narrow = ab_narrow_to_bfloat16};
+    multiply_floats, open_tiles, close_tiles, .bfloat16 = &ab_bfloat16_avx512};

@@ -5,6 +5,8 @@
 #ifndef AB_CPU_DOTS_H
 #define AB_CPU_DOTS_H
 
+#include <math.h>
+
 #include "backends/cpu/simd/simd.h"
 #include "base/checked.h"
 
@@ -48,14 +50,40 @@ typedef struct ab_dot_block {
     int64_t upcoming_bytes;
 } ab_dot_block;
 
+// What an epilogue's activation does, if it is none, a ReLU or a clip, and there is no gate.
+typedef struct ab_clamp {
+    bool is_all; // false for any other epilogue
+    float low, high;
+} ab_clamp;
+
+static inline ab_clamp ab_clamp_of(const ab_epilogue_params *params) {
+    const bool clips = params->activation == AB_ACTIVATION_CLIP,
+               has_floor = clips || params->activation == AB_ACTIVATION_RELU;
+    return (ab_clamp){(has_floor || params->activation == AB_ACTIVATION_NONE) && !params->gated,
+                      has_floor ? params->alpha : -INFINITY, clips ? params->beta : INFINITY};
+}
+
+// How floats become bfloat16s.
+typedef struct ab_bfloat16_routines {
+    void (*narrow)(const float *x, int64_t count, void *bfloat16s);
+    // Writes one step of B from two of its rows, as a line in each panel. The second row may be NULL for
+    // zeros.
+    void (*interleave)(const float *first, const float *second, int64_t columns, uint8_t *line,
+                       int64_t panel_stride);
+    // A GEMM epilogue that is no more than a clamp, from rows of AB_SUMS_WIDTH, in one pass. Its residual, if
+    // there is one, is given apart.
+    void (*finish)(const ab_epilogue *epilogue, const uint16_t *residual, const float *sums, int64_t rows,
+                   int64_t columns, uint16_t *c, int64_t c_stride);
+} ab_bfloat16_routines;
+
 typedef struct ab_dots {
     ab_dot_form form;
     int rows;      // the most in a block
     int row_unit;  // A is read to a multiple of this many rows
     int step_unit; // a power of 2
     void (*multiply)(const ab_dot_block *block);
-    void (*open)(void), (*close)(void); // NULL, or what a thread calls around its multiplications
-    void (*narrow)(const float *x, int64_t count, void *bfloat16s); // NULL for integers
+    void (*open)(void), (*close)(void);   // NULL, or what a thread calls around its multiplications
+    const ab_bfloat16_routines *bfloat16; // NULL for integers
     // NULL, or it rewrites a block's rows in memory that starts a cache line, which `multiply` then takes as
     // A. It subtracts their zero points, so the sums need no correction for those.
     void (*prepare)(const ab_dot_rows *rows, void *prepared);
@@ -66,7 +94,7 @@ typedef struct ab_dots {
 extern const ab_dots ab_dots_portable, ab_dots_neon, ab_dots_avx2, ab_dots_avx_vnni, ab_dots_avx512_vnni,
     ab_dots_avx512_bfloat16, ab_dots_amx_integer, ab_dots_amx_bfloat16;
 
-// AMX has no conversion of its own, and borrows AVX-512's.
-void ab_narrow_to_bfloat16(const float *x, int64_t count, void *bfloat16s);
+// AMX has no conversions of its own, and borrows these.
+extern const ab_bfloat16_routines ab_bfloat16_avx512;
 
 #endif

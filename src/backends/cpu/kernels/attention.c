@@ -5,10 +5,13 @@
 //
 // In varlen attention each sequence has packed matrices and blocks of its own, which are those of its lone
 // run.
+//
+// With bfloat16 factors, K' and V are packed in that type, and both products run on dot-product instructions.
 #include <math.h>
 #include <string.h>
 
 #include "backends/cpu/kernels/attention_mask.h"
+#include "backends/cpu/kernels/bfloat16_gemm.h"
 #include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/online_softmax.h"
 
@@ -19,12 +22,15 @@ enum { SCORE_STRIDE = KEY_BLOCK + 16 }; // not a power of 2, which would crowd t
 
 typedef struct attention_plan {
     const ab_simd *simd;
+    const ab_dots *dots;                           // NULL for float32
     ab_layout q, keys, values, mask, keep, output; // each with the batch and the head first
-    ab_layout packed;                              // with key offsets; see find_matrices
+    ab_layout packed;                              // if `packs_by_sequence`; see find_matrices
     ab_score_dims dims;
+    int64_t most_rows;    // of a block
+    int64_t key_unit;     // a packed sequence has room for a multiple of so many keys
     int64_t query_blocks; // of one head: in a sequence, or with query offsets in all of them
     int64_t group_size;   // how many heads share one of K's and V's
-    bool has_keys_in_place, has_values_in_place;
+    bool packs_by_sequence, has_keys_in_place, has_values_in_place;
     ab_attention_params params;
 } attention_plan;
 
@@ -32,6 +38,7 @@ typedef struct query_block {
     float scores[QUERY_BLOCK][SCORE_STRIDE], mask[QUERY_BLOCK][SCORE_STRIDE];
     uint8_t keep[QUERY_BLOCK][SCORE_STRIDE];
     float panel[MOST_DEPTH_IN_PLACE * AB_MAX_PANEL_WIDTH]; // of K', if the keys are read in place
+    ab_bfloat16_memory narrow;
     ab_online_softmax softmax[QUERY_BLOCK];
     float next_peaks[QUERY_BLOCK];
     const float *queries[QUERY_BLOCK], *weights[QUERY_BLOCK];
@@ -40,6 +47,8 @@ typedef struct query_block {
     const float *keys, *values; // packed, unless the plan has them in place
     float *output;
 } query_block;
+_Static_assert(QUERY_BLOCK == (int)AB_MOST_DOT_ROWS && KEY_BLOCK <= (int)AB_MOST_BFLOAT16_DEPTH,
+               "a block suits both GEMMs");
 _Static_assert(sizeof(query_block) <= AB_WORKSPACE_BYTES, "a block lives in the workspace");
 
 static int64_t offset_of(const ab_layout *layout, int64_t sequence, int64_t head, int64_t row) {
@@ -61,15 +70,20 @@ typedef struct matrix_offsets {
     int64_t keys, values;
 } matrix_offsets;
 
-// With key offsets, K' and V are packed into one tensor [H, padded keys, D + padded E]. A sequence's part of
-// a head holds its packed K', and then its packed V.
+static int64_t count_keys(const ab_call *call, int64_t sequence) {
+    const int32_t *offsets = call->inputs[AB_ATTENTION_KEY_OFFSETS];
+    return offsets ? ab_sequence(offsets, sequence).count : ((const attention_plan *)call->plan)->dims.keys;
+}
+
+// Packed by sequence, K' and V are one tensor [H, padded keys, padded D + padded E]. A sequence's part of a
+// head holds its packed K', and then its packed V.
 static matrix_offsets find_matrices(const ab_call *call, int64_t sequence, int64_t head) {
     const attention_plan *plan = call->plan;
     const int32_t *offsets = call->inputs[AB_ATTENTION_KEY_OFFSETS];
-    int64_t lanes = plan->simd->lanes, first_key = first_block(offsets, sequence, lanes) * lanes;
-    int64_t start = head * plan->packed.strides[0] + first_key * plan->packed.strides[1];
-    return (matrix_offsets){
-        start, start + ab_packed_elements(plan->simd, plan->q.dims[3], ab_sequence(offsets, sequence).count)};
+    const int64_t unit = plan->key_unit, keys = ab_round_up(count_keys(call, sequence), unit);
+    const int64_t first_key = offsets ? first_block(offsets, sequence, unit) * unit : sequence * keys;
+    const int64_t start = head * plan->packed.strides[0] + first_key * plan->packed.strides[1];
+    return (matrix_offsets){start, start + keys * ab_round_up(plan->q.dims[3], plan->simd->lanes)};
 }
 
 static void pack_matrix(const ab_simd *simd, ab_matrix source, float *packed) {
@@ -77,21 +91,40 @@ static void pack_matrix(const ab_simd *simd, ab_matrix source, float *packed) {
                  packed);
 }
 
-static void varlen_packing_task(const ab_call *call, int64_t task, void *workspace) {
-    (void)workspace;
+static void sequence_packing_task(const ab_call *call, int64_t task, void *workspace) {
     const attention_plan *plan = call->plan;
     const ab_layout *k = &plan->keys, *v = &plan->values;
-    int64_t head = task / plan->dims.sequences, sequence = task % plan->dims.sequences;
-    ab_span tokens = ab_sequence(call->inputs[AB_ATTENTION_KEY_OFFSETS], sequence);
-    if (tokens.count == 0)
+    const int32_t *offsets = call->inputs[AB_ATTENTION_KEY_OFFSETS];
+    const int64_t head = task / plan->dims.sequences, sequence = task % plan->dims.sequences;
+    const int64_t count = count_keys(call, sequence), batch = offsets ? 0 : sequence,
+                  first = offsets ? offsets[sequence] : 0;
+    if (count == 0)
         return;
-    matrix_offsets to = find_matrices(call, sequence, head);
-    const float *keys = ab_optional_at(call->inputs[AB_ATTENTION_K], offset_of(k, 0, head, tokens.first));
-    const float *values = ab_optional_at(call->inputs[AB_ATTENTION_V], offset_of(v, 0, head, tokens.first));
-    pack_matrix(plan->simd, (ab_matrix){keys, k->dims[3], tokens.count, {1, k->strides[2]}},
-                (float *)call->output + to.keys);
-    pack_matrix(plan->simd, (ab_matrix){values, tokens.count, v->dims[3], {v->strides[2], 1}},
-                (float *)call->output + to.values);
+    const ab_matrix keys = {ab_optional_at(call->inputs[AB_ATTENTION_K], offset_of(k, batch, head, first)),
+                            k->dims[3],
+                            count,
+                            {1, k->strides[2]}};
+    const ab_matrix values = {ab_optional_at(call->inputs[AB_ATTENTION_V], offset_of(v, batch, head, first)),
+                              count,
+                              v->dims[3],
+                              {v->strides[2], 1}};
+    const matrix_offsets to = find_matrices(call, sequence, head);
+    const ab_dots *dots = plan->dots;
+    float *packed = call->output;
+    if (dots) {
+        ab_bfloat16_pack_columns(dots, &keys, workspace, packed + to.keys);
+        ab_bfloat16_pack_rows(dots, &values, packed + to.values);
+    } else {
+        pack_matrix(plan->simd, keys, packed + to.keys);
+        pack_matrix(plan->simd, values, packed + to.values);
+    }
+}
+
+static void multiply(const attention_plan *plan, query_block *block, const ab_gemm *gemm) {
+    if (plan->dots)
+        ab_bfloat16_gemm_run(plan->simd, plan->dots, gemm, &block->narrow);
+    else
+        ab_gemm_run(plan->simd, gemm, (ab_span){0, ab_ceil_div(gemm->columns, plan->simd->panel_width)});
 }
 
 // The part of a mask that a block of scores meets, with dense rows.
@@ -164,8 +197,9 @@ static void score(const ab_call *call, query_block *block, ab_span keys) {
     if (plan->has_keys_in_place) {
         score_in_place(plan, block, keys, &gemm);
     } else {
-        gemm.b = ab_optional_at(block->keys, keys.first * depth);
-        ab_gemm_run(plan->simd, &gemm, (ab_span){0, ab_ceil_div(keys.count, plan->simd->panel_width)});
+        gemm.b = ab_optional_at(block->keys,
+                                keys.first * (plan->dots ? ab_bfloat16_steps(plan->dots, depth) : depth));
+        multiply(plan, block, &gemm);
     }
     if (call->inputs[AB_ATTENTION_KEEP])
         replace_scores(call, block, keys, &gemm.epilogue);
@@ -198,22 +232,22 @@ static void gather_values(const ab_call *call, query_block *block, ab_span keys)
                     .c = block->output,
                     .c_stride = plan->output.strides[2],
                     .epilogue.scale = 1};
-    ab_gemm_run(plan->simd, &gemm, (ab_span){0, ab_ceil_div(gemm.columns, plan->simd->panel_width)});
+    multiply(plan, block, &gemm);
 }
 
 // The rows of a sequence's block number `index`. The blocks are about equal, and those past the last are
 // empty.
-static ab_span block_rows(int64_t queries, int64_t index) {
-    int64_t blocks = ab_ceil_div(queries, QUERY_BLOCK);
+static ab_span block_rows(const attention_plan *plan, int64_t queries, int64_t index) {
+    int64_t blocks = ab_ceil_div(queries, plan->most_rows);
     return index < blocks ? ab_piece(queries, ab_ceil_div(queries, blocks), index) : (ab_span){0};
 }
 
 // The sequence of a packed batch that has the block of queries with this number.
-static int64_t find_sequence(const int32_t *offsets, int64_t sequences, int64_t number) {
-    int64_t low = 0, high = sequences;
+static int64_t find_sequence(const attention_plan *plan, const int32_t *offsets, int64_t number) {
+    int64_t low = 0, high = plan->dims.sequences;
     while (high - low > 1) {
         int64_t middle = (low + high) / 2;
-        *(first_block(offsets, middle, QUERY_BLOCK) <= number ? &low : &high) = middle;
+        *(first_block(offsets, middle, plan->most_rows) <= number ? &low : &high) = middle;
     }
     return low;
 }
@@ -229,11 +263,11 @@ static bool find_queries(const ab_call *call, int64_t task, query_block *block) 
     block->sequence = outer / plan->dims.heads;
     int64_t batch = block->sequence;
     if (offsets) {
-        block->sequence = find_sequence(offsets, plan->dims.sequences, number);
-        number -= first_block(offsets, block->sequence, QUERY_BLOCK);
+        block->sequence = find_sequence(plan, offsets, number);
+        number -= first_block(offsets, block->sequence, plan->most_rows);
         tokens = ab_sequence(offsets, block->sequence);
     }
-    block->rows = block_rows(tokens.count, number);
+    block->rows = block_rows(plan, tokens.count, number);
     if (block->rows.count <= 0)
         return false;
     int64_t first = tokens.first + block->rows.first;
@@ -246,12 +280,12 @@ static bool find_queries(const ab_call *call, int64_t task, query_block *block) 
 
 static void find_keys(const ab_call *call, query_block *block) {
     const attention_plan *plan = call->plan;
-    const int32_t *offsets = call->inputs[AB_ATTENTION_KEY_OFFSETS];
     int64_t head = block->head / plan->group_size;
-    matrix_offsets at = offsets ? find_matrices(call, block->sequence, head)
-                                : (matrix_offsets){offset_of(&plan->keys, block->sequence, head, 0),
-                                                   offset_of(&plan->values, block->sequence, head, 0)};
-    block->key_count = offsets ? ab_sequence(offsets, block->sequence).count : plan->dims.keys;
+    matrix_offsets at = plan->packs_by_sequence
+                            ? find_matrices(call, block->sequence, head)
+                            : (matrix_offsets){offset_of(&plan->keys, block->sequence, head, 0),
+                                               offset_of(&plan->values, block->sequence, head, 0)};
+    block->key_count = count_keys(call, block->sequence);
     block->keys = ab_optional_at(call->inputs[AB_ATTENTION_K], at.keys);
     block->values = ab_optional_at(call->inputs[AB_ATTENTION_V], at.values);
 }
@@ -294,15 +328,19 @@ static bool find_mask(const ab_call *call, const query_block *block, ab_mask_blo
     return true;
 }
 
+static float magnitude_of(const attention_plan *plan, const float *packed, int64_t depth, int64_t columns) {
+    return plan->dots ? ab_bfloat16_magnitude(plan->dots, packed, depth, columns)
+                      : plan->simd->magnitude(packed, ab_packed_elements(plan->simd, depth, columns));
+}
+
 // Bounds the size of the block's scores before masking. The bound is infinite if Q, K or V holds a NaN or a
 // number large enough to overflow a sum, since either would show through a weight of 0.
 static float score_bound(const attention_plan *plan, const query_block *block) {
     const ab_simd *simd = plan->simd;
     const float moderate = 1e15F;
     int64_t depth = plan->q.dims[3];
-    float k = simd->magnitude(block->keys, ab_packed_elements(simd, depth, block->key_count));
-    float v =
-        simd->magnitude(block->values, ab_packed_elements(simd, block->key_count, plan->output.dims[3]));
+    float k = magnitude_of(plan, block->keys, depth, block->key_count);
+    float v = magnitude_of(plan, block->values, block->key_count, plan->output.dims[3]);
     float q = 0;
     for (int64_t i = 0; i < block->rows.count && q < moderate; i++) {
         float row = simd->magnitude(block->queries[i], depth);
@@ -338,8 +376,12 @@ static void attention_task(const ab_call *call, int64_t task, void *workspace) {
     if (!find_queries(call, task, block))
         return;
     find_keys(call, block);
+    if (plan->dots && plan->dots->open)
+        plan->dots->open();
     if (!attend_to_visible(call, block))
         attend(call, block, (ab_span){0, block->key_count});
+    if (plan->dots && plan->dots->close)
+        plan->dots->close();
     for (int64_t i = 0; i < block->rows.count; i++) {
         float *sums = block->output + i * plan->output.strides[2],
               factor = ab_softmax_normalizer(&block->softmax[i], plan->params.guard, block->key_count);
@@ -374,16 +416,19 @@ static ab_status plan_dense_packing(ab_planner *planner, ab_step *step, attentio
     return AB_OK;
 }
 
-static ab_status plan_varlen_packing(ab_planner *planner, ab_step *step, attention_plan *plan) {
-    int64_t lanes = plan->simd->lanes;
-    int64_t heads = plan->keys.dims[1];
-    int64_t dims[] = {heads, most_blocks(plan->keys.dims[2], plan->dims.sequences, lanes) * lanes,
-                      plan->keys.dims[3] + ab_round_up(plan->values.dims[3], lanes)};
+static ab_status plan_packing_by_sequence(ab_planner *planner, ab_step *step, attention_plan *plan) {
+    const int64_t lanes = plan->simd->lanes, heads = plan->keys.dims[1], keys = plan->keys.dims[2];
+    const int64_t unit = plan->key_unit = plan->dots ? AB_BFLOAT16_DEPTH_UNIT : lanes;
+    const int64_t blocks = ab_operand_present(&step->inputs[AB_ATTENTION_KEY_OFFSETS])
+                               ? most_blocks(keys, plan->dims.sequences, unit)
+                               : plan->dims.sequences * ab_ceil_div(keys, unit);
+    int64_t dims[] = {heads, blocks * unit,
+                      ab_round_up(plan->keys.dims[3], lanes) + ab_round_up(plan->values.dims[3], lanes)};
     ab_step packing = *step;
     AB_TRY(ab_planner_scratch(planner, 3, dims, &packing.output));
     step->inputs[AB_ATTENTION_K] = step->inputs[AB_ATTENTION_V] = packing.output;
     plan->packed = packing.output.layout;
-    return ab_planner_add(planner, &packing, varlen_packing_task, heads * plan->dims.sequences, plan,
+    return ab_planner_add(planner, &packing, sequence_packing_task, heads * plan->dims.sequences, plan,
                           sizeof *plan);
 }
 
@@ -399,11 +444,15 @@ ab_status ab_plan_attention(ab_planner *planner, const ab_step *given) {
                            .dims = ab_score_dims_of(&step),
                            .params = step.primitive.attention};
     plan.group_size = plan.dims.heads / plan.keys.dims[1];
-    plan.query_blocks = ab_operand_present(&step.inputs[AB_ATTENTION_QUERY_OFFSETS])
-                            ? most_blocks(plan.q.dims[2], plan.dims.sequences, QUERY_BLOCK)
-                            : ab_ceil_div(plan.dims.queries, QUERY_BLOCK);
-    if (ab_operand_present(&step.inputs[AB_ATTENTION_KEY_OFFSETS]))
-        AB_TRY(plan_varlen_packing(planner, &step, &plan));
+    const bool has_query_offsets = ab_operand_present(&step.inputs[AB_ATTENTION_QUERY_OFFSETS]);
+    if (ab_primitive_rounds_to_bfloat16(&step.primitive) && plan.q.dims[3] <= AB_MOST_BFLOAT16_DEPTH)
+        plan.dots = ab_isa_bfloat16_dots(planner->target.isa);
+    plan.most_rows = plan.dots ? plan.dots->rows : QUERY_BLOCK;
+    plan.query_blocks = has_query_offsets ? most_blocks(plan.q.dims[2], plan.dims.sequences, plan.most_rows)
+                                          : ab_ceil_div(plan.dims.queries, plan.most_rows);
+    plan.packs_by_sequence = plan.dots || ab_operand_present(&step.inputs[AB_ATTENTION_KEY_OFFSETS]);
+    if (plan.packs_by_sequence)
+        AB_TRY(plan_packing_by_sequence(planner, &step, &plan));
     else
         AB_TRY(plan_dense_packing(planner, &step, &plan));
     return ab_planner_add(planner, &step, attention_task,

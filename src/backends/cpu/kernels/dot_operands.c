@@ -57,12 +57,12 @@ static void pack_panel(const ab_dots *dots, const ab_layout *column, const char 
     for (int64_t first = 0; first < depth; first += PIECE) {
         const ab_span span = {first, ab_min(PIECE, depth - first)};
         for (int64_t n = 0; n < columns; n++) {
-            void *own = dots->narrow ? (void *)floats : piece[n];
+            void *own = dots->bfloat16 ? (void *)floats : piece[n];
             memmove(own, ab_read_span(column, data + n * stride * source_size, span, own),
                     (size_t)(span.count * source_size));
-            if (dots->narrow)
-                dots->narrow(floats, span.count, piece[n]);
-            for (int64_t k = 0; !dots->narrow && !dots->prepare && k < span.count; k++)
+            if (dots->bfloat16)
+                dots->bfloat16->narrow(floats, span.count, piece[n]);
+            for (int64_t k = 0; !dots->bfloat16 && !dots->prepare && k < span.count; k++)
                 totals[n] += (uint32_t)piece[n][k];
         }
         for (int64_t k = 0; k < span.count; k += per_step)

@@ -32,9 +32,7 @@ static ab_value *narrow(ab_rewriter *rewriter, ab_node *node) {
     ab_sketch sketch = ab_sketch_of(node);
     bool changes = may_be_narrow(rewriter, node->output);
     if (changes)
-        *(node->primitive.kind == AB_CONV ? &sketch.primitive.conv.math_mode
-                                          : &sketch.primitive.matmul.math_mode) =
-            AB_MATH_MODE_BFLOAT16_OUTPUT;
+        *ab_math_mode_in(&sketch.primitive) = AB_MATH_MODE_BFLOAT16_OUTPUT;
     for (size_t i = 0; i < AB_COUNT_OF(narrow_inputs); i++) {
         ab_value **input = &sketch.inputs[narrow_inputs[i]];
         ab_value *source = *input ? ab_before_widening(rewriter, *input, AB_BFLOAT16) : NULL;
