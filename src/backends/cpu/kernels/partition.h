@@ -1,6 +1,6 @@
 // How a GEMM with narrow weights is cut into tasks. Each task first converts its rows of A or its columns of
-// B, so tasks are as near to square, and as few, as the cores allow. That depends on what other launches
-// leave free, so there is a size for each spread.
+// B, so tasks are as near to square, and as few, as the cores allow. How many cores a launch can expect
+// depends on the other launches, so there is a size for each `spread` of ab_call.
 #ifndef AB_CPU_PARTITION_H
 #define AB_CPU_PARTITION_H
 
