@@ -429,11 +429,8 @@ typedef struct ab_integer_args {
     ab_dtype bias, output; // the first is AB_DTYPE_NONE if there is no bias
     bool signed_a;
     bool adds_bytes; // the residual is of bytes
-    // The output is of bytes, no operand differs between rows, the columns have no zero points, and `steps`
-    // does the work of the activation.
-    bool is_static;
-    uint32_t depth; // the terms of a sum, without any padding of the rows
-    ab_step_range steps, added_steps;
+    uint32_t depth;  // the terms of a sum, without any padding of the rows
+    ab_step_range steps;
     int32_t zero; // of the output
     ab_quantized_add add;
     int64_t column_zero_stride, column_scale_stride;
@@ -469,9 +466,10 @@ typedef struct ab_gemm_args {
     int64_t residual_stride, output_stride;
     float scale;
     ab_activation_form activation;
-    bool constant_b;   // no earlier kernel writes B, so it may be read before `pdl_wait`
-    bool rows_first;   // consecutive blocks walk down the rows, and so share their part of B
-    bool tma_epilogue; // TMA also loads the residual and stores the output
+    bool constant_b;      // no earlier kernel writes B, so it may be read before `pdl_wait`
+    bool rows_first;      // consecutive blocks walk down the rows, and so share their part of B
+    bool tma_epilogue;    // TMA also loads the residual and stores the output
+    bool static_epilogue; // see static_epilogue.cuh
     ab_divisor row_tiles, column_tiles;
     ab_image image; // a convolution's A
     ab_axes batch;

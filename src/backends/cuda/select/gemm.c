@@ -121,6 +121,7 @@ static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_p
     made->args.steps = (int32_t)problem->steps;
     made->args.steps_per_split = (int32_t)ab_ceil_div(problem->steps, tiling.split_k);
     made->args.tma_epilogue = problem->tma && tiling.split_k == 1 && can_use_tma_epilogue(made);
+    made->args.static_epilogue &= tiling.split_k == 1;
     made->args.stages = count_stages(made, shape);
     assert(made->args.stages <= AB_MOST_STAGES && (tiling.split_k == 1 || !problem->reproducible));
 
@@ -130,7 +131,8 @@ static ab_cuda_call tiled_call(const ab_cuda_selector *selector, const ab_cuda_p
     call.grid[0] = tiles;
     call.grid[2] = tiling.split_k;
     call.without_pdl = ab_cuda_should_avoid_pdl(problem, tiling);
-    call.shared_bytes = ab_cuda_tile_shared_bytes(shape, made->args.stages, made->args.tma_epilogue);
+    call.shared_bytes = ab_cuda_tile_shared_bytes(shape, made->args.stages,
+                                                  made->args.tma_epilogue || made->args.static_epilogue);
     if (ab_cuda_should_spread(chip, problem, tiling))
         ab_cuda_spread_blocks(selector, &call);
     return call;

@@ -219,17 +219,35 @@ static ab_integer_args describe(const ab_step *step) {
                                       : weights->dims[weights->rank - 2]),
         .steps = steps_of(params->output, params->output_zero, clips ? activation.a : -INFINITY,
                           clips ? activation.b : INFINITY),
-        .added_steps = steps_of(params->output, params->add.zero, -INFINITY, INFINITY),
         .add = params->add,
         .column_zero_stride = step->inputs[AB_INTEGER_COLUMN_ZERO].layout.strides[0],
         .column_scale_stride = step->inputs[AB_INTEGER_COLUMN_SCALE].layout.strides[0],
         .row_batch = convolves ? 0 : step->output.layout.dims[step->output.layout.rank - 2]};
     args.zero = args.adds_bytes ? params->add.zero : params->output_zero;
     describe_rows(step, &args);
-    args.is_static = ab_dtype_size(params->output) == 1 && clips &&
-                     args.adds_bytes == has(step, AB_MATMUL_RESIDUAL) && !has(step, AB_INTEGER_ROW_SCALE) &&
-                     !has(step, AB_INTEGER_COLUMN_ZERO) && args.rows.rank <= 1 && args.row_zero.along[0] == 0;
     return args;
+}
+
+static bool has_aligned_rows(const ab_operand *bytes) {
+    const ab_layout *layout = &bytes->layout;
+    for (int axis = 0; axis < layout->rank - 1; axis++)
+        if (layout->dims[axis] > 1 && layout->strides[axis] % AB_VEC8 != 0)
+            return false;
+    return bytes->offset % AB_VEC8 == 0;
+}
+
+// That epilogue gives whole runs of bytes, and treats all rows alike. Its range of steps does the work of the
+// activation.
+static bool suits_static_epilogue(const ab_cuda_gemm_draft *made) {
+    const ab_step *step = &made->step;
+    const ab_integer_args *args = &made->args.integer;
+    const ab_activation_form *activation = &made->args.activation;
+    return ab_dtype_size(args->output) == 1 && activation->family == AB_FAMILY_CLIP && !activation->gated &&
+           !has(step, AB_INTEGER_ROW_SCALE) && !has(step, AB_INTEGER_COLUMN_ZERO) && args->rows.rank <= 1 &&
+           args->row_zero.along[0] == 0 && made->vectors > 0 && made->columns % AB_VEC8 == 0 &&
+           has_aligned_rows(&step->output) &&
+           (!has(step, AB_MATMUL_RESIDUAL) ||
+            (args->adds_bytes && has_aligned_rows(&step->inputs[AB_MATMUL_RESIDUAL])));
 }
 
 ab_status ab_cuda_select_integer_gemm(ab_cuda_selector *selector, const ab_step *step) {
@@ -244,6 +262,7 @@ ab_status ab_cuda_select_integer_gemm(ab_cuda_selector *selector, const ab_step 
     ab_cuda_gemm_draft made;
     AB_TRY((convolves ? ab_cuda_draft_conv : ab_cuda_draft_matmul)(selector, &plain, &made));
     made.args.integer = describe(step);
+    made.args.static_epilogue = suits_static_epilogue(&made);
     ab_cuda_call call;
     AB_TRY(ab_cuda_gemm_call(selector, &made, &call));
     AB_TRY(find_totals(selector, &made, &call));

@@ -29,9 +29,9 @@ typedef struct ab_cuda_tiling {
 } ab_cuda_tiling;
 
 ab_cuda_tile_shape ab_cuda_shape_of(const ab_cuda_chip *chip, ab_cuda_math math, ab_cuda_tile tile);
-// Returns the dynamic shared memory of a block with `stages`. Without the TMA epilogue, it must also hold the
-// tile's accumulators.
-size_t ab_cuda_tile_shared_bytes(ab_cuda_tile_shape shape, int stages, bool tma_epilogue);
+// Returns the dynamic shared memory of a block with `stages`. Unless its epilogue works in registers, that
+// must also hold the tile's accumulators.
+size_t ab_cuda_tile_shared_bytes(ab_cuda_tile_shape shape, int stages, bool finishes_in_registers);
 // Returns the tiling with the least estimated time, among those that fit in the chip's shared memory if any
 // does.
 ab_cuda_tiling ab_cuda_choose_tiling(const ab_cuda_chip *chip, const ab_cuda_problem *problem);

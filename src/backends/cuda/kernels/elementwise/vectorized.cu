@@ -74,12 +74,18 @@ template <int CHUNKS> struct Machine {
     // Loads a chunk element by element. It may run over the end of a row, or of the tensor.
     AB_DEVICE void collect(const ab_vector_input &from, int chunk, const Position &first) const {
         int32_t offsets[AB_VEC8] = {first.offset(from)};
-        uint32_t column = first.along[0];
+        uint32_t column = first.along[0], row = first.along[1];
+        const int32_t to_next_row = from.strides[1] - int32_t(args.space.dims[0].value * from.strides[0]);
 #pragma unroll
         for (int i = 1; i < AB_VEC8; i++) {
             offsets[i] = offsets[i - 1] + from.strides[0];
-            if (++column == args.space.dims[0].value)
-                offsets[i] = Position(args.space, first_element(chunk) + i).offset(from), column = 0;
+            if (++column < args.space.dims[0].value)
+                continue;
+            column = 0;
+            // Rows may be as short as an image's three channels, and the full way takes several divisions.
+            offsets[i] = ++row < args.space.dims[1].value
+                             ? offsets[i] + to_next_row
+                             : Position(args.space, first_element(chunk) + i).offset(from);
         }
         float values[AB_VEC8];
         with_type(from.dtype, [&](auto type) {

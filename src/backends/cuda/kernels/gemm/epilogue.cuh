@@ -146,6 +146,10 @@ template <class T, class Tile, bool HAS_SCALES> struct FloatEpilogue : TileShare
         this->template prefetch_residual<T>(at, args, place);
     }
 
+    // Float results are finished with loads of their own, which leaves the main loop its registers.
+    AB_DEVICE void load_operands() {
+    }
+
     template <class Element> AB_DEVICE Vec8<Element> load_columns(int position) const {
         const Element *from = input<Element>(at, position);
         return from ? load_vec8(from + place.bias + place.column + column, width) : Vec8<Element>{};

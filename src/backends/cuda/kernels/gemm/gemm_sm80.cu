@@ -158,7 +158,8 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
         if (place.row == 0)
             b.prefetch_steps(first + AHEAD, first + min(steps, MOST_PREFETCHED_STEPS));
     }
-    Epilogue<Tile>(at, args, place).prefetch_operands();
+    Epilogue<Tile> epilogue(at, args, place);
+    epilogue.prefetch_operands();
     pdl_wait();
 #pragma unroll 1
     for (int step = 0; step < AHEAD; step++) {
@@ -168,6 +169,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
             b.fetch(args, b_stages + step * Tile::STAGE_BYTES, first + step);
         cp_async_commit();
     }
+    epilogue.load_operands();
 
     Sums<Tile> sums = {};
     with_math<Math>(args, [&](auto math) {
@@ -195,7 +197,7 @@ AB_DEVICE void gemm(const ab_addresses &at, const ab_gemm_args &args) {
             auto &total = sums.totals[i / 4 / Tile::N][i / 4 % Tile::N][i % 4];
             total = corrected(total, sums.corrections[i / 4 / Tile::N][i / 4 % Tile::N][i % 4]);
         }
-    Epilogue<Tile>(at, args, place).finish(sums.totals);
+    epilogue.finish(sums.totals);
 }
 
 // The corrections of 3xTF32 take the registers of one block.

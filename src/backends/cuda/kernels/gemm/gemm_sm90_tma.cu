@@ -181,18 +181,20 @@ AB_DEVICE void compute_with_tma_epilogue(const ab_addresses &at, const Job &job)
 
 template <class Math, class Tile> AB_DEVICE void compute(const ab_addresses &at, const Job &job) {
     const ab_gemm_args &args = job.args;
+    Epilogue<Tile> epilogue(at, args, job.place);
     if (!args.tma_epilogue)
-        Epilogue<Tile>(at, args, job.place).prefetch_operands();
+        epilogue.prefetch_operands();
     pdl_wait();
     if constexpr (HAS_TMA_EPILOGUE)
         if (args.tma_epilogue)
             return compute_with_tma_epilogue<Math, Tile>(at, job);
+    epilogue.load_operands();
     typename Tile::Accumulators accumulators = {};
     if constexpr (IS_X3)
         multiply_x3<Tile>(args, job.steps, accumulators[0]);
     else
         with_math<Math>(args, [&](auto math) { multiply<decltype(math), Tile>(job, accumulators); });
-    Epilogue<Tile>(at, args, job.place).finish(accumulators);
+    epilogue.finish(accumulators);
 }
 
 template <class Tile, class LoadsOfA>
