@@ -206,10 +206,11 @@ typedef struct ab_window {
 // stay so. Its operands are never narrowed to a half type, rounded to TF32 or transformed by Winograd's
 // method, and it accumulates in the order that the `reproducible` option gives.
 //
-// The third mode lets a back end that has no bfloat16 tensors round both float32 factors to bfloat16. Unless
-// there are groups, A and the residual may be bfloat16 already, and with the fourth mode so is the output.
+// AB_MATH_MODE_BFLOAT16 lets a back end that has no bfloat16 tensors round both float32 factors to bfloat16.
+// Unless there are groups, A and the residual may be bfloat16 already. AB_MATH_MODE_BFLOAT16_OUTPUT is the
+// same with an output of that type.
 //
-// The last is for a float16 matmul by packed weights. Each row of A and each column of B is divided by the
+// FP8 is for a float16 matmul by packed weights. Each row of A and each column of B is divided by the
 // least power of two that brings it within the range of FP8 (E4M3), and is rounded to that type. One that is
 // not finite gives NaN. Sums may keep as few as 13 bits. Without `reproducible`, an A that only passes from
 // one such matmul to the next may skip its rounding to float16, and be divided by a larger power.
@@ -472,7 +473,8 @@ static inline const ab_window *ab_window_of(const ab_primitive *primitive) {
                                                 : &primitive->pool.window;
 }
 
-// This is NULL unless the primitive is a matmul or convolution of floats, or attention.
+// This is NULL unless the primitive is a matmul or convolution of floats, or attention. A caller who may
+// change the primitive may change the result.
 static inline ab_math_mode *ab_math_mode_in(const ab_primitive *primitive) {
     return (ab_math_mode *)(primitive->kind == AB_MATMUL      ? &primitive->matmul.math_mode
                             : primitive->kind == AB_CONV      ? &primitive->conv.math_mode
@@ -490,8 +492,8 @@ static inline bool ab_primitive_rounds_to_bfloat16(const ab_primitive *primitive
            ab_math_mode_of(primitive) == AB_MATH_MODE_BFLOAT16_OUTPUT;
 }
 
-// Whether it also takes and gives values of that type.
-static inline bool ab_primitive_mixes_bfloat16(const ab_primitive *primitive) {
+// The primitives that round their factors may have bfloat16 operands too, unless they have groups or attend.
+static inline bool ab_primitive_takes_bfloat16_values(const ab_primitive *primitive) {
     return ab_primitive_rounds_to_bfloat16(primitive) &&
            (primitive->kind == AB_MATMUL || (primitive->kind == AB_CONV && primitive->conv.groups == 1));
 }

@@ -39,8 +39,12 @@ static void add_skip_connection(trial *t) {
     params->add = (ab_quantized_add){
         has_ties ? 0.5F : (float)random_real(-1, 2), has_ties ? 1.5F : (float)random_real(0, 1),
         (int32_t)random_between(least, least + UINT8_MAX), (int32_t)random_between(least, least + UINT8_MAX)};
-    style how = t->step.primitive.kind == AB_INTEGER_CONV || one_in(2) ? DENSE : SCATTERED_ROWS;
-    fill_bits(&t->memory, trial_input(t, AB_MATMUL_RESIDUAL, restyle(t->step.output.layout, how), 0, 0));
+    const bool convolves = t->step.primitive.kind == AB_INTEGER_CONV;
+    style how = convolves || one_in(2) ? DENSE : SCATTERED_ROWS;
+    ab_operand *residual = trial_input(t, AB_MATMUL_RESIDUAL, restyle(t->step.output.layout, how), 0, 0);
+    fill_bits(&t->memory, residual);
+    if (!convolves && one_in(4))
+        residual->layout.strides[random_between(0, residual->layout.rank - 2)] = 0;
 }
 
 // Gives a trial that has its factors an output of this shape, and some of all that may follow the sums. The
@@ -424,7 +428,7 @@ static void finish_bfloat16_trial(trial *t, ab_layout output, style residual_sty
     trial_output(t, as_type(output, ab_rounded_product_dtype(&t->step.primitive)));
     add_epilogue(t, epilogue, residual_style);
     if (epilogue % EPILOGUE_FORMS & (WITH_RESIDUAL | WITH_GATE) &&
-        ab_primitive_mixes_bfloat16(&t->step.primitive))
+        ab_primitive_takes_bfloat16_values(&t->step.primitive))
         trial_input(t, AB_MATMUL_RESIDUAL, restyle(as_type(output, either_width()), residual_style), -1, 1);
 }
 
@@ -452,6 +456,21 @@ static void bfloat16_factors_of_matmuls(void) {
     for (int round = 0; round < 3 && has_bfloat16_factors(); round++) {
         trial t = bfloat16_product(70, 200, 90, DENSE);
         trial_check_rows(&t, inputs_with_rows);
+    }
+}
+
+// Some activations have code of their own for such results. The sums reach far into their tails.
+static void bfloat16_results_of_activations(void) {
+    for (int round = 0; round < EPILOGUE_COUNT && has_bfloat16_factors(); round++) {
+        trial t = trial_new(AB_MATMUL, AB_FLOAT32);
+        t.step.primitive.matmul = (ab_matmul_params){4, .math_mode = AB_MATH_MODE_BFLOAT16_OUTPUT};
+        trial_input(&t, AB_MATMUL_A, SHAPE(AB_BFLOAT16, 16, 32), -1, 1);
+        trial_constant(&t, AB_MATMUL_B, SHAPE(AB_FLOAT32, 32, 75), -weight_bound(32), weight_bound(32));
+        trial_set(&t, AB_MATMUL_A, 0, INFINITY);
+        trial_output(&t, SHAPE(AB_BFLOAT16, 16, 75));
+        add_epilogue(&t, round, DENSE);
+        spoil_epilogue(&t);
+        trial_check(&t);
     }
 }
 
@@ -485,5 +504,6 @@ const test quantized_tests[] = {TEST(integer_matmul_edges),
                                 TEST(float8_matmul_large),
                                 TEST(weight_only_rows),
                                 TEST(bfloat16_factors_of_matmuls),
+                                TEST(bfloat16_results_of_activations),
                                 TEST(bfloat16_factors_of_convolutions),
                                 {0}};

@@ -76,7 +76,9 @@ bool rounds_to_bfloat16(void) {
     return backend == &ab_cpu_backend && backend->supports(&product, AB_FLOAT32, NULL);
 }
 
-static ab_math_mode attention_mode; // of new trials
+// `for_required_types` sets this for the trials that its body makes, so that each test of attention covers
+// both modes.
+static ab_math_mode attention_mode;
 
 void for_required_types(ab_primitive_kind kind, int rounds, void (*body)(ab_dtype dtype, int round)) {
     if (!is_required(kind, AB_FLOAT32))

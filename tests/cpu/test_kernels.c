@@ -20,6 +20,20 @@ static rig gemm_of(int64_t rows, int64_t depth, int64_t columns, ab_dtype dtype)
     return made;
 }
 
+// How these are cut into tasks depends on the cores that are free.
+static rig integer_gemm_of(int64_t rows, int64_t depth, int64_t columns) {
+    rig made = {.step.primitive = {AB_INTEGER_MATMUL, .integer_matmul.output = AB_FLOAT32}};
+    const ab_layout layouts[] = {ab_layout_dense(AB_UINT8, 2, (int64_t[]){rows, depth}),
+                                 ab_layout_dense(AB_INT8, 2, (int64_t[]){depth, columns})};
+    for (int input = AB_MATMUL_A; input <= AB_MATMUL_B; input++) {
+        uint8_t *bytes = rig_input(&made, input, layouts[input]);
+        for (int64_t i = 0; i < ab_layout_elements(&layouts[input]); i++)
+            bytes[i] = (uint8_t)(i * i % 251);
+    }
+    rig_output(&made, FLOATS(rows, columns));
+    return made;
+}
+
 typedef struct layer {
     int32_t images, height, width, channels, outputs, size, padding, groups;
 } layer;
@@ -93,6 +107,7 @@ static void for_each_step(ab_cpu_target target, void (*check)(rig *step, ab_cpu_
         gemm_of(1, 700, 333, AB_FLOAT32),
         gemm_of(50, 530, 131, AB_FLOAT32),
         gemm_of(700, 33, 70, AB_FLOAT32),
+        integer_gemm_of(150, 200, 333),
         convolution_of((layer){2, 13, 11, 37, 70, 3, 1, 1}),
         convolution_of((layer){1, 30, 31, 3, 19, 5, 2, 1}),
         convolution_of((layer){1, 17, 19, 42, 26, 2, 1, 2}),

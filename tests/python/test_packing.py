@@ -182,7 +182,7 @@ def test_a_size_that_only_packing_would_overflow_does_not_fail_the_load(device):
     np.testing.assert_array_equal(model.run({"x": x})["y"], x.reshape(2, 1, 1, 1, 5))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_a_transformer_block_is_packed(device, dtype):
     model = abreast.load(transformer_block(), device, dtype=dtype, reproducible=True)
     lengths = shuffled([*range(1, 20), 31, 32, 33, 63, 64, 65, 127, 128, 129, 200])

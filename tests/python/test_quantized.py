@@ -452,6 +452,34 @@ def test_a_value_is_stored_in_bfloat16_only_if_products_alone_read_it(outputs):
     assert report_line(model, "launches").endswith(": 3 matmul")
 
 
+def exact_in_bfloat16(*shape, seed):
+    return normal(*shape, seed=seed).astype(ml_dtypes.bfloat16).astype(F)
+
+
+def test_a_3d_convolution_keeps_its_partial_sums_in_float32():
+    x, w = exact_in_bfloat16(1, 4, 6, 6, 6, seed=0), exact_in_bfloat16(16, 4, 3, 3, 3, seed=1)
+    file = make_model([node("Conv", "x w", "y")], {"x": (F, x.shape)}, {"y": (F, None)}, {"w": w})
+    narrow, wide = (abreast.load(file, "cpu", dtype=dtype).run({"x": x})["y"] for dtype in ("bfloat16", None))
+    assert relative_error(narrow, wide) < 1e-6
+
+
+@pytest.mark.parametrize("queries, is_rounded", [("keys", True), (20, True), (1, False), ("queries", False)])
+def test_attention_is_rounded_to_bfloat16_unless_it_may_be_a_decoders_step(queries, is_rounded):
+    nodes = [
+        node("Transpose", "k", "turned", perm=[0, 1, 3, 2]),
+        node("MatMul", "q turned", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights k", "y"),
+    ]
+    ports = {"q": (F, ["batch", 2, queries, 16]), "k": (F, ["batch", 2, "keys", 16])}
+    file = make_model(nodes, ports, {"y": (F, None)})
+    request = {"q": normal(1, 2, 1 if queries == 1 else 20, 16) / 4, "k": normal(1, 2, 20, 16, seed=1)}
+    narrow, wide = (abreast.load(file, "cpu", dtype=dtype).run(request)["y"] for dtype in ("bfloat16", None))
+    can_round = "bfloat16" in report_line(abreast.load(transformer_block(), "cpu", dtype="bfloat16"), "products")
+    least, most = (1e-4, 1e-2) if is_rounded and can_round else (0, 1e-6)
+    assert least <= relative_error(narrow, wide) < most
+
+
 def test_bfloat16_is_float32_on_other_processors(monkeypatch):
     monkeypatch.setenv("ABREAST_CPU_ISA", "avx2")
     model = abreast.load(transformer_block(), "cpu", dtype="bfloat16", threads=1)

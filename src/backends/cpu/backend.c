@@ -33,7 +33,7 @@ static ab_status open_driver(int ordinal, int threads, ab_driver_info *info, ab_
                              .computes_on_caller = true,
                              .survives_fork = true,
                              .ridge = 4,
-                             .batch_bytes = 1 << 20, // of a core's cache, through which the weights pass too
+                             .batch_bytes = 1 << 20, // the weights need the rest of a core's cache
                              .slice_bytes = 32 << 20,
                              .slice_flops = 4e9 * target.cores};
     snprintf(info->description, sizeof info->description, "%s, %s, %d thread%s", processor.name,

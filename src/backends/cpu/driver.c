@@ -37,13 +37,14 @@ static bool run_tasks(execution *self, const ab_bound_stage *bound) {
     return true;
 }
 
-// A share that is only a little over a power of two counts as that, since few tasks would be stolen.
-static int spread_of(const ab_core *core) {
+// Rounds the launch's share of the cores up to a power of two. A share that is just over one is rounded down,
+// because smaller tasks cost more and its few helpers would take few of them.
+static int expected_log2_cores(const ab_core *core) {
     const double share = ab_core_share(core), margin = 1.25;
-    int spread = 0;
-    while (spread < AB_SPREADS - 1 && (1 << spread) * margin < share)
-        spread++;
-    return spread;
+    int power = 0;
+    while (power < AB_CORE_COUNTS - 1 && (1 << power) * margin < share)
+        power++;
+    return power;
 }
 
 static bool run_stages(execution *self) {
@@ -52,7 +53,7 @@ static bool run_stages(execution *self) {
     for (size_t i = 0; i < program->stage_count; i++) {
         ab_bound_stage bound = ab_stage_bind(&program->stages[i], launch->slots, launch->slot_count);
         if (bound.stage->task_counts)
-            bound.call.spread = spread_of(self->core);
+            bound.call.log2_cores = expected_log2_cores(self->core);
         for (; bound.call.iteration < bound.stage->iterations; bound.call.iteration++)
             if (!run_tasks(self, &bound))
                 return false;

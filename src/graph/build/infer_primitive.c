@@ -53,12 +53,12 @@ static bool multiply_shapes(ab_builder *builder, const ab_node *node, ab_shape *
 
 // Checks the types of a matmul or convolution that is not of quantised values.
 static void expect_factors(ab_builder *builder, const ab_node *node) {
-    const bool mixes = ab_primitive_mixes_bfloat16(&node->primitive);
+    const bool takes_bfloat16 = ab_primitive_takes_bfloat16_values(&node->primitive);
     for (size_t i = 0; i < node->input_count; i++) {
         const ab_value *input = node->inputs[i];
-        bool may_be_narrow = mixes && (i == AB_MATMUL_A || i == AB_MATMUL_RESIDUAL);
+        bool may_be_narrow = takes_bfloat16 && (i == AB_MATMUL_A || i == AB_MATMUL_RESIDUAL);
         if (!(may_be_narrow && input && input->dtype == AB_BFLOAT16))
-            ab_expect_dtype(builder, input, mixes ? AB_FLOAT32 : node->inputs[0]->dtype);
+            ab_expect_dtype(builder, input, takes_bfloat16 ? AB_FLOAT32 : node->inputs[0]->dtype);
     }
 }
 
@@ -166,7 +166,7 @@ static void infer_conv(ab_builder *builder, const ab_node *node, ab_shape *shape
     bool of_floats = node->primitive.kind == AB_CONV;
     const ab_window *window = ab_window_of(&node->primitive);
     int32_t group_count = of_floats ? node->primitive.conv.groups : node->primitive.integer_conv.groups;
-    if (ab_primitive_mixes_bfloat16(&node->primitive))
+    if (ab_primitive_takes_bfloat16_values(&node->primitive))
         expect_factors(builder, node);
     else if (of_floats)
         expect_floats(builder, node);
@@ -383,7 +383,7 @@ void ab_infer_primitive(ab_builder *builder, const ab_node *node, bool shape_giv
         return;
     const ab_integer_params *integer = ab_integer_params_of(&node->primitive);
     ab_dtype dtype = integer ? integer->output
-                     : ab_primitive_mixes_bfloat16(&node->primitive)
+                     : ab_primitive_takes_bfloat16_values(&node->primitive)
                          ? ab_rounded_product_dtype(&node->primitive)
                          : ab_primitive_describe(node->primitive.kind)->output_dtype;
     output->dtype = dtype == AB_DTYPE_NONE ? node->inputs[0]->dtype : dtype;

@@ -57,31 +57,62 @@ static void interleave(const float *first, const float *second, int64_t columns,
     }
 }
 
+#define HORNER(x, terms) horner((x), (terms), sizeof(terms) / sizeof(float))
+
+AB_INLINE __m512 horner(__m512 x, const float *terms, size_t count) {
+    __m512 sum = _mm512_set1_ps(terms[0]);
+    AB_UNROLL
+    for (size_t i = 1; i < count; i++)
+        sum = _mm512_fmadd_ps(sum, x, _mm512_set1_ps(terms[i]));
+    return sum;
+}
+
+// GELU in half the operations of float32's, by the fit of `gelu_for_halves` in CUDA's activation.cuh.
+AB_INLINE __m512 gelu(__m512 x) {
+    static const float log2_tail[] = {
+        3.094571e-5F, -7.38573028e-4F, 7.94041529e-3F, -5.31441495e-2F, -0.458994508F, -1.15112758F, -1};
+    static const float exp2_of_fraction[] = {0.00187623295F, 0.00899258403F, 0.0558236045F,
+                                             0.24015453F,    0.693152968F,   0.999999927F};
+    const __m512 size = _mm512_abs_ps(x), t = _mm512_min_ps(size, _mm512_set1_ps(8)),
+                 power = HORNER(t, log2_tail);
+    const __m512 tail = _mm512_scalef_ps(HORNER(power - _mm512_floor_ps(power), exp2_of_fraction), power);
+    return _mm512_fnmadd_ps(t, tail, _mm512_fmadd_ps(size, _mm512_set1_ps(0.5F), x * 0.5F));
+}
+
 // The operands of `min` and `max` are in the order that passes NaN on.
-static void finish(const ab_epilogue *epilogue, const uint16_t *residual, const float *sums, int64_t rows,
-                   int64_t columns, uint16_t *c, int64_t c_stride) {
-    const ab_clamp clamp = ab_clamp_of(&epilogue->params);
-    const __m512 scale = _mm512_set1_ps(epilogue->scale), low = _mm512_set1_ps(clamp.low),
+AB_INLINE void finish_as(bool is_gelu, ab_epilogue epilogue, const uint16_t *residual, const float *sums,
+                         int64_t rows, int64_t columns, uint16_t *c, int64_t c_stride) {
+    const ab_clamp clamp = ab_clamp_of(&epilogue.params);
+    const __m512 scale = _mm512_set1_ps(epilogue.scale), low = _mm512_set1_ps(clamp.low),
                  high = _mm512_set1_ps(clamp.high);
-    const int64_t residual_stride = epilogue->residual_stride;
     for (int64_t at = 0; at < columns; at += WHOLE) {
         const __mmask32 mask = mask_of(columns - at);
         __m512 biases[2] = {0}, y[2];
-        for (int half = 0; epilogue->bias && half < 2; half++)
-            biases[half] = load_half(epilogue->bias + at, mask, half);
+        for (int half = 0; epilogue.bias && half < 2; half++)
+            biases[half] = load_half(epilogue.bias + at, mask, half);
         for (int64_t i = 0; i < rows; i++) {
-            const __m512i skip = residual
-                                     ? _mm512_maskz_loadu_epi16(mask, residual + i * residual_stride + at)
-                                     : _mm512_setzero_si512();
+            const int64_t skip = i * epilogue.residual_stride + at;
             AB_UNROLL
             for (int half = 0; half < 2; half++) {
-                y[half] = _mm512_fmadd_ps(load_half(sums + i * AB_SUMS_WIDTH + at, mask, half), scale,
-                                          biases[half]);
-                y[half] = _mm512_min_ps(high, _mm512_max_ps(low, y[half] + widen_half(skip, half)));
+                __m512 x = _mm512_fmadd_ps(load_half(sums + i * AB_SUMS_WIDTH + at, mask, half), scale,
+                                           biases[half]);
+                if (residual)
+                    x += widen_half(_mm512_maskz_loadu_epi16(mask, residual + skip), half);
+                else if (epilogue.residual)
+                    x += load_half(epilogue.residual + skip, mask, half);
+                y[half] = is_gelu ? gelu(x) : _mm512_min_ps(high, _mm512_max_ps(low, x));
             }
             _mm512_mask_storeu_epi16(c + i * c_stride + at, mask, (__m512i)_mm512_cvtne2ps_pbh(y[1], y[0]));
         }
     }
+}
+
+static void finish(const ab_epilogue *epilogue, const uint16_t *residual, const float *sums, int64_t rows,
+                   int64_t columns, uint16_t *c, int64_t c_stride) {
+    if (epilogue->params.activation == AB_ACTIVATION_GELU)
+        finish_as(true, *epilogue, residual, sums, rows, columns, c, c_stride);
+    else
+        finish_as(false, *epilogue, residual, sums, rows, columns, c, c_stride);
 }
 
 const ab_bfloat16_routines ab_bfloat16_avx512 = {narrow, interleave, finish};

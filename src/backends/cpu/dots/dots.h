@@ -52,7 +52,7 @@ typedef struct ab_dot_block {
 
 // What an epilogue's activation does, if it is none, a ReLU or a clip, and there is no gate.
 typedef struct ab_clamp {
-    bool is_all; // false for any other epilogue
+    bool is_whole_activation; // false for any other epilogue
     float low, high;
 } ab_clamp;
 
@@ -70,8 +70,8 @@ typedef struct ab_bfloat16_routines {
     // zeros.
     void (*interleave)(const float *first, const float *second, int64_t columns, uint8_t *line,
                        int64_t panel_stride);
-    // A GEMM epilogue that is no more than a clamp, from rows of AB_SUMS_WIDTH, in one pass. Its residual, if
-    // there is one, is given apart.
+    // The GEMM epilogue in one pass, from rows of AB_SUMS_WIDTH. It has no gate, and is a clamp or GELU. A
+    // residual of bfloat16s is given apart.
     void (*finish)(const ab_epilogue *epilogue, const uint16_t *residual, const float *sums, int64_t rows,
                    int64_t columns, uint16_t *c, int64_t c_stride);
 } ab_bfloat16_routines;

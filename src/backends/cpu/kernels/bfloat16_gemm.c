@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/bfloat16_gemm.h"
 
+#include <assert.h>
 #include <string.h>
 
 // Returns the bytes between the rows that it writes.
@@ -59,6 +60,7 @@ float ab_bfloat16_magnitude(const ab_dots *dots, const void *packed, int64_t dep
 
 void ab_bfloat16_gemm_run(const ab_simd *simd, const ab_dots *dots, const ab_gemm *gemm,
                           ab_bfloat16_memory *memory) {
+    assert(gemm->first_depth % AB_BFLOAT16_DEPTH_UNIT == 0 && gemm->rows <= dots->rows);
     const int64_t panel_bytes = ab_bfloat16_steps(dots, gemm->depth) * AB_DOT_LINE;
     ab_dot_block block = {memory->rows,
                           narrow_rows(dots, gemm->a, gemm->rows, gemm->segment_depth, memory),

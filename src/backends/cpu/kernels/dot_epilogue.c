@@ -23,7 +23,9 @@ static void finish_floats(dot_task *task, ab_span rows, ab_span columns) {
                             residual_at(task, row, columns.first, sizeof(float)), residual_stride_of(plan)};
     const uint16_t *narrow_residual = residual_at(task, row, columns.first, sizeof(uint16_t));
     float *sums = (float *)task->sums;
-    if (plan->params.output == AB_BFLOAT16 && !epilogue.residual && ab_clamp_of(&epilogue.params).is_all) {
+    const bool is_plain_gelu = epilogue.params.activation == AB_ACTIVATION_GELU && !epilogue.params.gated;
+    if (plan->params.output == AB_BFLOAT16 &&
+        (is_plain_gelu || ab_clamp_of(&epilogue.params).is_whole_activation)) {
         plan->dots->bfloat16->finish(&epilogue, narrow_residual, sums, rows.count, columns.count,
                                      (uint16_t *)task->call->output + start, plan->width);
         return;
@@ -58,7 +60,7 @@ static void finish_integers(dot_task *task, ab_span rows, ab_span columns) {
     float *sums = (float *)task->sums;
     // Requantisation clamps anyway, and so can do the work of a ReLU or a clip.
     const ab_clamp clamp = ab_clamp_of(&epilogue.params);
-    const bool clamps = size == 1 && clamp.is_all && !epilogue.residual;
+    const bool clamps = size == 1 && clamp.is_whole_activation && !epilogue.residual;
     ab_integer_results results = {output,
                                   rows.count,
                                   columns.count,

@@ -36,12 +36,12 @@ void ab_planner_repeat(ab_planner *planner, int64_t iterations) {
     planner->stages.items[planner->stages.count - 1].iterations = iterations;
 }
 
-ab_status ab_planner_vary_tasks(ab_planner *planner, const int64_t task_counts[AB_SPREADS]) {
-    int64_t *kept = ab_arena_alloc(&planner->plans, AB_SPREADS, sizeof *kept);
+ab_status ab_planner_vary_tasks(ab_planner *planner, const int64_t task_counts[AB_CORE_COUNTS]) {
+    int64_t *kept = ab_arena_alloc(&planner->plans, AB_CORE_COUNTS, sizeof *kept);
     if (!kept)
         return AB_FAIL_NO_MEMORY();
     planner->stages.items[planner->stages.count - 1].task_counts =
-        memcpy(kept, task_counts, AB_SPREADS * sizeof *kept);
+        memcpy(kept, task_counts, AB_CORE_COUNTS * sizeof *kept);
     return AB_OK;
 }
 

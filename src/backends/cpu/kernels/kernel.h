@@ -13,7 +13,7 @@ enum {
     AB_WORKSPACE_BYTES = 1152 * 1024, // for the widest LSTM; most tasks touch under a quarter of it
     // Elements in a task of a stage that does little with each: a few microseconds, well above a hand-off.
     AB_TASK_ELEMENTS = 8 * 1024,
-    AB_SPREADS = 8, // see ab_call
+    AB_CORE_COUNTS = 8, // the powers of two for which a stage may cut its tasks differently
 };
 
 // A stage with its addresses, for one launch.
@@ -23,7 +23,7 @@ typedef struct ab_call {
     void *output;
     void *faults;
     int64_t iteration;
-    int spread; // the launch can expect about 2^spread cores, as things stood when the stage began
+    int log2_cores; // of those that the launch could expect when the stage began
 } ab_call;
 
 // `workspace` is AB_WORKSPACE_BYTES on a cache line, the task's own until it returns.
@@ -37,7 +37,7 @@ typedef struct ab_location {
 typedef struct ab_stage {
     ab_task_function *run;
     int64_t task_count;
-    const int64_t *task_counts; // if not NULL, it has one for each spread, to use instead
+    const int64_t *task_counts; // if not NULL, it has one for each `log2_cores`, to use instead
     int64_t iterations;         // how often the loop runs; each run sees the results of those before it
     const void *plan;
     ab_location inputs[AB_MAX_INPUTS], output;
@@ -65,8 +65,8 @@ ab_status ab_planner_add(ab_planner *planner, const ab_step *step, ab_task_funct
                          const void *plan, size_t plan_size);
 // Makes the stage that was added last run this many times.
 void ab_planner_repeat(ab_planner *planner, int64_t iterations);
-// Gives the stage that was added last a number of tasks for each spread.
-ab_status ab_planner_vary_tasks(ab_planner *planner, const int64_t task_counts[AB_SPREADS]);
+// Gives the stage that was added last a number of tasks for each `log2_cores`.
+ab_status ab_planner_vary_tasks(ab_planner *planner, const int64_t task_counts[AB_CORE_COUNTS]);
 // A dense float32 tensor in the scratch slot, which lasts to the end of the step.
 ab_status ab_planner_scratch(ab_planner *planner, int rank, const int64_t *dims, ab_operand *operand);
 
@@ -76,7 +76,7 @@ ab_status ab_plan_repacking(ab_planner *planner, ab_operand *weights, size_t byt
                             int64_t task_count, const void *plan, size_t plan_size);
 
 static inline int64_t ab_stage_task_count(const ab_stage *stage, const ab_call *call) {
-    return stage->task_counts ? stage->task_counts[call->spread] : stage->task_count;
+    return stage->task_counts ? stage->task_counts[call->log2_cores] : stage->task_count;
 }
 
 typedef ab_status ab_kernel(ab_planner *planner, const ab_step *step);

@@ -41,27 +41,27 @@ void ab_partition_choose(const ab_cpu_target *target, int64_t row_bytes, int64_t
                                             row_unit)};
     size.columns = even_piece(self->columns, MOST_TASK_BYTES / row_bytes / ab_max(size.rows, FEWEST_ROWS),
                               AB_SUMS_WIDTH);
-    for (int spread = 0; spread < AB_SPREADS; spread++) {
-        const int64_t cores = ab_min(1 << spread, target->cores),
+    for (int power = 0; power < AB_CORE_COUNTS; power++) {
+        const int64_t cores = ab_min(1 << power, target->cores),
                       wanted = cores == 1 ? 1 : cores * TASKS_PER_CORE;
         while (task_count(self, size) < wanted && halve(self, row_bytes, row_unit, &size))
             ;
-        self->sizes[spread] = size;
+        self->sizes[power] = size;
     }
 }
 
 ab_status ab_plan_partitioned(ab_planner *planner, const ab_step *step, ab_task_function *run,
                               const ab_partition *partition, const void *plan, size_t plan_size) {
-    int64_t counts[AB_SPREADS];
-    for (int spread = 0; spread < AB_SPREADS; spread++)
-        counts[spread] = task_count(partition, partition->sizes[spread]);
+    int64_t counts[AB_CORE_COUNTS];
+    for (int power = 0; power < AB_CORE_COUNTS; power++)
+        counts[power] = task_count(partition, partition->sizes[power]);
     AB_TRY(ab_planner_add(planner, step, run, counts[0], plan, plan_size));
     return ab_planner_vary_tasks(planner, counts);
 }
 
 // A core takes neighbouring tasks, which share the larger operand's piece.
 ab_partition_task ab_partition_task_at(const ab_partition *self, const ab_call *call, int64_t task) {
-    const ab_task_size size = self->sizes[call->spread];
+    const ab_task_size size = self->sizes[call->log2_cores];
     int64_t down = ab_ceil_div(self->rows, size.rows), across = ab_ceil_div(self->columns, size.columns);
     int64_t within = task % (down * across);
     bool share_columns = self->columns > self->rows;

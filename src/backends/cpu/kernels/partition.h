@@ -1,6 +1,6 @@
 // How a GEMM with narrow weights is cut into tasks. Each task first converts its rows of A or its columns of
 // B, so tasks are as near to square, and as few, as the cores allow. How many cores a launch can expect
-// depends on the other launches, so there is a size for each `spread` of ab_call.
+// depends on the other launches, so there is a size for each `log2_cores` of ab_call.
 #ifndef AB_CPU_PARTITION_H
 #define AB_CPU_PARTITION_H
 
@@ -17,7 +17,7 @@ typedef struct ab_partition {
     int64_t count, rows, columns;
     int64_t most_rows; // that a task has room for
     int64_t aspect;    // the columns that cost a task as much to fetch as one row
-    ab_task_size sizes[AB_SPREADS];
+    ab_task_size sizes[AB_CORE_COUNTS];
 } ab_partition;
 
 // Fills in the tasks' sizes. A task's rows are a multiple of `row_unit`. Unless they are that few, they are

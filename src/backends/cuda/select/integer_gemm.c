@@ -204,12 +204,16 @@ static void describe_rows(const ab_step *step, ab_integer_args *args) {
     args->row_scale = ab_cuda_strides(&rows[1]);
 }
 
+static bool only_clips(const ab_activation_form *activation) {
+    return activation->family == AB_FAMILY_CLIP && !activation->gated;
+}
+
 static ab_integer_args describe(const ab_step *step) {
     const ab_integer_params *params = ab_integer_params_of(&step->primitive);
     const ab_layout *weights = &step->inputs[AB_MATMUL_B].layout;
     const bool convolves = step->primitive.kind == AB_INTEGER_CONV;
     const ab_activation_form activation = ab_cuda_activation_form(&params->epilogue);
-    const bool clips = activation.family == AB_FAMILY_CLIP && !activation.gated;
+    const bool clips = only_clips(&activation);
     ab_integer_args args = {
         .bias = step->inputs[AB_MATMUL_BIAS].layout.dtype,
         .output = params->output,
@@ -236,13 +240,12 @@ static bool has_aligned_rows(const ab_operand *bytes) {
     return bytes->offset % AB_VEC8 == 0;
 }
 
-// That epilogue gives whole runs of bytes, and treats all rows alike. Its range of steps does the work of the
-// activation.
+// The static epilogue gives whole runs of bytes, and treats all rows alike. Its range of steps does the work
+// of the activation.
 static bool suits_static_epilogue(const ab_cuda_gemm_draft *made) {
     const ab_step *step = &made->step;
     const ab_integer_args *args = &made->args.integer;
-    const ab_activation_form *activation = &made->args.activation;
-    return ab_dtype_size(args->output) == 1 && activation->family == AB_FAMILY_CLIP && !activation->gated &&
+    return ab_dtype_size(args->output) == 1 && only_clips(&made->args.activation) &&
            !has(step, AB_INTEGER_ROW_SCALE) && !has(step, AB_INTEGER_COLUMN_ZERO) && args->rows.rank <= 1 &&
            args->row_zero.along[0] == 0 && made->vectors > 0 && made->columns % AB_VEC8 == 0 &&
            has_aligned_rows(&step->output) &&

@@ -82,7 +82,7 @@ template <int CHUNKS> struct Machine {
             if (++column < args.space.dims[0].value)
                 continue;
             column = 0;
-            // Rows may be as short as an image's three channels, and the full way takes several divisions.
+            // Rows may be as short as an image's three channels, and a Position takes several divisions.
             offsets[i] = ++row < args.space.dims[1].value
                              ? offsets[i] + to_next_row
                              : Position(args.space, first_element(chunk) + i).offset(from);
