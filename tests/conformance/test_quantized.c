@@ -272,7 +272,7 @@ static void integer_static_convolutions(void) {
     for (int round = 0; round < 60; round++) {
         const ab_window window = round % 2 ? random_window() : square_window(1, 1);
         const int32_t groups = 1 + round % 3;
-        const int64_t channels = random_edge(33), filters = groups * 8 * random_between(1, 9);
+        const int64_t channels = random_edge(33), filters = 8 * random_between(1, 9) * groups;
         const ab_layout x = random_images(either_sign(), &window, groups * channels);
         trial t = trial_new(AB_INTEGER_CONV, AB_FLOAT32);
         t.step.primitive.integer_conv = (ab_integer_conv_params){.window = window, .groups = groups};

@@ -475,7 +475,9 @@ def test_attention_is_rounded_to_bfloat16_unless_it_may_be_a_decoders_step(queri
     file = make_model(nodes, ports, {"y": (F, None)})
     request = {"q": normal(1, 2, 1 if queries == 1 else 20, 16) / 4, "k": normal(1, 2, 20, 16, seed=1)}
     narrow, wide = (abreast.load(file, "cpu", dtype=dtype).run(request)["y"] for dtype in ("bfloat16", None))
-    can_round = "bfloat16" in report_line(abreast.load(transformer_block(), "cpu", dtype="bfloat16"), "products")
+    can_round = "bfloat16" in report_line(
+        abreast.load(transformer_block(), "cpu", dtype="bfloat16"), "products"
+    )
     least, most = (1e-4, 1e-2) if is_rounded and can_round else (0, 1e-6)
     assert least <= relative_error(narrow, wide) < most
 
