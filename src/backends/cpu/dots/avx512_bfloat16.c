@@ -13,6 +13,12 @@ AB_INLINE lanes dot_add(lanes sums, int32_t a, lanes b) {
 
 #include "backends/cpu/dots/tiles.h"
 
+typedef __m512 vec;
+#define vec_splat _mm512_set1_ps
+#define vec_fma _mm512_fmadd_ps
+
+#include "backends/cpu/simd/polynomial.h"
+
 enum { HALF = 16, WHOLE = 2 * HALF }; // the floats in a vector, and the bfloat16s
 
 // For the first `count` of a vector of bfloat16s.
@@ -57,16 +63,6 @@ static void interleave(const float *first, const float *second, int64_t columns,
     }
 }
 
-#define HORNER(x, terms) horner((x), (terms), sizeof(terms) / sizeof(float))
-
-AB_INLINE __m512 horner(__m512 x, const float *terms, size_t count) {
-    __m512 sum = _mm512_set1_ps(terms[0]);
-    AB_UNROLL
-    for (size_t i = 1; i < count; i++)
-        sum = _mm512_fmadd_ps(sum, x, _mm512_set1_ps(terms[i]));
-    return sum;
-}
-
 // GELU in half the operations of float32's, by the fit of `gelu_for_halves` in CUDA's activation.cuh.
 AB_INLINE __m512 gelu(__m512 x) {
     static const float log2_tail[] = {
@@ -74,8 +70,8 @@ AB_INLINE __m512 gelu(__m512 x) {
     static const float exp2_of_fraction[] = {0.00187623295F, 0.00899258403F, 0.0558236045F,
                                              0.24015453F,    0.693152968F,   0.999999927F};
     const __m512 size = _mm512_abs_ps(x), t = _mm512_min_ps(size, _mm512_set1_ps(8)),
-                 power = HORNER(t, log2_tail);
-    const __m512 tail = _mm512_scalef_ps(HORNER(power - _mm512_floor_ps(power), exp2_of_fraction), power);
+                 power = POLYNOMIAL(t, log2_tail);
+    const __m512 tail = _mm512_scalef_ps(POLYNOMIAL(power - _mm512_floor_ps(power), exp2_of_fraction), power);
     return _mm512_fnmadd_ps(t, tail, _mm512_fmadd_ps(size, _mm512_set1_ps(0.5F), x * 0.5F));
 }
 

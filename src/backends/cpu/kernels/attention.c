@@ -172,7 +172,7 @@ static void score_in_place(const attention_plan *plan, query_block *block, ab_sp
                                 part.columns,
                                 {1, stride}},
                     block->panel);
-        ab_gemm_run(plan->simd, &part, (ab_span){0, ab_ceil_div(part.columns, plan->simd->panel_width)});
+        multiply(plan, block, &part);
     }
 }
 

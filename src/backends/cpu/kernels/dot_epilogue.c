@@ -90,7 +90,7 @@ void ab_dot_finish(dot_task *task, ab_span rows, ab_span columns) {
 }
 
 static void prefetch_rows(const char *first, int64_t size, int64_t stride, int64_t rows, int64_t columns) {
-    for (int64_t i = 0; first && i < rows; i++)
+    for (int64_t i = 0; i < rows; i++)
         for (int64_t at = 0; at < columns * size; at += AB_DOT_LINE)
             __builtin_prefetch(first + i * stride * size + at, 0, 2);
 }

@@ -5,20 +5,11 @@
 
 #include <float.h>
 
+#include "backends/cpu/simd/polynomial.h"
 #include "backends/cpu/simd/vector.h"
-
-#define POLYNOMIAL(x, coefficients) horner((x), (coefficients), AB_COUNT_OF(coefficients))
 
 // The first has so few digits that its product with an exponent is exact.
 static const float ln2_high = 0x1.63p-1F, ln2_low = -2.12194440e-4F;
-
-AB_INLINE vec horner(vec x, const float *coefficients, size_t count) {
-    vec sum = vec_splat(coefficients[0]);
-    AB_UNROLL
-    for (size_t i = 1; i < count; i++)
-        sum = vec_fma(sum, x, vec_splat(coefficients[i]));
-    return sum;
-}
 
 static const float log2_e = 1.44269504F;
 

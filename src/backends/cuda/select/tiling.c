@@ -94,18 +94,6 @@ static const tile_costs on_tensor_cores[AB_TILE_COUNT] = {
     [AB_TILE_tma_128x192] = {{1076, 4059}, {53, 661}, {1188, 3440}, {3592, 595}},
 };
 
-// Requantisation takes more registers and time than a float epilogue, which the widest tiles feel most.
-static const tile_costs on_integers[AB_TILE_COUNT] = {
-    [AB_TILE_64x64] = {{1220, 750}, {155, 170}, {0, 1345}, {0}},
-    [AB_TILE_128x64] = {{1269, 1150}, {214, 230}, {0, 1652}, {0}},
-    [AB_TILE_128x128] = {{1450, 2634}, {295, 302}, {0, 1882}, {0}},
-    [AB_TILE_tma_64x64] = {{981, 666}, {75, 146}, {941, 1029}, {660, 165}},
-    [AB_TILE_tma_64x128] = {{1183, 1175}, {80, 212}, {970, 1781}, {1170, 246}},
-    [AB_TILE_tma_128x64] = {{1169, 1100}, {83, 230}, {889, 1409}, {1100, 230}},
-    [AB_TILE_tma_128x128] = {{1390, 2560}, {89, 392}, {1714, 1325}, {2560, 368}},
-    [AB_TILE_tma_128x192] = {{1076, 5000}, {53, 661}, {1188, 3440}, {5000, 595}},
-};
-
 // Only the TMA tiles are fitted here. The others are estimates, between the tables above and below.
 static const tile_costs in_3xtf32[AB_TILE_COUNT] = {
     [AB_TILE_32x32] = {{1377, 574}, {215, 150}, {1403, 208}, {0}},
@@ -124,6 +112,19 @@ static const tile_costs in_float32[AB_TILE_COUNT] = {
     [AB_TILE_64x64] = {{1401, 1539}, {570, 817}, {923, 0}, {0}},
     [AB_TILE_128x64] = {{3701, 1647}, {714, 1818}, {0, 0}, {0}},
     [AB_TILE_128x128] = {{1556, 5517}, {1557, 2872}, {189, 0}, {0}},
+};
+
+// Requantisation takes more registers and time than a float epilogue, which the widest tiles feel most. These
+// are the first table's costs, adjusted by ResNet-50's layers on an H100. Those of 128 x 192 are an estimate.
+static const tile_costs on_integers[AB_TILE_COUNT] = {
+    [AB_TILE_64x64] = {{1220, 750}, {155, 170}, {0, 1345}, {0}},
+    [AB_TILE_128x64] = {{1269, 1150}, {214, 230}, {0, 1652}, {0}},
+    [AB_TILE_128x128] = {{1450, 2634}, {295, 302}, {0, 1882}, {0}},
+    [AB_TILE_tma_64x64] = {{981, 666}, {75, 146}, {941, 1029}, {660, 165}},
+    [AB_TILE_tma_64x128] = {{1183, 1175}, {80, 212}, {970, 1781}, {1170, 246}},
+    [AB_TILE_tma_128x64] = {{1169, 1100}, {83, 230}, {889, 1409}, {1100, 230}},
+    [AB_TILE_tma_128x128] = {{1390, 2560}, {89, 392}, {1714, 1325}, {2560, 368}},
+    [AB_TILE_tma_128x192] = {{1076, 5000}, {53, 661}, {1188, 3440}, {5000, 595}},
 };
 
 static const tile_costs *costs_of(const ab_cuda_problem *problem, ab_cuda_tile tile) {

@@ -165,6 +165,10 @@ ab_dtype ab_target_arithmetic(const ab_compile_target *target, ab_dtype dtype) {
     return ab_dtype_is_half(wanted) && target->supports(&product, wanted, widths) ? wanted : AB_FLOAT32;
 }
 
+bool ab_target_rounds_to_bfloat16(const ab_compile_target *target) {
+    return target->dtype == AB_BFLOAT16 && ab_target_arithmetic(target, AB_FLOAT32) == AB_FLOAT32;
+}
+
 static bool runs(const ab_rewriter *rewriter, ab_support *supports, const ab_sketch *sketch, ab_dtype dtype) {
     int64_t widths[AB_MAX_INPUTS] = {0};
     for (int i = 0; i < AB_MAX_INPUTS; i++)

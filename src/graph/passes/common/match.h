@@ -53,6 +53,8 @@ ab_value *ab_flatten_vector(ab_rewriter *rewriter, ab_value *vector);
 
 // Returns the type in which the target runs the arithmetic that the model does in `dtype`.
 ab_dtype ab_target_arithmetic(const ab_compile_target *target, ab_dtype dtype);
+// Whether bfloat16 was asked of a target that has no such tensors, and so can only round its factors.
+bool ab_target_rounds_to_bfloat16(const ab_compile_target *target);
 bool ab_target_runs(const ab_rewriter *rewriter, const ab_sketch *sketch, ab_dtype dtype);
 bool ab_host_runs(const ab_rewriter *rewriter, const ab_sketch *sketch, ab_dtype dtype);
 

@@ -48,7 +48,6 @@ static ab_value *allow(ab_rewriter *rewriter, ab_node *node) {
 }
 
 ab_status ab_narrow_factors(ab_graph *graph, const ab_compile_target *target) {
-    bool is_wanted = target->float8 ||
-                     (target->dtype == AB_BFLOAT16 && ab_target_arithmetic(target, AB_FLOAT32) == AB_FLOAT32);
+    bool is_wanted = target->float8 || ab_target_rounds_to_bfloat16(target);
     return is_wanted ? ab_rewrite(graph, target, allow, NULL) : AB_OK;
 }

@@ -62,7 +62,7 @@ static ab_value *narrow(ab_rewriter *rewriter, ab_node *node) {
 }
 
 ab_status ab_narrow_values(ab_graph *graph, const ab_compile_target *target) {
-    if (target->dtype != AB_BFLOAT16)
+    if (!ab_target_rounds_to_bfloat16(target))
         return AB_OK;
     narrow_uses *counts = AB_NEW_ARRAY(narrow_uses, graph->value_count);
     if (!counts)

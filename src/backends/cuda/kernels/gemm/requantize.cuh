@@ -1,12 +1,13 @@
 // Requantisation of an integer GEMM's results to bytes, with the roundings that primitive.h specifies.
 #pragma once
 
+#include "backends/cuda/kernels/bytes.cuh"
 #include "backends/cuda/kernels/elementwise/activation.cuh"
 
 // Adding this rounds a float of up to 2^22 to the nearest even integer. Larger ones saturate anyway.
 constexpr float ROUNDER = 0x1.8p23F;
 
-// Packs two whole numbers into bytes, with saturation. NaN gives 0. From sm_80 on this is one instruction.
+// Packs two whole numbers into bytes, with saturation. NaN gives 0. From sm_86 on this is one instruction.
 template <bool IS_SIGNED> AB_DEVICE uint16_t saturated_pair(float low, float high) {
     uint32_t pair;
     if constexpr (IS_SIGNED)
@@ -25,11 +26,10 @@ template <bool IS_SIGNED, bool ADDS> struct Requantizer {
     static constexpr bool ADDS_BYTES = ADDS;
     const ab_integer_args &args;
 
-    // Put into the mantissa of 2^23, a byte is added to it. Flipping a signed one's top bit adds 128 more.
+    // Flipping a signed byte's top bit adds 128 to it.
     AB_DEVICE float centered(uint32_t residuals, int i) const {
-        const uint32_t bits =
-            __byte_perm(residuals ^ (IS_SIGNED ? 0x8080 : 0), __float_as_uint(0x1p23F), 0x7540 + i);
-        return __uint_as_float(bits) - (0x1p23F + float(args.add.residual_zero + (IS_SIGNED ? 128 : 0)));
+        return Bytes<4>{residuals ^ (IS_SIGNED ? 0x8080 : 0)}.plus_2_to_23(i) -
+               (0x1p23F + float(args.add.residual_zero + (IS_SIGNED ? 128 : 0)));
     }
 
     AB_DEVICE float round(float x, uint32_t residuals, int i) const {

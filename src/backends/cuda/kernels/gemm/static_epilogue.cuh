@@ -45,7 +45,7 @@ template <class Tile> struct StaticEpilogue : TileShare<uint32_t, Tile> {
         return *reinterpret_cast<uint2 *>(&shared_memory<Shared>()->bytes[first_row + down][column]);
     }
 
-    // This comes before the main loop, which hides the latency. Nothing here waits for what it loads.
+    // This comes before the main loop, which hides the latency.
     AB_DEVICE void load_operands() {
         const int own = min(place.column + int(threadIdx.x) % Tile::COLUMNS, args.columns - 1);
         if (const uint8_t *zeros = input<uint8_t>(at, AB_INTEGER_ROW_ZERO)) {
