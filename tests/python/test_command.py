@@ -227,4 +227,5 @@ def test_doctor_explains_a_missing_gpu(command):
     assert "unavailable" in cuda and any(
         cause in cuda for cause in ("driver", "CUDA_VISIBLE_DEVICES", "nvcc")
     )
-    assert "auto chooses cpu" in lines[-2:]  # a GPU that Vulkan finds is suggested after that
+    suggests_vulkan = lines[-1].startswith("To try the GPU, run 'abreast doctor --check vulkan")
+    assert lines[-2 if suggests_vulkan else -1] == "auto chooses cpu"
